@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.22)
+project(Tessera VERSION 0.1.0 DESCRIPTION "Arrays sharded over MPI ranks" LANGUAGES C)
+
+option(TESSERA_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(TESSERA_WERROR "Treat warnings as errors" OFF)
+option(TESSERA_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+include(GNUInstallDirs)
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+
+# What the library's own code, and the tests of its insides, compile with.
+add_library(tessera_private INTERFACE)
+target_include_directories(tessera_private INTERFACE include src .)
+target_compile_definitions(tessera_private INTERFACE TESSERA_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tessera_private INTERFACE ${TESSERA_DEPENDENCIES})
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
+list(FILTER sources EXCLUDE REGEX "/src/(cli|device/cuda|comm/nccl)/")
+add_library(tessera_objects OBJECT ${sources})
+target_link_libraries(tessera_objects PUBLIC tessera_private)
+
+# Each of these appends its object libraries to TESSERA_OBJECTS.
+set(TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_objects>)
+include(cmake/CpuKernels.cmake OPTIONAL)
+include(cmake/Wire.cmake OPTIONAL)
+
+add_library(tessera SHARED ${TESSERA_OBJECTS})
+add_library(Tessera::tessera ALIAS tessera)
+target_include_directories(tessera PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(tessera PRIVATE ${TESSERA_DEPENDENCIES})
+set_target_properties(tessera PROPERTIES
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+include(cmake/Cuda.cmake OPTIONAL)
+include(cmake/Install.cmake)
+
+foreach(folder src/cli examples)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
+
+if(TESSERA_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
+    add_subdirectory(bench)
+  endif()
+endif()

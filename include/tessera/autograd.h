@@ -1,0 +1,24 @@
+/* Reverse-mode gradients. Operations on tracked arrays record themselves on a tape. */
+#ifndef TESSERA_AUTOGRAD_H
+#define TESSERA_AUTOGRAD_H
+
+#include <tessera/core.h>
+
+/* Local, but alike on every rank. Makes a float array a parameter, whose gradient is kept. */
+TESS_API tess_status tess_track(tess_array *array);
+
+/* Collective. Adds the gradient of `loss`, an array of one element, to each parameter's. The tape
+ * lets go of its buffers on the way, so a result can be differentiated once. */
+TESS_API tess_status tess_backward(tess_array *loss);
+
+/* Collective. A parameter's gradient so far, in its own sharding: zeros if none has reached it.
+ * The result belongs to the innermost scope. */
+TESS_API tess_array *tess_grad(tess_array *parameter);
+
+/* Local, but alike on every rank. Forgets a parameter's gradient. */
+TESS_API tess_status tess_clear_grad(tess_array *parameter);
+
+/* Local. The same values, untracked. The result belongs to the innermost scope. */
+TESS_API tess_array *tess_detach(tess_array *array);
+
+#endif

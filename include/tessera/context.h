@@ -1,0 +1,118 @@
+/* The context: the ranks, their device and transports, and the scopes that own handles. */
+#ifndef TESSERA_CONTEXT_H
+#define TESSERA_CONTEXT_H
+
+#include <tessera/core.h>
+
+/* Called on the rank that meets a fault in the middle of a step (no memory, a device fault, a lost
+ * peer, the deadline). The job ends when it returns. The default prints the message. */
+typedef void (*tess_fault_handler)(tess_status status, const char *message, void *argument);
+
+/* A field left at zero is taken from the variable named beside it, or else has its default. */
+typedef struct tess_init_options {
+  size_t size;
+  const char *device;    /* TESSERA_DEVICE: "auto", "cpu" or "cuda" */
+  const char *transport; /* TESSERA_TRANSPORT: "auto", "mpi" or "nccl" */
+  const char *cpu_level; /* TESSERA_CPU: "auto", "baseline", "avx2" or "avx512" */
+  int64_t threads;       /* TESSERA_THREADS: BLAS threads; the cores that the rank owns */
+  double timeout;        /* TESSERA_TIMEOUT: seconds that one wait may last; no limit */
+  int64_t scratch_bytes; /* TESSERA_SCRATCH_BYTES: the cap on a move's scratch; 64 MiB */
+  int64_t poison;        /* TESSERA_POISON=1: overwrite buffers as they return to the pool */
+  tess_fault_handler on_fault;
+  void *fault_argument;
+} tess_init_options;
+
+/* Collective. Starts MPI unless it is running, and spans MPI_COMM_WORLD. argc and argv may be NULL.
+ * The caller owns the context. One thread at a time may use it and its handles. */
+TESS_API tess_context *tess_init(int *argc, char ***argv, const tess_init_options *options);
+
+/* Local. A context of imagined ranks, without MPI or a device. It makes meshes, shardings and
+ * prices, but no arrays. `ranks_per_node` may be 0 for one node. The caller owns it. */
+TESS_API tess_context *tess_imagine(int rank_count, int ranks_per_node);
+
+/* Collective. Frees the context and all its handles. Ends MPI with the last context, if Tessera
+ * started it. */
+TESS_API tess_status tess_finalize(tess_context *ctx);
+
+/* Local. -1 for NULL. */
+TESS_API int tess_rank(const tess_context *ctx);
+TESS_API int tess_rank_count(const tess_context *ctx);
+
+/* Collective. Waits until every rank has arrived, and its device has finished its work. */
+TESS_API tess_status tess_barrier(tess_context *ctx);
+
+/* Collective. TESS_OK if every rank passed it; otherwise the status and message of the first rank
+ * that failed, on all of them. It turns a local failure into one that all ranks handle alike. */
+TESS_API tess_status tess_agree(tess_context *ctx, tess_status mine);
+
+/* What the context chose. The strings last as long as it does. */
+typedef struct tess_setup {
+  size_t size;
+  int node_count;
+  int threads;
+  const char *device;      /* "cpu" or "cuda" */
+  const char *device_name; /* the CPU level, or the GPU's name */
+  const char *device_note; /* why `auto` chose no GPU, or "" */
+  const char *cpu_level;
+  const char *transport;      /* "shared+mpi", "mpi" or "nccl" */
+  const char *transport_note; /* why `auto` passed over a faster transport, or "" */
+  const char *mpi_version;
+  const char *blas_version;
+} tess_setup;
+
+/* This rank's running totals. Bytes that stay within the rank are not counted as moved. */
+typedef struct tess_counters {
+  size_t size;
+  int64_t sent_bytes;
+  int64_t received_bytes;
+  int64_t shared_bytes; /* of the received, those that came through shared memory, MPI and NCCL */
+  int64_t mpi_bytes;
+  int64_t nccl_bytes;
+  int64_t moves;        /* plans run that involve another rank */
+  int64_t native_moves; /* those that were handed to MPI or NCCL as one collective */
+  int64_t plans_made;   /* misses of the plan cache */
+  int64_t live_bytes;   /* in buffers now, in the device's own memory */
+  int64_t peak_bytes;   /* the most since the start, or since tess_reset_peak */
+  int64_t pool_bytes;   /* taken from the system */
+  int64_t device_waits; /* times that the host waited for a GPU */
+} tess_counters;
+
+/* Local. Each fills a struct whose `size` the caller has set. */
+TESS_API tess_status tess_read_setup(const tess_context *ctx, tess_setup *setup);
+TESS_API tess_status tess_read_counters(const tess_context *ctx, tess_counters *counters);
+TESS_API tess_status tess_reset_peak(tess_context *ctx);
+
+/* Local. Gives the pool's unused memory back to the system. */
+TESS_API tess_status tess_trim(tess_context *ctx);
+
+/* Scopes own handles. A handle made outside any scope lasts until tess_finalize. */
+typedef struct tess_scope {
+  tess_context *context;
+  uint64_t id;
+} tess_scope;
+
+/* Modes hold until the scope closes, in its inner scopes too. */
+typedef struct tess_scope_options {
+  size_t size;
+  int64_t no_tape;         /* operations record no gradients */
+  int64_t forbid_reshards; /* an operation that would move an operand between ranks fails */
+} tess_scope_options;
+
+/* Local. */
+TESS_API tess_scope tess_scope_open(tess_context *ctx);
+TESS_API tess_scope tess_scope_open_with(tess_context *ctx, const tess_scope_options *options);
+
+/* Local. Releases the scope's handles, and closes any inner scope that was left open. Closing a
+ * scope again does nothing. */
+TESS_API void tess_scope_close(tess_scope scope);
+
+/* Local. Closes the scope, and hands `result` to the enclosing one. Returns `result`. */
+TESS_API tess_array *tess_scope_yield(tess_scope scope, tess_array *result);
+
+/* Local. Takes any handle out of its scope: it lasts until tess_release or tess_finalize. */
+TESS_API tess_status tess_keep(void *handle);
+
+/* Local. Gives up any handle early. What other handles need of it stays alive. NULL is ignored. */
+TESS_API void tess_release(void *handle);
+
+#endif

@@ -1,0 +1,13 @@
+/* For programs that have their own MPI communicator. Opt-in, since it brings in <mpi.h>. */
+#ifndef TESSERA_MPI_H
+#define TESSERA_MPI_H
+
+#include <mpi.h>
+#include <tessera/context.h>
+#include <tessera/core.h>
+
+/* Collective over `comm`, which is duplicated. The caller owns the context, and ends MPI itself
+ * after tess_finalize. */
+TESS_API tess_context *tess_init_mpi(MPI_Comm comm, const tess_init_options *options);
+
+#endif

@@ -1,0 +1,116 @@
+/* Operations on global arrays. Each is collective, accepts operands in any sharding, has a gradient
+ * where one makes sense, and gives a result that belongs to the innermost scope.
+ *
+ * Operands have one dtype, and broadcast as in NumPy. Arithmetic covers i32, i64 and the floats;
+ * integers wrap around. docs/concepts.md has the rules that give a result its sharding. */
+#ifndef TESSERA_OPS_H
+#define TESSERA_OPS_H
+
+#include <tessera/core.h>
+
+/* Integers and floats. */
+TESS_API tess_array *tess_neg(tess_array *x);
+TESS_API tess_array *tess_abs(tess_array *x);
+TESS_API tess_array *tess_sign(tess_array *x);
+TESS_API tess_array *tess_square(tess_array *x);
+TESS_API tess_array *tess_relu(tess_array *x);
+
+/* Floats. tess_round takes halves to the even side; tess_gelu is GPT-2's, by tanh. */
+TESS_API tess_array *tess_sqrt(tess_array *x);
+TESS_API tess_array *tess_rsqrt(tess_array *x);
+TESS_API tess_array *tess_reciprocal(tess_array *x);
+TESS_API tess_array *tess_exp(tess_array *x);
+TESS_API tess_array *tess_expm1(tess_array *x);
+TESS_API tess_array *tess_log(tess_array *x);
+TESS_API tess_array *tess_log1p(tess_array *x);
+TESS_API tess_array *tess_sin(tess_array *x);
+TESS_API tess_array *tess_cos(tess_array *x);
+TESS_API tess_array *tess_tanh(tess_array *x);
+TESS_API tess_array *tess_sigmoid(tess_array *x);
+TESS_API tess_array *tess_gelu(tess_array *x);
+TESS_API tess_array *tess_floor(tess_array *x);
+TESS_API tess_array *tess_ceil(tess_array *x);
+TESS_API tess_array *tess_round(tess_array *x);
+
+/* Integers and floats. A NaN wins a maximum or a minimum. tess_floor_div and tess_mod are Python's
+ * // and %, and give 0 for an integer divisor of 0. */
+TESS_API tess_array *tess_add(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_sub(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_mul(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_maximum(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_minimum(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_floor_div(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_mod(tess_array *a, tess_array *b);
+
+/* Floats. */
+TESS_API tess_array *tess_div(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_pow(tess_array *a, tess_array *b);
+
+/* With a number for the second operand. For an integer array it must be an integer in range. */
+TESS_API tess_array *tess_add_scalar(tess_array *a, double b);
+TESS_API tess_array *tess_mul_scalar(tess_array *a, double b);
+TESS_API tess_array *tess_div_scalar(tess_array *a, double b);
+TESS_API tess_array *tess_pow_scalar(tess_array *a, double b);
+TESS_API tess_array *tess_clip(tess_array *x, double least, double most);
+
+/* Integers and floats, to bool. */
+TESS_API tess_array *tess_equal(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_not_equal(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_less(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_less_equal(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_greater(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_greater_equal(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_is_nan(tess_array *x);
+TESS_API tess_array *tess_is_finite(tess_array *x);
+
+/* Bool to bool. */
+TESS_API tess_array *tess_logical_and(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_logical_or(tess_array *a, tess_array *b);
+TESS_API tess_array *tess_logical_not(tess_array *x);
+
+/* a where the bool condition holds, and b elsewhere. Any dtype. */
+TESS_API tess_array *tess_where(tess_array *condition, tess_array *a, tess_array *b);
+
+/* Between any dtypes. Floats round to nearest even. A float becomes an integer by truncation,
+ * saturating, with 0 for NaN. Integers wrap around. Anything but zero is true. */
+TESS_API tess_array *tess_cast(tess_array *x, tess_dtype dtype);
+
+/* Reductions drop their axes. A NaN wins a maximum or a minimum, and tied extremes share the
+ * gradient. tess_mean, tess_norm (Euclidean) and tess_variance (over n) take floats. */
+TESS_API tess_array *tess_sum(tess_array *x, tess_axes axes);
+TESS_API tess_array *tess_mean(tess_array *x, tess_axes axes);
+TESS_API tess_array *tess_max(tess_array *x, tess_axes axes);
+TESS_API tess_array *tess_min(tess_array *x, tess_axes axes);
+TESS_API tess_array *tess_norm(tess_array *x, tess_axes axes);
+TESS_API tess_array *tess_variance(tess_array *x, tess_axes axes);
+
+/* The i64 index of the first extreme, or of the first NaN. The `_over` forms count row-major
+ * through several axes, taken in rising order. */
+TESS_API tess_array *tess_argmax(tess_array *x, int axis);
+TESS_API tess_array *tess_argmin(tess_array *x, int axis);
+TESS_API tess_array *tess_argmax_over(tess_array *x, tess_axes axes);
+TESS_API tess_array *tess_argmin_over(tess_array *x, tess_axes axes);
+
+/* Views, of any dtype: they copy nothing where the splits and strides allow. One extent of a
+ * reshape may be -1. A slice is Python's x[start:stop:step] along one axis; INT64_MAX and INT64_MIN
+ * stand for its open ends. */
+TESS_API tess_array *tess_permute(tess_array *x, tess_axes order);
+TESS_API tess_array *tess_broadcast_to(tess_array *x, tess_shape shape);
+TESS_API tess_array *tess_reshape(tess_array *x, tess_shape shape);
+TESS_API tess_array *tess_slice(tess_array *x, int axis, int64_t start, int64_t stop, int64_t step);
+
+/* Any dtype. The result is split as the first array is, and dealt afresh along the axis. */
+TESS_API tess_array *tess_concatenate(tess_array *const *arrays, int count, int axis);
+
+/* NumPy's take, of any dtype, by i32 or i64 indices of any shape. Negative indices count from the
+ * end. One out of range gives NaN, or 0 where the dtype has no NaN. */
+TESS_API tess_array *tess_take(tess_array *x, tess_array *indices, int axis);
+
+/* NumPy's matmul: vectors, matrices, and batches of them that broadcast. */
+TESS_API tess_array *tess_matmul(tess_array *a, tess_array *b);
+
+/* Any product of two arrays, such as "btc,vc->btv". Each letter names an axis, and stands in two or
+ * all three of the terms, at most once in each. */
+TESS_API tess_array *tess_einsum(const char *formula, tess_array *a, tess_array *b);
+
+#endif

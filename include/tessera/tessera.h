@@ -1,0 +1,15 @@
+/* Tessera: arrays sharded over MPI ranks. All of the API, bar the opt-in mpi.h and cuda.h. */
+#ifndef TESSERA_TESSERA_H
+#define TESSERA_TESSERA_H
+
+#include <tessera/array.h>
+#include <tessera/autograd.h>
+#include <tessera/checkpoint.h>
+#include <tessera/context.h>
+#include <tessera/core.h>
+#include <tessera/nn.h>
+#include <tessera/ops.h>
+#include <tessera/sharding.h>
+#include <tessera/train.h>
+
+#endif

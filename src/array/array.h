@@ -1,0 +1,88 @@
+/* The global array, as the library sees it. Arrays that these functions return belong to the
+ * innermost scope, and are untracked. */
+#ifndef TESS_ARRAY_ARRAY_H
+#define TESS_ARRAY_ARRAY_H
+
+#include <tessera/array.h>
+
+#include "array/executor.h"
+
+struct tess_array {
+  tess_handle handle;
+  tess_dtype dtype;
+  tess_shape shape;
+  const tess_sharding *sharding;
+
+  /* This rank's tile. */
+  bool held;
+  int64_t origin[TESS_MAX_DIMS];
+  tess_layout layout;
+  int64_t count;       /* of its elements: 0 unless held, even with no axes */
+  tess_buffer *buffer; /* never NULL */
+  char *data;
+
+  /* The same on every rank. */
+  bool strided; /* some rank's tile may not be contiguous */
+  bool wrapped; /* the caller's memory: written in place, and never lent */
+  bool invalid; /* a failed restore has left wrong values in it */
+
+  tess_move *arriving;    /* the move that is filling it, or NULL */
+  struct tess_node *node; /* its place on the tape (a handle), or NULL */
+};
+TESS_DEFINE_AUTO(tess_array, tess_drop)
+
+/* Whether a user's arguments make an array: none NULL, one context, and a sharding that fits. */
+tess_status tess_array_check_new(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                                 const tess_sharding *sharding);
+
+/* Local. Contiguous and uninitialised. The sharding fits the shape. */
+tess_array *tess_array_create(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                              const tess_sharding *sharding);
+
+/* Local. The same values, in the same buffer. */
+tess_array *tess_array_alias(const tess_array *array);
+
+/* Local. Another array in the same buffer, with this rank's tile at `data` under `strides`. The
+ * caller sets `strided` if it may now be. */
+tess_array *tess_array_view(const tess_array *array, tess_shape shape,
+                            const tess_sharding *sharding, char *data, const int64_t *strides);
+
+/* Local. Every reader of an array's values calls it first. It refuses NULL and an invalid array,
+ * and waits for one that is arriving. tess_array_ready also refuses an opaque one. */
+tess_status tess_array_await(tess_array *array);
+tess_status tess_array_ready(tess_array *array);
+
+/* Collective. Does any pending reduction, and keeps the result in place of the terms. */
+void tess_array_settle(tess_array *array);
+
+/* Local. The array itself if this rank's tile is contiguous, or else a copy. */
+tess_array *tess_array_contiguous(tess_array *array);
+
+/* Local. Gives the array a contiguous buffer that nothing else shares, with its values if
+ * `keeps_values`. A wrapped array stays where it is, strides and all. */
+void tess_array_own(tess_array *array, bool keeps_values);
+
+/* Local. Makes `array` hold what `value` holds, sharding and buffer, but keep its own node. */
+void tess_array_assign(tess_array *array, const tess_array *value);
+
+/* Collective. A ready array in another sharding that fits it, as a new handle that shares the
+ * buffer if nothing has to move. The `_begin` form may return it still arriving. */
+tess_array *tess_array_move(tess_array *array, const tess_sharding *sharding);
+tess_array *tess_array_move_begin(tess_array *array, const tess_sharding *sharding);
+
+/* Local. The array itself if kernels can reach its memory, or else a copy on the device. */
+tess_array *tess_array_reachable(tess_array *array);
+
+/* This rank's tile, for a kernel and for the executor. */
+tess_strided tess_array_strided(const tess_array *array);
+tess_move_side tess_array_side(const tess_array *array);
+
+static inline tess_context *tess_context_of(const tess_array *array) {
+  return array->handle.context;
+}
+
+/* TESS_LAUNCH(ctx, adamw, &update) */
+#define TESS_LAUNCH(ctx, kernel, ...) \
+  (ctx)->device->kernels->kernel((ctx)->device->compute, __VA_ARGS__)
+
+#endif

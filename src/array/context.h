@@ -1,0 +1,67 @@
+/* What a context holds, and the frame that each public call runs in. */
+#ifndef TESS_ARRAY_CONTEXT_H
+#define TESS_ARRAY_CONTEXT_H
+
+#include <tessera/context.h>
+
+#include "comm/comm.h"
+#include "core/status.h"
+
+typedef struct tess_scope_level {
+  tess_handle handles; /* the head of a ring */
+  uint64_t id;
+  bool no_tape, forbids_reshards;
+  struct tess_scope_level *outer;
+} tess_scope_level;
+
+struct tess_context {
+  int rank, rank_count;
+  tess_topology *topology;
+  tess_mesh *all_ranks; /* "ranks=N" */
+
+  /* NULL in an imagined context. */
+  tess_comm *comm;
+  tess_device *device;
+  struct tess_executor *executor;
+  struct tess_plan_cache *plans;
+
+  tess_init_options settings; /* with the variables read, and without the strings */
+  tess_setup setup;
+  tess_counters counters;
+  char *device_note, *transport_note;
+  bool owns_mpi;
+
+  tess_scope_level root;
+  tess_scope_level *scope; /* the innermost */
+  tess_scope_level *spare_scopes;
+  uint64_t scopes_opened;
+  uint64_t nodes_recorded; /* orders the tape */
+  int frame_depth;
+};
+
+/* Refuses NULL and an imagined context. */
+tess_status tess_context_check(const tess_context *ctx);
+
+/* Hands the maker's reference to the innermost scope, and returns the object. NULL passes by. */
+void *tess_scope_adopt(tess_context *ctx, void *object);
+
+/* A frame is a scope for a call's temporaries. The outermost one also names the call in faults,
+ * and carries moves in flight forward. */
+typedef struct tess_frame {
+  tess_scope scope;
+  tess_fault_route outer_route;
+} tess_frame;
+
+tess_frame tess_frame_open(tess_context *ctx, const char *operation);
+void tess_frame_close(tess_frame *frame);
+
+/* Hands a handle of the frame's to the caller's scope, and returns it. NULL passes by. */
+void *tess_frame_yield(tess_frame *frame, void *result);
+
+/* `TESS_ENTER(ctx); ... return TESS_YIELD(result);` */
+#define TESS_ENTER_AS(ctx, operation) \
+  __attribute__((cleanup(tess_frame_close))) tess_frame frame = tess_frame_open((ctx), (operation))
+#define TESS_ENTER(ctx) TESS_ENTER_AS(ctx, __func__)
+#define TESS_YIELD(result) tess_frame_yield(&frame, (result))
+
+#endif

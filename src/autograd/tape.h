@@ -1,0 +1,54 @@
+/* The tape: a graph of nodes, each with the function that its operation gave for its gradient. */
+#ifndef TESS_AUTOGRAD_TAPE_H
+#define TESS_AUTOGRAD_TAPE_H
+
+#include <tessera/autograd.h>
+
+#include "array/array.h"
+
+typedef struct tess_node tess_node;
+
+/* Turns the gradient of a node's result into those of its inputs, each handed to tess_node_give. It
+ * runs in a scope of its own, with the tape off. The gradient is split as the result was, but may
+ * be a partial sum over mesh axes that replicate the result. */
+typedef tess_status (*tess_gradient_function)(tess_node *node, tess_array *gradient);
+
+struct tess_node {
+  tess_handle handle;
+  uint64_t order;
+  tess_dtype dtype; /* of the result, as are the shape and the sharding */
+  tess_shape shape;
+  const tess_sharding *sharding;
+  tess_array *gradient; /* so far */
+
+  tess_gradient_function function; /* NULL for a parameter */
+  tess_node **inputs;              /* NULL for each that is untracked */
+  int input_count;
+  tess_array **saved;
+  int saved_count;
+  void *details; /* the operation's own */
+
+  bool spent;  /* a backward pass has been through it */
+  bool listed; /* for the pass under way */
+  tess_node *next_dead;
+};
+
+/* Whether an operation on these would be recorded. */
+bool tess_tape_wants(tess_array *const *inputs, int count);
+
+/* Records `result` as a function of `inputs`, with a copy of `details`. NULL if there is nothing to
+ * record: the tape is off, no input is tracked, or the result is NULL or no float. */
+tess_node *tess_tape_record(tess_array *result, tess_gradient_function function,
+                            tess_array *const *inputs, int count, const void *details, size_t size);
+
+/* Keeps an array's present values as the node's next `saved`. A NULL node is passed by. */
+void tess_node_save(tess_node *node, const tess_array *array);
+
+/* Adds to an input's gradient, in any sharding. An untracked input is passed by. */
+tess_status tess_node_give(tess_node *node, int input, tess_array *gradient);
+
+/* A parameter's gradient with its pending sum done, in the parameter's tiles and contiguous; or
+ * NULL if none has reached it. The parameter keeps it. Collective. */
+tess_array *tess_parameter_gradient(tess_array *parameter);
+
+#endif

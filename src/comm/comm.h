@@ -1,0 +1,55 @@
+/* The ranks of a context: small exchanges of host memory, agreement, and waiting with a deadline.
+ * Every call that takes part with other ranks is collective, and waits through tess_comm_wait. */
+#ifndef TESS_COMM_COMM_H
+#define TESS_COMM_COMM_H
+
+#include <mpi.h>
+
+#include "comm/transport.h"
+
+typedef struct tess_comm {
+  MPI_Comm world; /* Tessera's own duplicate */
+  int rank, rank_count;
+  tess_topology *topology;
+  int local_rank, local_count; /* on this node */
+  int cores;                   /* this rank's share of those that it may run on, at least 1 */
+  bool crowded;                /* ranks outnumber cores, so waits yield at once */
+  double timeout;              /* seconds; 0 for none */
+
+  tess_transport *carrier; /* MPI or NCCL */
+  tess_transport *lender;  /* shared memory, or NULL */
+
+  /* Called in every wait, so that moves in flight keep going. */
+  void (*progress)(void *owner);
+  void *progress_owner;
+} tess_comm;
+
+/* Collective over `parent`. It has no transports yet. */
+tess_comm *tess_comm_open(MPI_Comm parent);
+void tess_comm_close(tess_comm *comm);
+
+/* Polls until `done`. Past the timeout it ends the job, saying that it waited for `what`. */
+void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
+                    const char *what);
+void tess_comm_wait_request(tess_comm *comm, MPI_Request *request, const char *what);
+
+/* Ends the job if an MPI call failed. */
+void tess_mpi_check(int code, const char *call);
+#define TESS_MPI(call) tess_mpi_check((call), #call)
+
+/* TESS_OK if all ranks pass it. Otherwise every rank gets the first failing rank's status and
+ * message, which names that rank unless all ranks failed. */
+tess_status tess_comm_agree(tess_comm *comm, tess_status mine);
+
+void tess_comm_barrier(tess_comm *comm);
+void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root);
+/* `all` takes `bytes` from each rank, in rank order. */
+void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int bytes);
+/* In place. Sums wrap around. */
+void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
+                          tess_reduction reduction);
+
+/* Aborts the transports and ends every rank. */
+__attribute__((noreturn)) void tess_comm_abort(tess_comm *comm);
+
+#endif

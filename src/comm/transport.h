@@ -1,0 +1,65 @@
+/* The table that every transport fills. A transport either carries messages and collectives (MPI,
+ * NCCL) or lends tiles for a peer to read in place (shared memory).
+ *
+ * The executor runs one move at a time, in the same order on every rank, so nothing here has tags.
+ * No entry blocks on a peer, except to connect a group on its first use. Faults end the job. */
+#ifndef TESS_COMM_TRANSPORT_H
+#define TESS_COMM_TRANSPORT_H
+
+#include "device/device.h"
+#include "shard/plan.h"
+
+/* Contiguous and never empty. Messages between two ranks match in order, and have equal sizes. */
+typedef struct tess_message {
+  int peer;
+  void *data;
+  int64_t bytes;
+} tess_message;
+
+typedef struct tess_exchange {
+  const tess_message *sends, *receives;
+  int64_t send_count, receive_count;
+} tess_exchange;
+
+/* The source and target are whole contiguous tiles that do not overlap. A member that has no
+ * source (in a broadcast) or no target (in a reduce) passes NULL. Some count is not zero. */
+typedef struct tess_collective {
+  tess_pattern pattern;
+  tess_reduction reduction;
+  tess_dtype dtype;
+  const tess_group *group;
+  const void *source;
+  void *target;
+} tess_collective;
+
+typedef struct tess_transport tess_transport;
+struct tess_transport {
+  const char *name;
+  /* It takes device memory, and its work is ordered on the communication queue. Otherwise it takes
+   * host memory that is ready now. */
+  bool on_device;
+
+  void (*exchange)(tess_transport *self, const tess_exchange *exchange);
+  /* Starts it and returns true; or returns false, on all members alike, if it has no such
+   * collective. A maximum or minimum must let NaN win, and all members must get the same bits. */
+  bool (*collective)(tess_transport *self, const tess_collective *collective);
+  /* Polls what was last started: whether it is complete or, on a device, in the queue. */
+  bool (*finished)(tess_transport *self);
+
+  /* Lending. A tile in the pool is lent to a peer, who borrows it (false until it is there), reads
+   * it and gives it back. A rank has one loan at a time to each peer. */
+  bool (*reaches)(tess_transport *self, int peer);
+  void (*lend)(tess_transport *self, int peer, const tess_buffer *buffer, const tess_strided *tile);
+  bool (*borrow)(tess_transport *self, int peer, tess_strided *tile);
+  void (*give_back)(tess_transport *self, int peer);
+  bool (*returned)(tess_transport *self, int peer);
+
+  /* Each may be NULL. `check` is called in every wait, and ends the job on an asynchronous error.
+   * `abort` is called as the job ends on a fault. */
+  void (*check)(tess_transport *self);
+  void (*abort)(tess_transport *self);
+
+  void (*close)(tess_transport *self);
+};
+
+#endif

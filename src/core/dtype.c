@@ -1,0 +1,39 @@
+/* The dtypes' names and sizes. */
+#include "core/dtype.h"
+
+#include <string.h>
+
+static const struct {
+  const char *name;
+  int64_t size;
+} dtypes[] = {
+    [TESS_NO_DTYPE] = {"?", 0}, [TESS_BOOL] = {"bool", 1}, [TESS_I8] = {"i8", 1},
+    [TESS_U8] = {"u8", 1},      [TESS_I16] = {"i16", 2},   [TESS_U16] = {"u16", 2},
+    [TESS_I32] = {"i32", 4},    [TESS_U32] = {"u32", 4},   [TESS_I64] = {"i64", 8},
+    [TESS_U64] = {"u64", 8},    [TESS_F16] = {"f16", 2},   [TESS_BF16] = {"bf16", 2},
+    [TESS_F32] = {"f32", 4},    [TESS_F64] = {"f64", 8},
+};
+
+static tess_dtype known(tess_dtype dtype) {
+  return dtype >= TESS_BOOL && dtype <= TESS_F64 ? dtype : TESS_NO_DTYPE;
+}
+
+int64_t tess_dtype_size(tess_dtype dtype) { return dtypes[known(dtype)].size; }
+
+const char *tess_dtype_name(tess_dtype dtype) { return dtypes[known(dtype)].name; }
+
+tess_status tess_dtype_check(tess_dtype dtype) {
+  if (known(dtype) != TESS_NO_DTYPE) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "%d is not a dtype", (int)dtype);
+}
+
+tess_dtype tess_dtype_parse(const char *name) {
+  for (tess_dtype dtype = TESS_BOOL; name && dtype <= TESS_F64; dtype++) {
+    if (strcmp(name, dtypes[dtype].name) == 0) return dtype;
+  }
+  tess_fail(TESS_ERROR_ARGUMENT,
+            "\"%s\" is not a dtype: use bool, i8, u8, i16, u16, i32, u32, i64, u64, f16, bf16, f32 "
+            "or f64",
+            name ? name : "");
+  return TESS_NO_DTYPE;
+}

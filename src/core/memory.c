@@ -1,0 +1,41 @@
+/* Memory for bookkeeping. */
+#include "core/memory.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/status.h"
+
+static void *checked(void *memory, int64_t count, size_t size) {
+  if (memory) return memory;
+  tess_fatal(TESS_ERROR_MEMORY, "out of host memory for %" PRId64 " records of %zu bytes", count,
+             size);
+}
+
+void *tess_allocate(int64_t count, size_t size) {
+  return checked(calloc(count > 0 ? (size_t)count : 1, size), count, size);
+}
+
+void *tess_duplicate(const void *items, int64_t count, size_t size) {
+  void *copy = tess_allocate(count, size);
+  return count > 0 ? memcpy(copy, items, (size_t)count * size) : copy;
+}
+
+char *tess_format(const char *format, ...) {
+  char *text = NULL;
+  va_list arguments;
+  va_start(arguments, format);
+  const int length = vasprintf(&text, format, arguments);
+  va_end(arguments);
+  return checked(length < 0 ? NULL : text, 1, strlen(format));
+}
+
+void *tess_extend(void *items, int64_t count, size_t size) {
+  enum { LEAST = 4 };
+  const bool full = count >= LEAST && (count & (count - 1)) == 0;
+  if (items && !full) return items;
+  const int64_t capacity = full ? 2 * count : LEAST;
+  return checked(reallocarray(items, (size_t)capacity, size), capacity, size);
+}

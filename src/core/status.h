@@ -1,0 +1,44 @@
+/* Failures: the thread's message, early returns, and faults that end the job. */
+#ifndef TESS_CORE_STATUS_H
+#define TESS_CORE_STATUS_H
+
+#include <tessera/core.h>
+
+enum { TESS_MESSAGE_BYTES = 16384 };
+
+/* Puts words in front of the current message, as "words: message", and returns its status. */
+tess_status tess_fail_within(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* What a call returns when it is handed NULL: the earlier failure's status, its message kept. */
+tess_status tess_passed_null(void);
+
+/* tess_fail for a function that returns a handle. */
+#define TESS_REFUSE(...) (tess_fail(__VA_ARGS__), NULL)
+
+#define TESS_TRY(call)                  \
+  do {                                  \
+    const tess_status tried = (call);   \
+    if (tried != TESS_OK) return tried; \
+  } while (0)
+
+/* TESS_TRY for a function that returns a handle. */
+#define TESS_TRY_HANDLE(call)           \
+  do {                                  \
+    if ((call) != TESS_OK) return NULL; \
+  } while (0)
+
+/* A fault in the middle of a step, which the other ranks cannot be told of: it ends the job. */
+__attribute__((noreturn, format(printf, 2, 3))) void tess_fatal(tess_status status,
+                                                                const char *format, ...);
+
+/* Who ends the job for this thread's faults. Without a route, the process prints and exits. */
+typedef struct tess_fault_route {
+  void (*end_job)(void *owner, tess_status status, const char *operation, const char *message);
+  void *owner;
+  const char *operation;
+} tess_fault_route;
+
+/* Installs a route and returns the one that it replaces. */
+tess_fault_route tess_route_faults(tess_fault_route route);
+
+#endif

@@ -1,0 +1,48 @@
+/* A pool cuts blocks out of large segments, best fit first, and joins them again as they return. It
+ * never touches the memory, which may be a GPU's. */
+#ifndef TESS_DEVICE_POOL_H
+#define TESS_DEVICE_POOL_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { TESS_BLOCK_ALIGNMENT = 256 };
+
+typedef struct tess_segment {
+  char *data;
+  int64_t bytes;
+  int64_t file_offset; /* in the shared file, if there is one; never used for two segments */
+} tess_segment;
+
+typedef struct tess_block {
+  char *data;
+  int64_t bytes;
+  tess_segment segment;
+  bool free;
+  struct tess_block *before, *after;  /* its neighbours in the segment */
+  struct tess_block *previous, *next; /* in its bin, while free */
+} tess_block;
+
+typedef struct tess_segment_source {
+  bool (*acquire)(void *owner, tess_segment *segment); /* given `bytes`; false if there is none */
+  void (*release)(void *owner, const tess_segment *segment);
+  void *owner;
+} tess_segment_source;
+
+typedef struct tess_pool {
+  tess_segment_source source;
+  tess_block *bins[64]; /* free blocks, by the logarithm of their size */
+  int64_t live_bytes, peak_bytes, reserved_bytes;
+} tess_pool;
+
+tess_pool *tess_pool_create(tess_segment_source source);
+void tess_pool_free(tess_pool *pool);
+
+/* NULL if no free block fits and, where `grows`, the source has no segment either. */
+tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows);
+void tess_pool_give(tess_pool *pool, tess_block *block);
+
+/* Releases the segments that are wholly free. */
+void tess_pool_trim(tess_pool *pool);
+
+#endif

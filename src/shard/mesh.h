@@ -1,0 +1,39 @@
+/* A mesh arranges some of the ranks as a grid with named axes. It never changes once made. */
+#ifndef TESS_SHARD_MESH_H
+#define TESS_SHARD_MESH_H
+
+#include "core/handle.h"
+#include "core/memory.h"
+
+enum { TESS_MAX_MESH_AXES = 16, TESS_MESH_NAME_BYTES = 32 };
+
+struct tess_mesh {
+  tess_handle handle;
+  int axis_count;
+  int sizes[TESS_MAX_MESH_AXES];
+  char names[TESS_MAX_MESH_AXES][TESS_MESH_NAME_BYTES];
+  int device_count; /* the product of the sizes */
+  int *devices;     /* the rank at each row-major position */
+  int rank_count;   /* of the whole context */
+  int *positions;   /* of each rank, or -1 */
+  uint64_t hash;    /* of the sizes and devices */
+};
+TESS_DEFINE_AUTO(tess_mesh, tess_drop)
+
+/* From text such as "data=-1,model=2". `devices` may be NULL for all ranks in order. The caller
+ * holds the one reference. NULL, with a message, if the text or the devices are wrong. */
+tess_mesh *tess_mesh_parse(const char *axes, const int *devices, int device_count, int rank_count);
+
+/* The same grid of the same ranks, whatever the axes are called. */
+bool tess_mesh_same(const tess_mesh *a, const tess_mesh *b);
+
+/* False when the mesh leaves the rank out. */
+bool tess_mesh_locate(const tess_mesh *mesh, int rank, int *coordinates);
+
+/* The product of the sizes of the axes whose bits are set. */
+int tess_mesh_span(const tess_mesh *mesh, uint32_t axes);
+
+/* The index of the axis of that name, or -1 with a message that lists the axes. */
+int tess_mesh_find_axis(const tess_mesh *mesh, const char *name);
+
+#endif

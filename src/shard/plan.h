@@ -1,0 +1,93 @@
+/* A plan is the intersection of two tile maps, as one rank sees it. Planning is pure: no MPI, no
+ * device. Counts are in elements. Fields marked "global" are the same on every rank. */
+#ifndef TESS_SHARD_PLAN_H
+#define TESS_SHARD_PLAN_H
+
+#include "shard/tile_map.h"
+
+/* Which ranks share a node. */
+typedef struct tess_topology {
+  int rank_count;
+  int node_count;
+  int *nodes;       /* of each rank */
+  int *members;     /* the ranks, by node and then rising */
+  int *node_starts; /* node_count + 1 offsets into members */
+} tess_topology;
+
+/* `nodes` numbers each rank's node, from 0 without gaps. */
+tess_topology *tess_topology_create(const int *nodes, int rank_count);
+void tess_topology_free(tess_topology *topology);
+
+/* A piece's first element is at offset + sum(start * strides) in its holder's buffer. */
+typedef struct tess_corner {
+  int64_t offset;
+  int64_t start[TESS_MAX_DIMS];
+} tess_corner;
+
+/* A non-empty box that goes from one rank to another, or to itself. */
+typedef struct tess_piece {
+  int peer;
+  tess_shape shape;
+  tess_corner source;
+  tess_corner target;
+} tess_piece;
+
+/* Two ranks list the pieces between them in the same order. */
+typedef struct tess_stage {
+  int terms; /* global. Each run of this many receives has one target, and is reduced in order. */
+  tess_piece *receives; /* those from this rank itself too */
+  int64_t receive_count;
+  tess_piece *sends; /* to other ranks only; sends of one source box are neighbours */
+  int64_t send_count;
+  int64_t busiest; /* global. No rank's distinct sent boxes and receives add up to more. */
+} tess_stage;
+
+typedef enum tess_pattern {
+  TESS_PATTERN_IDENTITY, /* every rank has just the tile that it wants: the buffer can be shared */
+  TESS_PATTERN_LOCAL,    /* no rank needs anything of another */
+  TESS_PATTERN_ALL_GATHER,
+  TESS_PATTERN_REDUCE_SCATTER,
+  TESS_PATTERN_ALL_REDUCE,
+  TESS_PATTERN_REDUCE,
+  TESS_PATTERN_BROADCAST,
+  TESS_PATTERN_ALL_TO_ALL,
+  TESS_PATTERN_POINT_TO_POINT
+} tess_pattern;
+
+/* A plan as one flat collective over contiguous row-major tiles. Groups are disjoint, and each
+ * member of one finds the same `ranks`, `counts` and `root`. */
+typedef struct tess_group {
+  int size;   /* 0: this rank is in no group, or the tiles are not flat for the pattern */
+  int *ranks; /* in the order of their parts */
+  int own;    /* this rank's index there */
+  int root;   /* the index of a broadcast's source, or a reduce's target */
+  /* All-gather and reduce-scatter: each member's part of the whole tile, which is the parts end to
+   * end. All-to-all: the size of every block, all alike. Otherwise the whole tile's size. */
+  int64_t *counts;
+} tess_group;
+
+/* A reduction to replicas has two stages: each replica reduces a share straight into its target
+ * tile, and they then exchange shares. The second stage's source is the target buffer. The stages
+ * are always complete: the group is another way to the same result. */
+typedef struct tess_plan {
+  tess_handle handle;
+  tess_pattern pattern;     /* global */
+  tess_reduction reduction; /* global */
+  int stage_count;          /* global: 1 or 2 */
+  tess_stage stages[2];
+  tess_group group;
+  bool zeroes_target; /* the target is a partial sum to which this rank gives a zero term */
+} tess_plan;
+TESS_DEFINE_AUTO(tess_plan, tess_drop)
+
+/* The maps have one shape. Partial axes that both have, on one mesh and of one reduction, stay
+ * pending. The source's others are reduced. Over the target's others, a sum lands on the first term
+ * and a maximum or minimum on all. The caller holds the one reference. */
+tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *target,
+                            const tess_topology *topology, int rank);
+
+/* How many rounds a stage is cut into, each taking an equal slice of every piece, so that no rank's
+ * scratch passes `cap` bytes. Global. */
+int64_t tess_stage_rounds(const tess_stage *stage, int64_t element_size, int64_t cap);
+
+#endif

@@ -1,0 +1,70 @@
+/* Shardings of every kind, and the one form that operations and the planner see them in. */
+#ifndef TESS_SHARD_SHARDING_H
+#define TESS_SHARD_SHARDING_H
+
+#include <tessera/sharding.h>
+
+#include "shard/box.h"
+#include "shard/mesh.h"
+
+/* How one array axis is cut. Its parts are numbered row-major over the mesh axes. */
+typedef struct tess_split {
+  int count;                       /* of mesh axes; 0: the axis is whole */
+  int8_t axes[TESS_MAX_MESH_AXES]; /* the outermost first */
+  const int64_t *cuts; /* parts + 1 rising offsets from 0 to the extent; NULL: dealt, nesting */
+} tess_split;
+
+/* A sharding as splits of a mesh. It borrows its mesh and cuts. Mesh axes that are in no split and
+ * not partial replicate. */
+typedef struct tess_spec {
+  const tess_mesh *mesh;
+  tess_split splits[TESS_MAX_DIMS];
+  uint32_t partial;         /* a bit for each mesh axis over which a reduction is pending */
+  tess_reduction reduction; /* TESS_SUM unless partial */
+  tess_memory_kind memory_kind;
+} tess_spec;
+
+typedef enum tess_sharding_form {
+  TESS_FORM_GRID,      /* the spec says everything: single, even, named and most concrete ones */
+  TESS_FORM_IRREGULAR, /* concrete tiles that are no grid; the spec has a 1-D mesh, and no splits */
+  TESS_FORM_OPAQUE     /* no global index; likewise */
+} tess_sharding_form;
+
+struct tess_sharding {
+  tess_handle handle;
+  tess_sharding_form form;
+  tess_spec spec; /* the sharding owns its cuts, and holds its mesh */
+  uint64_t hash;
+};
+TESS_DEFINE_AUTO(tess_sharding, tess_drop)
+
+/* Functions that return a sharding give the caller one reference, outside any scope. */
+
+/* A named sharding. The spec is sound. Cuts are copied, and dropped where dealing gives the same.
+ */
+tess_sharding *tess_sharding_from_spec(const tess_spec *spec);
+
+/* A copy of the same kind in another memory kind, or in the same one. */
+tess_sharding *tess_sharding_copy(const tess_sharding *sharding, tess_memory_kind memory_kind);
+
+/* Whether the sharding can hold an array of that valid shape. The message gives both. */
+tess_status tess_sharding_check(const tess_sharding *sharding, tess_shape shape);
+
+/* A rank's tile of an array that the sharding fits. False, with zero extents, for a rank that it
+ * leaves out. Under an opaque sharding the tile is all of `shape`. */
+bool tess_sharding_box(const tess_sharding *sharding, tess_shape shape, int rank, tess_box *box);
+
+/* The same kind, devices, tiles, pending reduction and memory kind. Equal ones have equal hashes.
+ */
+bool tess_sharding_same(const tess_sharding *a, const tess_sharding *b);
+
+/* The text form. The caller frees it. */
+char *tess_sharding_describe(const tess_sharding *sharding);
+
+/* A split's mesh axes as bits, its number of parts, and where part `index` starts (the extent, for
+ * the index past the last). */
+uint32_t tess_split_mask(const tess_split *split);
+int tess_split_parts(const tess_mesh *mesh, const tess_split *split);
+int64_t tess_split_cut(const tess_mesh *mesh, const tess_split *split, int64_t extent, int index);
+
+#endif

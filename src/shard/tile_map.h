@@ -1,0 +1,36 @@
+/* A tile map says which rank has, or wants, which boxes of one index space. Every sharding lowers
+ * to one, and so do halos, shifted windows and a file's stretches. */
+#ifndef TESS_SHARD_TILE_MAP_H
+#define TESS_SHARD_TILE_MAP_H
+
+#include "shard/sharding.h"
+
+typedef struct tess_tile_map tess_tile_map;
+
+/* One of a rank's boxes. All the boxes of a rank lie in one buffer, under one set of strides: index
+ * i is at offset + sum((i - box.origin) * strides). */
+typedef struct tess_placed_box {
+  tess_box box;
+  int rank;
+  int64_t offset;
+} tess_placed_box;
+
+/* Of a sharding that is not opaque, and fits the shape. The map holds what it needs of it. */
+tess_tile_map *tess_tile_map_of(const tess_sharding *sharding, tess_shape shape);
+
+/* From a list, which is copied. As a source, its boxes are disjoint or identical (replicas). A map
+ * need not cover the shape: a plan moves just what its two maps share. */
+tess_tile_map *tess_tile_map_from_boxes(tess_shape shape, const tess_placed_box *boxes,
+                                        int64_t count, int rank_count);
+
+/* Changes a grid map that will be a target: along `axis`, part i wants [starts[i], stops[i]) in
+ * place of its own range. Both lists rise, and have an entry for each part (one, for a whole axis).
+ * Windows may overlap and reach outside the extent. What lies outside wraps around if `periodic`,
+ * and is otherwise left unwritten. A rank's buffer begins at its window's start. */
+void tess_tile_map_set_windows(tess_tile_map *map, int axis, const int64_t *starts,
+                               const int64_t *stops, bool periodic);
+
+void tess_tile_map_free(tess_tile_map *map);
+TESS_DEFINE_AUTO(tess_tile_map, tess_tile_map_free)
+
+#endif

@@ -1,0 +1,84 @@
+# Each folder mirrors one of the library's, and registers its tests with the functions below.
+pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
+
+# The library with its insides in view. Being static, a test takes only the parts that it uses.
+add_library(tessera_internal STATIC ${TESSERA_OBJECTS})
+target_link_libraries(tessera_internal PUBLIC tessera_private)
+
+add_library(tessera_harness STATIC harness/check.c harness/suite.c)
+target_include_directories(tessera_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(tessera_harness PUBLIC PkgConfig::CMOCKA m)
+
+# Lets Open MPI 4 and 5 run as root and oversubscribed, and start without probing for fabrics.
+set(TESSERA_TEST_ENVIRONMENT
+  OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  OMPI_MCA_rmaps_base_oversubscribe=1 PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe
+  OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
+  OMPI_MCA_pml=ob1 OMPI_MCA_btl=^openib,ofi,uct,tcp OMPI_MCA_osc=^ucx OMPI_MCA_mpi_yield_when_idle=1
+  HWLOC_COMPONENTS=-opencl,-gl,-cuda,-nvml
+  TESSERA_DEVICE=cpu TESSERA_THREADS=1 TESSERA_POISON=1 TESSERA_TIMEOUT=120
+  TESSERA_BIN=${PROJECT_BINARY_DIR}/bin TESSERA_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
+  TESSERA_SOURCE=${PROJECT_SOURCE_DIR} TESSERA_MPIEXEC=${MPIEXEC_EXECUTABLE})
+if(TESSERA_SANITIZE)
+  list(APPEND TESSERA_TEST_ENVIRONMENT UBSAN_OPTIONS=print_stacktrace=1
+    LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/harness/leaks.supp:print_suppressions=0)
+endif()
+
+# tessera_test(NAME COMMAND ... [RANKS n] [ENVIRONMENT ...] [LABELS ...] [TIMEOUT seconds])
+# One test, under mpiexec if RANKS is given. Exit status 77 shows as skipped.
+function(tessera_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "RANKS;TIMEOUT" "COMMAND;ENVIRONMENT;LABELS")
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 300)
+  endif()
+  if(arg_RANKS)
+    list(PREPEND arg_COMMAND ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} ${arg_RANKS})
+  endif()
+  add_test(NAME ${name} COMMAND ${arg_COMMAND})
+  set_tests_properties(${name} PROPERTIES TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77
+    LABELS "${arg_LABELS}" ENVIRONMENT "${TESSERA_TEST_ENVIRONMENT};${arg_ENVIRONMENT}")
+endfunction()
+
+# tessera_test_program(NAME [PUBLIC] SOURCES ... [LIBRARIES ...]): the program test_NAME. With
+# PUBLIC it links the shared library, and sees only what a user does.
+function(tessera_test_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "PUBLIC" "" "SOURCES;LIBRARIES")
+  add_executable(test_${name} ${arg_SOURCES})
+  target_link_libraries(test_${name} PRIVATE tessera_harness ${arg_LIBRARIES}
+    $<IF:$<BOOL:${arg_PUBLIC}>,tessera,tessera_internal>)
+endfunction()
+
+# tessera_unit(NAME ...): a program, as above, that runs once and without MPI.
+function(tessera_unit name)
+  tessera_test_program(${name} ${ARGN})
+  tessera_test(${name} COMMAND $<TARGET_FILE:test_${name}>)
+endfunction()
+
+# tessera_suite(NAME ... RANKS n... [MPI_RANKS n...] [GPU_RANKS n...]): a program, as above, that
+# runs with the default transport, with MPI alone, and on the GPU back end (see gpu/).
+function(tessera_suite name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;MPI_RANKS;GPU_RANKS")
+  tessera_test_program(${name} ${arg_UNPARSED_ARGUMENTS})
+  foreach(ranks IN LISTS arg_RANKS)
+    tessera_test(${name}.${ranks} RANKS ${ranks} COMMAND $<TARGET_FILE:test_${name}>)
+  endforeach()
+  foreach(ranks IN LISTS arg_MPI_RANKS)
+    tessera_test(${name}.mpi.${ranks} RANKS ${ranks} COMMAND $<TARGET_FILE:test_${name}>
+      ENVIRONMENT TESSERA_TRANSPORT=mpi)
+  endforeach()
+  foreach(ranks IN LISTS arg_GPU_RANKS)
+    set_property(GLOBAL APPEND PROPERTY TESSERA_GPU_SUITES ${name}.${ranks})
+  endforeach()
+endfunction()
+
+# gpu/ comes last, since it runs the others' suites again.
+file(GLOB lists RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */CMakeLists.txt)
+list(TRANSFORM lists REPLACE "/CMakeLists.txt" "" OUTPUT_VARIABLE folders)
+list(REMOVE_ITEM folders gpu)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
+  list(APPEND folders gpu)
+endif()
+foreach(folder IN LISTS folders)
+  add_subdirectory(${folder})
+endforeach()
