@@ -1,0 +1,23 @@
+/* The choice of device and transport, on which all ranks agree. */
+#ifndef TESS_COMM_GPU_H
+#define TESS_COMM_GPU_H
+
+#include "comm/comm.h"
+
+typedef enum { TESS_WANT_AUTO, TESS_WANT_CPU, TESS_WANT_CUDA } tess_device_wish;
+typedef enum { TESS_CARRY_AUTO, TESS_CARRY_MPI, TESS_CARRY_NCCL } tess_transport_wish;
+
+/* Each is NULL where absent. The caller closes `nccl`, then `backend`, and frees the notes. */
+typedef struct tess_gpu {
+  tess_backend *backend;
+  tess_transport *nccl;
+  char *device_note;    /* why `auto` chose no GPU */
+  char *transport_note; /* why `auto` chose no NCCL beside a GPU */
+} tess_gpu;
+
+/* Collective. Either every rank gets a back end or none does, and likewise NCCL. On failure `gpu`
+ * holds nothing. `comm` must outlive the transport. */
+tess_status tess_gpu_open(tess_comm *comm, tess_device_wish device, tess_transport_wish transport,
+                          tess_gpu *gpu);
+
+#endif

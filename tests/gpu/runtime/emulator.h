@@ -1,0 +1,52 @@
+/* What the stand-in for the CUDA runtime offers the other stand-ins, beyond NVIDIA's own calls.
+ *
+ * Of cuda_runtime_api.h it has devices, cudaMalloc, cudaHostAlloc, their frees, cudaMemcpy,
+ * cudaMemset and their Async forms, streams, events and errors. Work runs on the thread that polls
+ * or waits for it, and as late as the API allows. Only then can device memory be touched. */
+#ifndef TESS_TESTS_GPU_EMULATOR_H
+#define TESS_TESTS_GPU_EMULATOR_H
+
+#include <cuda_runtime_api.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A launch: copies the `bytes` of `closure` (aligned to 64), and calls `run` on the copy in the
+ * stream's order. `name` must outlive it. A launch that is refused (a bad stream, the wrong current
+ * device, an injected failure) never runs; its error is returned and left for cudaGetLastError. */
+cudaError_t tess_emulator_launch(cudaStream_t stream, const char *name, void (*run)(void *closure),
+                                 const void *closure, size_t bytes);
+
+/* The same for work that depends on other processes: `poll` is called until it returns true. */
+cudaError_t tess_emulator_launch_polled(cudaStream_t stream, const char *name,
+                                        bool (*poll)(void *closure), const void *closure,
+                                        size_t bytes);
+
+/* Starts the polled work that the streams hold, with all that must come before it, and returns
+ * once nothing more can be done without a peer. */
+void tess_emulator_progress(void);
+
+typedef enum tess_emulator_memory {
+  TESS_EMULATOR_HOST, /* or a range that leaves its allocation: a kernel cannot reach it */
+  TESS_EMULATOR_PINNED,
+  TESS_EMULATOR_DEVICE
+} tess_emulator_memory;
+
+/* What holds the whole range, of at least one byte. */
+tess_emulator_memory tess_emulator_memory_of(const void *data, size_t bytes);
+
+/* Sets what this thread's next cudaGetLastError returns. */
+void tess_emulator_set_error(cudaError_t error);
+
+/* For what a GPU would answer with a fault, a hang or a wrong result: prints "emulated GPU: " and
+ * the message, and aborts. */
+__attribute__((noreturn, format(printf, 1, 2))) void tess_emulator_refuse(const char *format, ...);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
