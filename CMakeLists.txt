@@ -47,6 +47,7 @@ endforeach()
 
 if(TESSERA_TESTS)
   enable_testing()
+  include(cmake/Python.cmake)
   add_subdirectory(tests)
   if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
     add_subdirectory(bench)
