@@ -1,8 +1,22 @@
-/* Checkpoints: named global arrays in one HDF5 file, restored on any number of ranks. */
+/* Checkpoints: named global arrays in one HDF5 file, restored on any number of ranks.
+ *
+ * A file that cannot be used gives the same status on every rank:
+ *   TESS_ERROR_NOT_FOUND    there is no such file
+ *   TESS_ERROR_MISMATCH     it is sound, but its names, dtypes or shapes are not those asked for
+ *   TESS_ERROR_DAMAGED      it is truncated, fails a check word, or is not a checkpoint
+ *   TESS_ERROR_UNSUPPORTED  it is of a newer format, or past the limits below
+ *   TESS_ERROR_IO           anything else that the system refuses */
 #ifndef TESSERA_CHECKPOINT_H
 #define TESSERA_CHECKPOINT_H
 
 #include <tessera/core.h>
+
+enum {
+  TESS_MAX_NAME_BYTES = 1024,
+  TESS_MAX_NAME_DEPTH = 32,        /* parts between slashes */
+  TESS_MAX_STRING_BYTES = 1 << 20, /* with the closing NUL */
+  TESS_MAX_ENTRIES = 1 << 20       /* in a file */
+};
 
 /* A set of named arrays and values. It keeps its arrays alive. */
 typedef struct tess_state tess_state;
@@ -10,34 +24,179 @@ typedef struct tess_state tess_state;
 /* Local, but alike on every rank. The state belongs to the innermost scope. */
 TESS_API tess_state *tess_state_create(tess_context *ctx);
 
-/* Local, but alike on every rank. A "/" in the name makes a group in the file. */
+/* Local, but alike on every rank. A name is UTF-8, and a "/" in it makes a group in the file. It is
+ * refused if HDF5 could not hold it beside the others. An opaque array is saved as NAME/0, NAME/1
+ * and so on, one for each of its devices, and is restored on as many. */
 TESS_API tess_status tess_state_add(tess_state *state, const char *name, tess_array *array);
 
 /* Local, but alike on every rank. A save reads the variable and a restore writes it, so it must
- * outlive the state. It is the same on every rank. */
+ * outlive the state. It is the same on every rank. A string ends in a NUL within `capacity`. */
 TESS_API tess_status tess_state_add_integer(tess_state *state, const char *name, int64_t *value);
 TESS_API tess_status tess_state_add_real(tess_state *state, const char *name, double *value);
+TESS_API tess_status tess_state_add_string(tess_state *state, const char *name, char *text,
+                                           size_t capacity);
 
+/* A field left at zero is taken from the variable named beside it, or else has its default. */
 typedef struct tess_save_options {
   size_t size;
   int64_t step;
+  const char *format;    /* by default the one that the path's ending names, or "checkpoint" */
+  const char *engine;    /* TESSERA_IO_ENGINE: "direct" or "mpio" */
+  const char *layout;    /* TESSERA_IO_LAYOUT: "balanced" or "owner" */
+  int64_t channels;      /* TESSERA_IO_CHANNELS: the most ranks that write; all of them */
+  int64_t stripe_count;  /* TESSERA_IO_STRIPE_COUNT: storage targets; the folder's */
+  int64_t stripe_bytes;  /* TESSERA_IO_STRIPE_BYTES: the folder's */
+  int64_t staging_bytes; /* tiles on their way to the disk; 32 MiB, or 256 in the background */
+  const char *const *hints; /* for MPI-IO: key, value, key, value, ..., NULL */
+  /* Called on the first rank, in the caller's thread, when the file is durable and about to take
+   * its name. A failure abandons the save. It makes no collective call. */
+  tess_status (*before_commit)(void *argument);
+  void *commit_argument;
 } tess_save_options;
-
-typedef struct tess_restore_options {
-  size_t size;
-  int64_t *step; /* receives the step that was saved */
-} tess_restore_options;
 
 /* Collective. When it returns TESS_OK the file is durable. Otherwise `path` is as it was. */
 TESS_API tess_status tess_save(tess_state *state, const char *path,
                                const tess_save_options *options);
 
-/* Collective. Fills the state's arrays in place, in their own shardings, and verifies them. */
+/* Collective. Takes a snapshot and returns; the arrays and values may then change. The save is
+ * committed by a later poll or wait. A state has one such save at a time, and releasing the state
+ * abandons it. The `mpio` engine has no background saves. */
+TESS_API tess_status tess_save_begin(tess_state *state, const char *path,
+                                     const tess_save_options *options);
+
+/* Collective. A poll carries the save forward without waiting for its data to be written, and sets
+ * `done` alike on every rank. A wait finishes it. The call that ends a save gives its status. With
+ * no save under way they give TESS_OK, and `done`. */
+TESS_API tess_status tess_save_poll(tess_state *state, bool *done);
+TESS_API tess_status tess_save_wait(tess_state *state);
+
+/* Local. A save writes PATH.XXXXXXXX.partial, with eight hexadecimal digits, and a killed job may
+ * leave that behind. For such a name this gives the length of PATH, and for any other 0. */
+TESS_API size_t tess_partial_stem(const char *name);
+
+/* The elements [start, stop) of an entry, counted in row-major order. With no name, the damage lies
+ * outside the arrays, in what only other HDF5 readers use, and the range counts the file's bytes. */
+typedef struct tess_damage {
+  const char *name;
+  tess_shape shape;
+  int64_t start, stop;
+} tess_damage;
+
+/* Called on every rank, for each damaged range in the file's order. */
+typedef void (*tess_damage_handler)(const tess_damage *damage, void *argument);
+
+/* `in_state` is a name, or a group that stands for all beneath it. "" is the root. */
+typedef struct tess_rename {
+  const char *in_state;
+  const char *in_file;
+} tess_rename;
+
+typedef struct tess_restore_options {
+  size_t size;
+  int64_t *step;         /* receives the step that was saved */
+  int64_t exact;         /* what the file holds and the state does not name is a mismatch too */
+  int64_t allow_missing; /* what the state names and the file lacks is left as it is */
+  int64_t cast;          /* arrays of another dtype are converted, as tess_cast does */
+  int64_t reshape;       /* arrays of another shape, and as many elements, are read in order */
+  const tess_rename *renames; /* the first that fits a name applies */
+  int64_t rename_count;
+  /* Reads on past damage, and gives TESS_OK. A damaged range holds what the file does, or zeros
+   * where it cannot be read; a damaged integer, real or string is left as it is. Each range goes to
+   * the handler, or without one to standard error. */
+  int64_t salvage;
+  tess_damage_handler on_damage;
+  void *damage_argument;
+} tess_restore_options;
+
+/* Collective. Fills the state's arrays in place, in their own shardings, and verifies them. The
+ * state may name any part of the file: one of values alone reads them before a model is built.
+ * A mismatch lists all that is wrong, and leaves the state untouched. A failure among the arrays
+ * leaves them invalid until they are restored, and the values untouched. */
 TESS_API tess_status tess_restore(tess_state *state, const char *path,
                                   const tess_restore_options *options);
 
 /* Collective. One array of a file. The result belongs to the innermost scope. */
 TESS_API tess_array *tess_load(tess_context *ctx, const char *path, const char *name,
                                const tess_sharding *sharding);
+
+/* An open file of any format. Opening reads its list of entries, and none of their data. */
+typedef struct tess_file tess_file;
+
+typedef struct tess_file_options {
+  size_t size;
+  const char *format; /* by default the file's first bytes decide */
+  int64_t salvage;    /* opens a truncated checkpoint, if its records are whole */
+} tess_file_options;
+
+/* Collective. The file belongs to the innermost scope. */
+TESS_API tess_file *tess_file_open(tess_context *ctx, const char *path,
+                                   const tess_file_options *options);
+
+/* Pointers in these two last as long as the file does. */
+typedef struct tess_file_report {
+  size_t size;
+  const char *format; /* "checkpoint", or another format's name */
+  int64_t file_bytes;
+  int64_t tensors; /* entries of every kind */
+  int64_t tiles;
+  int64_t data_bytes;
+  int64_t largest_tile_lines;
+  /* Only a checkpoint has the rest. */
+  int64_t version;
+  int64_t step;
+  int64_t rank_count; /* of the job that saved it */
+  const char *layout;
+  int64_t padding_bytes;
+  int64_t check_bytes;
+  int64_t channel_count;
+  const int64_t *channel_lines;
+  int64_t spread_lines;
+  uint64_t digest;
+} tess_file_report;
+
+typedef enum tess_entry_kind {
+  TESS_ENTRY_ARRAY = 0, /* an integer is a 0-d i64, and a real a 0-d f64 */
+  TESS_ENTRY_STRING,    /* u8 of one axis, with the closing NUL */
+  TESS_ENTRY_OPAQUE     /* one device's value */
+} tess_entry_kind;
+
+typedef struct tess_file_entry {
+  size_t size;
+  const char *name;
+  tess_entry_kind kind;
+  tess_dtype dtype;
+  tess_shape shape;
+  int64_t bytes;
+  const char *sharding; /* the text form of the one that it was saved from, or "" */
+} tess_file_entry;
+
+/* Local. Each fills a struct whose `size` the caller has set. Entries are numbered from 0 to
+ * `tensors`, in the byte order of their names. */
+TESS_API tess_status tess_file_read_report(const tess_file *file, tess_file_report *report);
+TESS_API tess_status tess_file_read_entry(const tess_file *file, int64_t index,
+                                          tess_file_entry *entry);
+
+/* Local. The number of the entry of that name, or -1 with a message. */
+TESS_API int64_t tess_file_find(const tess_file *file, const char *name);
+
+/* Local. Reads and verifies `count` elements of an entry from `start` on, in row-major order. Reads
+ * that begin and end on multiples of 1 MiB cost least. */
+TESS_API tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
+                                    void *values);
+
+/* Collective. The ranks share out and check every byte of the file. TESS_ERROR_DAMAGED names the
+ * first damaged ranges, and `on_damage`, unless NULL, is given them all. */
+TESS_API tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage,
+                                      void *argument);
+
+/* Collective. tess_restore and tess_load from a file that is already open. */
+TESS_API tess_status tess_file_restore(tess_file *file, tess_state *state,
+                                       const tess_restore_options *options);
+TESS_API tess_array *tess_file_load(tess_file *file, const char *name,
+                                    const tess_sharding *sharding);
+
+/* Collective. Saves every entry of the file as tess_save would, a few tiles at a time. */
+TESS_API tess_status tess_file_save(tess_file *file, const char *path,
+                                    const tess_save_options *options);
 
 #endif
