@@ -1,8 +1,9 @@
 /* What the stand-in for the CUDA runtime offers the other stand-ins, beyond NVIDIA's own calls.
  *
  * Of cuda_runtime_api.h it has devices, cudaMalloc, cudaHostAlloc, their frees, cudaMemcpy,
- * cudaMemset and their Async forms, streams, events and errors. Work runs on the thread that polls
- * or waits for it, and as late as the API allows. Only then can device memory be touched. */
+ * cudaMemset and their Async forms, streams, events and errors. Work runs as late as the API
+ * allows, one piece at a time, and only then can device memory be touched. It runs on the thread
+ * that waits for it, unless a peer is kept waiting. docs/gpu.md lists the settings. */
 #ifndef TESS_TESTS_GPU_EMULATOR_H
 #define TESS_TESTS_GPU_EMULATOR_H
 
@@ -15,15 +16,16 @@ extern "C" {
 #endif
 
 /* A launch: copies the `bytes` of `closure` (aligned to 64), and calls `run` on the copy in the
- * stream's order. `name` must outlive it. A launch that is refused (a bad stream, the wrong current
+ * stream's order. A launch that is refused (a bad stream, the wrong current
  * device, an injected failure) never runs; its error is returned and left for cudaGetLastError. */
 cudaError_t tess_emulator_launch(cudaStream_t stream, const char *name, void (*run)(void *closure),
                                  const void *closure, size_t bytes);
 
-/* The same for work that depends on other processes: `poll` is called until it returns true. */
-cudaError_t tess_emulator_launch_polled(cudaStream_t stream, const char *name,
-                                        bool (*poll)(void *closure), const void *closure,
-                                        size_t bytes);
+/* The same for work that depends on other processes: `poll` is called until it returns true. It
+ * calls tess_emulator_open_memory before it touches device memory, so idle polls stay cheap. */
+cudaError_t tess_emulator_launch_polled(cudaStream_t stream, bool (*poll)(void *closure),
+                                        const void *closure, size_t bytes);
+void tess_emulator_open_memory(void);
 
 /* Starts the polled work that the streams hold, with all that must come before it, and returns
  * once nothing more can be done without a peer. */
@@ -37,6 +39,10 @@ typedef enum tess_emulator_memory {
 
 /* What holds the whole range, of at least one byte. */
 tess_emulator_memory tess_emulator_memory_of(const void *data, size_t bytes);
+
+/* Whether TESSERA_EMULATED_FAULT names this fault now, and a numeric setting. */
+bool tess_emulator_injects(const char *fault);
+long long tess_emulator_setting(const char *variable, long long otherwise);
 
 /* Sets what this thread's next cudaGetLastError returns. */
 void tess_emulator_set_error(cudaError_t error);
