@@ -40,6 +40,38 @@ elseif(DEFINED cuda_lack)
 endif()
 set(TESSERA_HAS_CUDA ON)
 
+# An older GPU than the oldest one built for is turned down at the start, not at the first launch.
+string(REGEX MATCHALL "[0-9]+" capabilities "${CMAKE_CUDA_ARCHITECTURES}")
+list(SORT capabilities COMPARE NATURAL)
+list(APPEND capabilities 0)
+list(GET capabilities 0 TESSERA_LEAST_CAPABILITY)
+
+file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/comm/nccl/*.c)
+add_library(tessera_module_objects OBJECT ${module_sources}
+  src/core/dtype.c src/core/layout.c src/core/memory.c src/core/shape.c)
+target_include_directories(tessera_module_objects PRIVATE include src .)
+target_include_directories(tessera_module_objects SYSTEM PRIVATE
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_compile_definitions(tessera_module_objects PRIVATE
+  TESSERA_VERSION="${PROJECT_VERSION}" TESSERA_LEAST_CAPABILITY=${TESSERA_LEAST_CAPABILITY})
+
+# tessera_module(TARGET FILE library...): those objects, linked with kernels, CUDA, cuBLAS and NCCL.
+function(tessera_module target file)
+  set(exports ${PROJECT_SOURCE_DIR}/src/device/cuda/exports.map)
+  add_library(${target} MODULE $<TARGET_OBJECTS:tessera_module_objects>)
+  target_link_libraries(${target} PRIVATE ${ARGN} Threads::Threads m)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports})
+  if(NOT TESSERA_SANITIZE)
+    target_link_options(${target} PRIVATE LINKER:--no-undefined)
+  endif()
+  set_target_properties(${target} PROPERTIES
+    OUTPUT_NAME ${file} LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
+endfunction()
+
 if(EXISTS ${PROJECT_SOURCE_DIR}/kernels/cuda/CMakeLists.txt)
   add_subdirectory(kernels/cuda)
+  tessera_module(tessera_cuda tessera-cuda
+    tessera_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
+  set_target_properties(tessera_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS tessera_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

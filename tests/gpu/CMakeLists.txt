@@ -5,8 +5,13 @@ if(NOT TESSERA_HAS_CUDA)
   return()
 endif()
 
-foreach(folder runtime threads cublas kernels)
+foreach(folder runtime nccl threads cublas kernels)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(TARGET tessera_emulated_kernels)
+  tessera_module(tessera_emulated_cuda tessera-emulated-cuda tessera_emulated_kernels
+    tessera_emulated_cublas tessera_emulated_nccl tessera_emulated_runtime)
+endif()

@@ -1,0 +1,27 @@
+/* The calls of <tessera/cuda.h>. The library builds without NVIDIA's headers, so they are declared
+ * here again, with the type that cudaStream_t names. */
+#include "array/context.h"
+#include "device/module.h"
+
+struct CUstream_st;
+TESS_API tess_status tess_cuda_stream(const tess_context *ctx, struct CUstream_st **stream);
+TESS_API tess_status tess_cuda_device(const tess_context *ctx, int *device);
+
+static tess_status check_on_gpu(const tess_context *ctx, const void *result) {
+  TESS_TRY(tess_context_check(ctx));
+  if (!result) return tess_fail(TESS_ERROR_ARGUMENT, "there is nowhere to put the result");
+  if (ctx->device->backend) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED, "the context runs on the CPU, and so has no GPU");
+}
+
+tess_status tess_cuda_stream(const tess_context *ctx, struct CUstream_st **stream) {
+  TESS_TRY(check_on_gpu(ctx, stream));
+  *stream = ctx->device->compute->stream;
+  return TESS_OK;
+}
+
+tess_status tess_cuda_device(const tess_context *ctx, int *device) {
+  TESS_TRY(check_on_gpu(ctx, device));
+  *device = tess_module_loaded()->ordinal();
+  return TESS_OK;
+}
