@@ -54,8 +54,12 @@ typedef enum tess_pattern {
   TESS_PATTERN_POINT_TO_POINT
 } tess_pattern;
 
+/* Such as "all-gather". */
+const char *tess_pattern_name(tess_pattern pattern);
+
 /* A plan as one flat collective over contiguous row-major tiles. Groups are disjoint, and each
- * member of one finds the same `ranks`, `counts` and `root`. */
+ * member of one finds the same `ranks`, `counts` and `root`. No piece of the stages leaves a group,
+ * so each group may choose its way alone. Some count is not zero. */
 typedef struct tess_group {
   int size;   /* 0: this rank is in no group, or the tiles are not flat for the pattern */
   int *ranks; /* in the order of their parts */
@@ -87,7 +91,7 @@ tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *ta
                             const tess_topology *topology, int rank);
 
 /* How many rounds a stage is cut into, each taking an equal slice of every piece, so that no rank's
- * scratch passes `cap` bytes. Global. */
+ * scratch passes `cap` bytes. A sixteenth of the cap is left for slices that round up. Global. */
 int64_t tess_stage_rounds(const tess_stage *stage, int64_t element_size, int64_t cap);
 
 #endif

@@ -35,6 +35,14 @@ struct tess_sharding {
   tess_sharding_form form;
   tess_spec spec; /* the sharding owns its cuts, and holds its mesh */
   uint64_t hash;
+  tess_sharding_kind kind;
+  /* Even and concrete: the one shape that it holds. Otherwise the axes that an array must at least
+   * have, with -1 for an extent that is free. */
+  tess_shape shape;
+  const int *devices;    /* the mesh's, in the order that the user gave them */
+  const tess_box *boxes; /* irregular: the tile at each position of the mesh */
+  bool placed;           /* concrete: its origins do not follow from its shard shapes */
+  char *text;            /* the text form, once a user has asked for it */
 };
 TESS_DEFINE_AUTO(tess_sharding, tess_drop)
 
@@ -43,6 +51,10 @@ TESS_DEFINE_AUTO(tess_sharding, tess_drop)
 /* A named sharding. The spec is sound. Cuts are copied, and dropped where dealing gives the same.
  */
 tess_sharding *tess_sharding_from_spec(const tess_spec *spec);
+
+/* From a sound draft, of which the header, the hash and the text are ignored, and all else is
+ * copied. Its `devices` may be NULL for the mesh's order. */
+tess_sharding *tess_sharding_make(const tess_sharding *draft);
 
 /* A copy of the same kind in another memory kind, or in the same one. */
 tess_sharding *tess_sharding_copy(const tess_sharding *sharding, tess_memory_kind memory_kind);
@@ -61,10 +73,22 @@ bool tess_sharding_same(const tess_sharding *a, const tess_sharding *b);
 /* The text form. The caller frees it. */
 char *tess_sharding_describe(const tess_sharding *sharding);
 
+/* Refuses what is not a memory kind. The name of the default is "". */
+tess_status tess_memory_kind_check(tess_memory_kind kind);
+const char *tess_memory_kind_name(tess_memory_kind kind);
+tess_status tess_memory_kind_parse(const char *name, tess_memory_kind *kind);
+
 /* A split's mesh axes as bits, its number of parts, and where part `index` starts (the extent, for
  * the index past the last). */
 uint32_t tess_split_mask(const tess_split *split);
 int tess_split_parts(const tess_mesh *mesh, const tess_split *split);
 int64_t tess_split_cut(const tess_mesh *mesh, const tess_split *split, int64_t extent, int index);
+
+/* Where part `index` starts and stops. */
+typedef struct tess_range {
+  int64_t start, stop;
+} tess_range;
+tess_range tess_split_range(const tess_mesh *mesh, const tess_split *split, int64_t extent,
+                            int index);
 
 #endif

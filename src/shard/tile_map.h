@@ -3,6 +3,7 @@
 #ifndef TESS_SHARD_TILE_MAP_H
 #define TESS_SHARD_TILE_MAP_H
 
+#include "shard/box_index.h"
 #include "shard/sharding.h"
 
 typedef struct tess_tile_map tess_tile_map;
@@ -14,6 +15,39 @@ typedef struct tess_placed_box {
   int rank;
   int64_t offset;
 } tess_placed_box;
+
+/* One replica of a listed tile. */
+typedef struct tess_listed_holder {
+  int rank;
+  int64_t offset;
+  int64_t tile;
+} tess_listed_holder;
+
+/* The distinct non-empty boxes of a map that is no grid, and who has them. */
+typedef struct tess_tile_list {
+  int64_t count;
+  tess_box *tiles;
+  tess_box_index *index;
+  tess_listed_holder *holders; /* by tile, and then by rank */
+  int64_t *tile_starts;        /* count + 1 offsets into holders */
+  int64_t *by_rank;            /* indices of holders, by rank */
+  int64_t *rank_starts;        /* rank_count + 1 offsets into by_rank */
+  int most_replicas;
+} tess_tile_list;
+
+typedef struct tess_windows {
+  int64_t *starts, *stops; /* NULL: each part wants its own range */
+  bool periodic;
+} tess_windows;
+
+struct tess_tile_map {
+  tess_shape shape;
+  int rank_count;
+  const tess_sharding *sharding; /* NULL for a list that was given outright */
+  tess_tile_list *list;          /* NULL for a grid */
+  bool windowed;
+  tess_windows windows[TESS_MAX_DIMS];
+};
 
 /* Of a sharding that is not opaque, and fits the shape. The map holds what it needs of it. */
 tess_tile_map *tess_tile_map_of(const tess_sharding *sharding, tess_shape shape);

@@ -1,0 +1,276 @@
+/* Concrete shardings: placing the shards, and finding the grid that they form, if any. */
+#include <inttypes.h>
+
+#include "core/shape.h"
+#include "core/status.h"
+#include "shard/kinds.h"
+#include "shard/tile_map.h"
+
+/* The shards, in the order of their devices. */
+typedef struct tiling {
+  tess_shape shape;
+  int count;
+  tess_box *boxes;
+} tiling;
+
+typedef struct grid {
+  int parts[TESS_MAX_DIMS];
+  int64_t *cuts[TESS_MAX_DIMS];
+} grid;
+
+static grid *grid_create(const tiling *shards) {
+  grid *made = TESS_NEW(grid, 1);
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    made->cuts[axis] = TESS_NEW(int64_t, (int64_t)shards->count + 1);
+  }
+  return made;
+}
+
+static void grid_free(grid *cells) {
+  for (int axis = 0; axis < TESS_MAX_DIMS; axis++) free(cells->cuts[axis]);
+  free(cells);
+}
+TESS_DEFINE_AUTO(grid, grid_free)
+
+static tess_status read_shard(tess_shape shape, tess_shards given, int index, tess_box *box) {
+  TESS_TRY(tess_shape_check(given.shapes[index]));
+  box->shape = tess_shape_of(given.shapes[index].ndim, given.shapes[index].dims);
+  if (box->shape.ndim != shape.ndim) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "its shape %s has %d axes, not %d",
+                     tess_shape_text(box->shape).text, box->shape.ndim, shape.ndim);
+  }
+  for (int axis = 0; axis < shape.ndim; axis++) {
+    const int64_t origin = given.origins ? given.origins[(int64_t)index * shape.ndim + axis] : 0;
+    box->origin[axis] = origin;
+    if (origin >= 0 && origin <= shape.dims[axis] - box->shape.dims[axis]) continue;
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "its extent %" PRId64 " from index %" PRId64 " lies outside the %" PRId64
+                     " of axis %d",
+                     box->shape.dims[axis], origin, shape.dims[axis], axis);
+  }
+  return TESS_OK;
+}
+
+/* In a grid, the shards' extents along an axis add up to the array's once for each line of shards,
+ * which tells how many parts the axis has. `spare` is what is left of the shard count. */
+static tess_status count_parts(const tiling *shards, int *parts, int *spare) {
+  *spare = shards->count;
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    const int64_t extent = shards->shape.dims[axis];
+    parts[axis] = 1;
+    if (extent == 0) continue;
+    __extension__ __int128 sum = 0;
+    for (int i = 0; i < shards->count; i++) sum += shards->boxes[i].shape.dims[axis];
+    const int lines = sum % extent == 0 ? (int)(sum / extent) : 0;
+    if (lines == 0 || shards->count % lines != 0 || *spare % (shards->count / lines) != 0) {
+      return tess_fail(TESS_ERROR_ARGUMENT,
+                       "along axis %d their extents add up to %.0f, which is not %" PRId64
+                       " for each line of a grid of %d",
+                       axis, (double)sum, extent, shards->count);
+    }
+    parts[axis] = shards->count / lines;
+    *spare /= parts[axis];
+  }
+  return TESS_OK;
+}
+
+/* Finds the cuts of a row-major grid of known parts, in which each shard must fill its cell. */
+static tess_status cut_in_order(const tiling *shards, grid *cells) {
+  int stride = shards->count;
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    const int parts = cells->parts[axis];
+    stride /= parts;
+    for (int i = 0; i < shards->count; i++) {
+      const int model = i / stride % parts * stride;
+      const int64_t width = shards->boxes[i].shape.dims[axis];
+      if (width == shards->boxes[model].shape.dims[axis]) continue;
+      return tess_fail(TESS_ERROR_ARGUMENT,
+                       "shards %d and %d would cover the same range of axis %d, but have extents "
+                       "%" PRId64 " and %" PRId64,
+                       model, i, axis, shards->boxes[model].shape.dims[axis], width);
+    }
+    for (int part = 0; part < parts; part++) {
+      const tess_box *model = &shards->boxes[(int64_t)part * stride];
+      cells->cuts[axis][part + 1] = cells->cuts[axis][part] + model->shape.dims[axis];
+    }
+  }
+  return TESS_OK;
+}
+
+static tess_status find_row_major_grid(const tiling *shards, grid *cells) {
+  int spare;
+  TESS_TRY(count_parts(shards, cells->parts, &spare));
+  if (cut_in_order(shards, cells) == TESS_OK) return TESS_OK;
+  /* The spare shards are no replicas, but they may be parts of an axis of extent 0. */
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    if (shards->shape.dims[axis] != 0) continue;
+    cells->parts[axis] = spare;
+    if (cut_in_order(shards, cells) == TESS_OK) return TESS_OK;
+    cells->parts[axis] = 1;
+  }
+  return cut_in_order(shards, cells);
+}
+
+/* The origin of an empty shard says nothing, so it may differ. */
+static bool lies_in_order(const tiling *shards, const grid *cells) {
+  int stride = shards->count;
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    stride /= cells->parts[axis];
+    for (int i = 0; i < shards->count; i++) {
+      const tess_box *box = &shards->boxes[i];
+      const int64_t cut = cells->cuts[axis][i / stride % cells->parts[axis]];
+      if (box->origin[axis] != cut && tess_shape_count(box->shape) > 0) return false;
+    }
+  }
+  return true;
+}
+
+static int compare_ranges(const void *left, const void *right) {
+  const tess_range *a = left, *b = right;
+  return tess_index_compare((int64_t[]){a->start, a->stop}, (int64_t[]){b->start, b->stop}, 2);
+}
+
+static tess_range range_of(const tess_box *box, int axis) {
+  return (tess_range){box->origin[axis], box->origin[axis] + box->shape.dims[axis]};
+}
+
+/* Whether the shards' distinct ranges lie end to end along an axis. If so, each shard's part
+ * becomes the next digit of its cell's number. */
+static bool cut_by_origins(const tiling *shards, int axis, grid *cells, int64_t *numbers) {
+  TESS_AUTO_FREE tess_range *ranges = TESS_NEW(tess_range, shards->count);
+  for (int i = 0; i < shards->count; i++) ranges[i] = range_of(&shards->boxes[i], axis);
+  qsort(ranges, (size_t)shards->count, sizeof *ranges, compare_ranges);
+  int parts = 0;
+  for (int i = 0; i < shards->count; i++) {
+    if (parts > 0 && compare_ranges(&ranges[i], &ranges[parts - 1]) == 0) continue;
+    if (ranges[i].start != cells->cuts[axis][parts]) return false;
+    ranges[parts] = ranges[i];
+    cells->cuts[axis][++parts] = ranges[i].stop;
+  }
+  cells->parts[axis] = parts;
+  for (int i = 0; i < shards->count; i++) {
+    const tess_range own = range_of(&shards->boxes[i], axis);
+    const tess_range *found = bsearch(&own, ranges, (size_t)parts, sizeof own, compare_ranges);
+    numbers[i] = numbers[i] * parts + (found - ranges);
+  }
+  return cells->cuts[axis][parts] == shards->shape.dims[axis];
+}
+
+/* Whether the shards fill a grid, each cell equally often. If so, `ranks` are in its order. */
+static bool find_shuffled_grid(const tiling *shards, const int *devices, grid *cells, int *ranks) {
+  TESS_AUTO_FREE int64_t *numbers = TESS_NEW(int64_t, shards->count);
+  int replicas = shards->count;
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    if (!cut_by_origins(shards, axis, cells, numbers)) return false;
+    if (replicas % cells->parts[axis] != 0) return false;
+    replicas /= cells->parts[axis];
+  }
+  TESS_AUTO_FREE int *filled = TESS_NEW(int, shards->count);
+  for (int i = 0; i < shards->count; i++) {
+    if (filled[numbers[i]] == replicas) return false;
+    ranks[numbers[i] * replicas + filled[numbers[i]]++] = devices[i];
+  }
+  return true;
+}
+
+typedef struct overlap_search {
+  int64_t own, other;
+} overlap_search;
+
+static bool is_own(void *argument, int64_t number, const tess_box *box) {
+  (void)box;
+  overlap_search *search = argument;
+  search->other = number;
+  return number == search->own;
+}
+
+static tess_status check_cover(const tiling *shards) {
+  TESS_AUTO_FREE tess_placed_box *placed = TESS_NEW(tess_placed_box, shards->count);
+  for (int i = 0; i < shards->count; i++) placed[i] = (tess_placed_box){shards->boxes[i], i};
+  TESS_AUTO(tess_tile_map)
+  map = tess_tile_map_from_boxes(shards->shape, placed, shards->count, shards->count);
+  const tess_tile_list *list = map->list;
+  int64_t covered = 0;
+  for (int64_t tile = 0; tile < list->count; tile++) {
+    overlap_search search = {.own = tile};
+    if (!tess_box_index_search(list->index, &list->tiles[tile], is_own, &search)) {
+      return tess_fail(TESS_ERROR_ARGUMENT, "shards %d and %d overlap in part",
+                       list->holders[list->tile_starts[tile]].rank,
+                       list->holders[list->tile_starts[search.other]].rank);
+    }
+    covered += tess_shape_count(list->tiles[tile].shape);
+  }
+  if (covered == tess_shape_count(shards->shape)) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the shards leave a gap: they cover %" PRId64 " of %" PRId64 " elements",
+                   covered, tess_shape_count(shards->shape));
+}
+
+static tess_sharding *make_on_cells(tess_sharding *draft, const grid *cells,
+                                    tess_placement placement) {
+  for (int axis = 0; axis < draft->shape.ndim; axis++) {
+    if (cells->parts[axis] > 1) draft->spec.splits[axis].cuts = cells->cuts[axis];
+  }
+  return tess_make_on_grid(draft, cells->parts, placement);
+}
+
+/* Of shards whose origins are not those of a row-major grid. */
+static tess_sharding *make_placed(const tiling *shards, tess_placement placement) {
+  TESS_TRY_HANDLE(check_cover(shards));
+  TESS_AUTO_FREE int *devices = TESS_NEW(int, shards->count);
+  for (int i = 0; i < shards->count; i++) {
+    devices[i] = placement.devices.ranks ? placement.devices.ranks[i] : i;
+  }
+  tess_sharding draft = {
+      .kind = TESS_SHARDING_CONCRETE, .shape = shards->shape, .devices = devices, .placed = true};
+  TESS_AUTO(grid) cells = grid_create(shards);
+  TESS_AUTO_FREE int *ranks = TESS_NEW(int, shards->count);
+  if (find_shuffled_grid(shards, devices, cells, ranks)) {
+    placement.devices.ranks = ranks;
+    return make_on_cells(&draft, cells, placement);
+  }
+  draft.form = TESS_FORM_IRREGULAR;
+  draft.boxes = shards->boxes;
+  return tess_make_on_list(&draft, placement);
+}
+
+/* A search that is allowed to fail, and so must leave the thread's message as it was. */
+static bool is_row_major(const tiling *shards, grid *cells) {
+  const tess_status status = tess_last_status();
+  TESS_AUTO_FREE char *message = tess_format("%s", tess_last_error());
+  const bool found = find_row_major_grid(shards, cells) == TESS_OK;
+  tess_fail(status, "%s", message);
+  return found && lies_in_order(shards, cells);
+}
+
+static tess_sharding *make_concrete(tess_shape shape, tess_shards given, tess_placement placement) {
+  if (given.count != placement.devices.count) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                       "there are %" PRId64 " shard shapes for %" PRId64 " devices", given.count,
+                       placement.devices.count);
+  }
+  if (!given.shapes) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the shard shapes are NULL");
+  TESS_AUTO_FREE tess_box *boxes = TESS_NEW(tess_box, given.count);
+  const tiling shards = {shape, (int)given.count, boxes};
+  for (int i = 0; i < shards.count; i++) {
+    if (read_shard(shape, given, i, &boxes[i]) == TESS_OK) continue;
+    tess_fail_within("shard %d", i);
+    return NULL;
+  }
+  TESS_AUTO(grid) cells = grid_create(&shards);
+  if (given.origins && !is_row_major(&shards, cells)) return make_placed(&shards, placement);
+  if (!given.origins && find_row_major_grid(&shards, cells) != TESS_OK) {
+    tess_fail_within("without origins the shards must form a row-major grid");
+    return NULL;
+  }
+  tess_sharding draft = {.kind = TESS_SHARDING_CONCRETE, .shape = shape};
+  return make_on_cells(&draft, cells, placement);
+}
+
+tess_sharding *tess_make_concrete(tess_shape shape, tess_shards shards, tess_placement placement) {
+  TESS_TRY_HANDLE(tess_shape_check(shape));
+  TESS_TRY_HANDLE(tess_placement_check(&placement));
+  tess_sharding *sharding = make_concrete(shape, shards, placement);
+  if (!sharding) tess_fail_within("a concrete sharding of shape %s", tess_shape_text(shape).text);
+  return sharding;
+}

@@ -1,0 +1,38 @@
+/* How a split cuts one array axis. */
+#include "core/integer.h"
+#include "shard/sharding.h"
+
+uint32_t tess_split_mask(const tess_split *split) {
+  uint32_t mask = 0;
+  for (int i = 0; i < split->count; i++) mask |= 1U << split->axes[i];
+  return mask;
+}
+
+int tess_split_parts(const tess_mesh *mesh, const tess_split *split) {
+  int parts = 1;
+  for (int i = 0; i < split->count; i++) parts *= mesh->sizes[split->axes[i]];
+  return parts;
+}
+
+tess_range tess_split_range(const tess_mesh *mesh, const tess_split *split, int64_t extent,
+                            int index) {
+  if (split->count > 0 && split->cuts) {
+    return (tess_range){split->cuts[index], split->cuts[index + 1]};
+  }
+  int parts = tess_split_parts(mesh, split);
+  int64_t start = 0;
+  for (int i = 0; i < split->count; i++) {
+    const int size = mesh->sizes[split->axes[i]];
+    parts /= size;
+    const int digit = index / parts;
+    index %= parts;
+    start += tess_deal(extent, size, digit);
+    extent = extent / size + (digit < extent % size);
+  }
+  return (tess_range){start, start + extent};
+}
+
+int64_t tess_split_cut(const tess_mesh *mesh, const tess_split *split, int64_t extent, int index) {
+  if (index == tess_split_parts(mesh, split)) return extent;
+  return tess_split_range(mesh, split, extent, index).start;
+}
