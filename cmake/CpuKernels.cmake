@@ -1,0 +1,43 @@
+# The CPU kernels. Each source is compiled once for each instruction set, and those that do
+# arithmetic once more for each wide dtype that they take.
+set(cpu_sources_any combine convert copy cursor generate select table take transpose)
+set(cpu_sources_bool map)
+set(cpu_sources_i32 map product reduce sums)
+set(cpu_sources_i64 ${cpu_sources_i32})
+set(cpu_sources_f32 ${cpu_sources_i32} adamw attention layer_norm panel softmax take_backward)
+set(cpu_sources_f64 ${cpu_sources_f32})
+
+set(cpu_levels baseline)
+set(cpu_flags_avx2 -mavx2 -mfma -mf16c)
+set(cpu_flags_avx512 ${cpu_flags_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl
+  -mprefer-vector-width=512)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
+  list(APPEND cpu_levels avx2 avx512)
+endif()
+
+# None of these changes a value. Products are fused only where the source says so, except in
+# panel.c, where every element goes through the same instructions.
+set(cpu_flags -fno-math-errno -fno-trapping-math -ffp-contract=off -fopenmp-simd
+  $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+set_source_files_properties(kernels/cpu/panel.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
+
+add_library(tessera_cpu OBJECT kernels/cpu/levels.c)
+target_link_libraries(tessera_cpu PRIVATE tessera_private)
+list(APPEND TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_cpu>)
+
+foreach(level IN LISTS cpu_levels)
+  foreach(dtype any bool i32 i64 f32 f64)
+    set(target tessera_cpu_${level}_${dtype})
+    list(TRANSFORM cpu_sources_${dtype} REPLACE ".+" "kernels/cpu/\\0.c" OUTPUT_VARIABLE files)
+    string(TOUPPER ${dtype} upper)
+    add_library(${target} OBJECT ${files})
+    target_link_libraries(${target} PRIVATE tessera_private)
+    target_compile_options(${target} PRIVATE ${cpu_flags} ${cpu_flags_${level}})
+    target_compile_definitions(${target} PRIVATE TESS_CPU_LEVEL=_${level} TESS_CPU_${upper})
+    # Editors and clang-tidy need not see each source a dozen times.
+    if(NOT level STREQUAL baseline OR NOT dtype MATCHES "any|i32|f32")
+      set_target_properties(${target} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+    endif()
+    list(APPEND TESSERA_OBJECTS $<TARGET_OBJECTS:${target}>)
+  endforeach()
+endforeach()

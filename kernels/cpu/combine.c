@@ -1,0 +1,91 @@
+/* Sums and extremes of boxes. The running result of a chunk stays in the L1 cache, so each term is
+ * read from memory once and the target is written once. */
+#include "core/dtype.h"
+#include "core/integer.h"
+#include "kernels/cpu/convert.h"
+#include "kernels/cpu/cursor.h"
+#include "kernels/formulas.h"
+
+/* The result may be `left`. */
+typedef void pair_loop(void *result, const void *left, const void *right, int64_t count);
+
+#define PAIR_LOOP(name, type, value)                                                   \
+  static void name(void *result, const void *left, const void *right, int64_t count) { \
+    _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {                          \
+      const type a = ((const type *)left)[i];                                          \
+      const type b = ((const type *)right)[i];                                         \
+      ((type *)result)[i] = (type)(value);                                             \
+    }                                                                                  \
+  }
+
+/* X(dtype, name, type) */
+#define INTEGERS(X)          \
+  X(TESS_I8, i8, int8_t)     \
+  X(TESS_U8, u8, uint8_t)    \
+  X(TESS_I16, i16, int16_t)  \
+  X(TESS_U16, u16, uint16_t) \
+  X(TESS_I32, i32, int32_t)  \
+  X(TESS_U32, u32, uint32_t) \
+  X(TESS_I64, i64, int64_t)  \
+  X(TESS_U64, u64, uint64_t)
+#define FLOATS(X)         \
+  X(TESS_F32, f32, float) \
+  X(TESS_F64, f64, double)
+
+#define INTEGER_LOOPS(dtype, name, type)                 \
+  PAIR_LOOP(sum_##name, type, (uint64_t)a + (uint64_t)b) \
+  PAIR_LOOP(max_##name, type, a > b ? a : b)             \
+  PAIR_LOOP(min_##name, type, a < b ? a : b)
+#define FLOAT_LOOPS(dtype, name, type)                   \
+  PAIR_LOOP(sum_##name, type, a + b)                     \
+  PAIR_LOOP(max_##name, type, tess_maximum_##name(a, b)) \
+  PAIR_LOOP(min_##name, type, tess_minimum_##name(a, b))
+
+INTEGERS(INTEGER_LOOPS)
+FLOATS(FLOAT_LOOPS)
+PAIR_LOOP(either, uint8_t, tess_logical_or_bool(a, b))
+PAIR_LOOP(both, uint8_t, tess_logical_and_bool(a, b))
+
+#define SLOT(dtype, name, type) [dtype] = {sum_##name, max_##name, min_##name},
+static pair_loop *const loops[][TESS_MIN + 1] = {[TESS_BOOL] = {either, either, both},
+                                                 INTEGERS(SLOT) FLOATS(SLOT)};
+
+static const void *read_term(const stretch *part, const tess_strided *term, tess_dtype dtype,
+                             void *scratch) {
+  const tess_dtype wide = tess_dtype_widened(dtype);
+  if (dtype == wide) return LEVEL(gather)(part, term, tess_dtype_size(dtype), scratch);
+  uint16_t halves[CHUNK];
+  LEVEL(cast)(wide, scratch, dtype, LEVEL(gather)(part, term, sizeof *halves, halves), part->count);
+  return scratch;
+}
+
+static void combine_stretch(const stretch *part, const tess_combine *box, tess_dtype dtype,
+                            pair_loop *loop) {
+  const tess_dtype wide = tess_dtype_widened(dtype);
+  const int64_t size = tess_dtype_size(dtype);
+  void *target = LEVEL(locate)(part, &box->target, size);
+  chunk_buffer running, scratch;
+  const void *so_far = read_term(part, &box->terms[0], dtype, &running);
+  for (int i = 1; i < box->term_count; i++) {
+    const bool is_final = i == box->term_count - 1 && dtype == wide && target;
+    void *result = is_final ? target : &running;
+    loop(result, so_far, read_term(part, &box->terms[i], dtype, &scratch), part->count);
+    so_far = result;
+  }
+  if (so_far == target) return;
+  LEVEL(cast)(dtype, target ? target : &scratch, wide, so_far, part->count);
+  if (!target) LEVEL(scatter)(part, &box->target, size, &scratch);
+}
+
+void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
+                    const tess_combine *boxes, int64_t count) {
+  (void)queue;
+  pair_loop *loop = loops[tess_dtype_widened(dtype)][reduction];
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t total = tess_shape_count(boxes[i].shape);
+    for (int64_t start = 0; start < total; start += CHUNK) {
+      const stretch part = {&boxes[i].shape, start, tess_least(CHUNK, total - start)};
+      combine_stretch(&part, &boxes[i], dtype, loop);
+    }
+  }
+}

@@ -1,0 +1,127 @@
+/* Copies boxes between strided layouts. The last two axes of each are arranged to be rows that are
+ * contiguous on both sides, or a transpose, or failing those, runs along the target. */
+#include <stdlib.h>
+
+#include "kernels/cpu/cursor.h"
+#include "kernels/cpu/stream.h"
+#include "kernels/cpu/transpose.h"
+
+enum {
+  STREAM_ROW_BYTES = 1024,     /* shorter rows are too much made of partial lines */
+  SMALL_PLANE_BYTES = 16 << 10 /* needs no blocking */
+};
+
+typedef struct axis {
+  int64_t extent, target_stride, source_stride;
+} axis;
+
+typedef struct copy_loops {
+  int64_t size;
+  bool streams, transposes;
+  int count; /* at least 2 */
+  axis axes[TESS_MAX_DIMS];
+} copy_loops;
+
+/* By falling target stride, without axes of extent 1, and with neighbours merged. */
+static void order_axes(copy_loops *loops, const tess_copy *box) {
+  axis *axes = loops->axes;
+  int count = 0;
+  for (int i = 0; i < box->shape.ndim; i++) {
+    const axis next = {box->shape.dims[i], box->target.strides[i], box->source.strides[i]};
+    if (next.extent == 1) continue;
+    int place = count++;
+    for (; place > 0 && llabs(axes[place - 1].target_stride) < llabs(next.target_stride); place--) {
+      axes[place] = axes[place - 1];
+    }
+    axes[place] = next;
+  }
+  int kept = 0;
+  for (int i = 0; i < count; i++) {
+    axis next = axes[i];
+    if (kept > 0 && axes[kept - 1].target_stride == next.target_stride * next.extent &&
+        axes[kept - 1].source_stride == next.source_stride * next.extent) {
+      next.extent *= axes[--kept].extent;
+    }
+    axes[kept++] = next;
+  }
+  if (kept == 0) axes[kept++] = (axis){1, 1, 1};
+  if (kept == 1) {
+    axes[kept++] = axes[0];
+    axes[0] = (axis){1, 0, 0};
+  }
+  loops->count = kept;
+}
+
+/* Moves the source's contiguous axis next to the target's, if they differ. */
+static bool arrange_transpose(copy_loops *loops) {
+  axis *axes = loops->axes;
+  const int last = loops->count - 1;
+  if (axes[last].target_stride != 1 || llabs(axes[last].source_stride) <= 1) return false;
+  if (loops->size > 8 || (loops->size & (loops->size - 1)) != 0) return false;
+  for (int i = 0; i < last; i++) {
+    if (axes[i].source_stride != 1) continue;
+    const axis contiguous = axes[i];
+    axes[i] = axes[last - 1];
+    axes[last - 1] = contiguous;
+    return true;
+  }
+  return false;
+}
+
+static void copy_plane(const copy_loops *loops, char *target, const char *source) {
+  const axis outer = loops->axes[loops->count - 2];
+  const axis inner = loops->axes[loops->count - 1];
+  const int64_t size = loops->size;
+  const int64_t bytes = inner.extent * size;
+  if (loops->transposes) {
+    const plane matrix = {size, inner.extent, outer.extent, outer.target_stride,
+                          inner.source_stride};
+    if (outer.extent * bytes <= SMALL_PLANE_BYTES) {
+      LEVEL(transpose)(target, source, &matrix);
+    } else {
+      LEVEL(transpose_blocked)(target, source, &matrix, loops->streams);
+    }
+    return;
+  }
+  const run row = {size, inner.extent, inner.target_stride, inner.source_stride};
+  const bool contiguous = inner.target_stride == 1 && inner.source_stride == 1;
+  for (int64_t i = 0; i < outer.extent; i++) {
+    char *to = target + i * outer.target_stride * size;
+    const char *from = source + i * outer.source_stride * size;
+    if (!contiguous) {
+      LEVEL(copy_run)(to, from, &row);
+    } else if (loops->streams && bytes >= STREAM_ROW_BYTES) {
+      stream_bytes(to, from, bytes);
+    } else {
+      memcpy(to, from, bytes);
+    }
+  }
+}
+
+static void copy_from_axis(const copy_loops *loops, int first, char *target, const char *source) {
+  if (first == loops->count - 2) {
+    copy_plane(loops, target, source);
+    return;
+  }
+  const axis outer = loops->axes[first];
+  for (int64_t i = 0; i < outer.extent; i++) {
+    copy_from_axis(loops, first + 1, target + i * outer.target_stride * loops->size,
+                   source + i * outer.source_stride * loops->size);
+  }
+}
+
+void LEVEL(copy)(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count) {
+  (void)queue;
+  int64_t total = 0;
+  for (int64_t i = 0; i < count; i++) total += tess_shape_count(boxes[i].shape);
+  copy_loops loops;
+  loops.size = element_size;
+  loops.streams = total * element_size >= STREAM_BYTES;
+  for (const tess_copy *box = boxes; box - boxes < count; box++) {
+    if (tess_shape_count(box->shape) == 0) continue;
+    order_axes(&loops, box);
+    loops.transposes = arrange_transpose(&loops);
+    copy_from_axis(&loops, 0, box->target.data, box->source.data);
+  }
+  if (loops.streams) stream_finish();
+}

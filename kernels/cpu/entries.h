@@ -1,0 +1,59 @@
+/* The table's entries, as compiled for one instruction set. */
+#ifndef TESS_KERNELS_CPU_ENTRIES_H
+#define TESS_KERNELS_CPU_ENTRIES_H
+
+#include "kernels/scalar.h"
+#include "kernels/table.h"
+
+/* The name of a function that other files of the same level call. */
+#define LEVEL(name) TESS_JOIN(TESS_JOIN(tess_cpu_, name), TESS_CPU_LEVEL)
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+
+/* The elements that pass through a buffer on the stack at a time: several such fit the L1 cache. */
+enum { CHUNK = 1024, CACHE_LINE = 64 };
+typedef struct chunk_buffer {
+  _Alignas(CACHE_LINE) char bytes[CHUNK * sizeof(double)];
+} __attribute__((may_alias)) chunk_buffer;
+
+void LEVEL(copy)(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count);
+void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
+                    const tess_combine *boxes, int64_t count);
+void LEVEL(select)(tess_queue *queue, const tess_select *call);
+void LEVEL(convert)(tess_queue *queue, const tess_convert *call);
+void LEVEL(generate)(tess_queue *queue, const tess_generate *call);
+void LEVEL(take)(tess_queue *queue, const tess_gather *call);
+
+/* X(entry, its call): those that are compiled for each wide dtype. */
+#define NUMBER_ENTRIES(X) \
+  X(reduce, tess_reduce)  \
+  X(product, tess_product)
+#define FLOAT_ENTRIES(X)                  \
+  X(layer_norm, tess_normalize)           \
+  X(layer_norm_backward, tess_normalize)  \
+  X(softmax, tess_softmax_rows)           \
+  X(softmax_backward, tess_softmax_rows)  \
+  X(attention, tess_attend)               \
+  X(attention_backward, tess_attend)      \
+  X(take_backward, tess_gather)           \
+  X(cross_entropy, tess_entropy)          \
+  X(cross_entropy_backward, tess_entropy) \
+  X(adamw, tess_adamw_update)
+
+#define DECLARE_ENTRY(name, type) void LEVEL(name)(tess_queue * queue, const type *call);
+#define DECLARE_FLOAT(name, type) DECLARE_ENTRY(name##_f32, type) DECLARE_ENTRY(name##_f64, type)
+#define DECLARE_NUMBER(name, type) \
+  DECLARE_FLOAT(name, type) DECLARE_ENTRY(name##_i32, type) DECLARE_ENTRY(name##_i64, type)
+
+NUMBER_ENTRIES(DECLARE_NUMBER)
+FLOAT_ENTRIES(DECLARE_FLOAT)
+DECLARE_NUMBER(map, tess_map)
+DECLARE_ENTRY(map_bool, tess_map)
+
+#endif

@@ -1,0 +1,148 @@
+/* Matrix products. CBLAS takes those of f32 and f64 where they lie. Halves, integers, and matrices
+ * that are beyond its 32-bit arguments go a block at a time through the workspace. */
+#include <limits.h>
+
+#include "kernels/cpu/number.h"
+
+#if IS_FLOAT
+#include <cblas.h>
+#endif
+
+enum { BLOCK = IS_FLOAT ? 1024 : 128 };
+
+/* Its contiguous lines, `step` elements apart, are its rows or else its columns. */
+typedef struct matrix {
+  tess_dtype dtype;
+  void *data;
+  int64_t rows, columns, step;
+  bool by_rows;
+} matrix;
+
+static matrix matrix_of(const tess_product *call, const tess_matrices *all, int64_t index,
+                        int64_t rows, int64_t columns) {
+  const bool by_rows = all->column_stride == 1;
+  const int64_t step =
+      by_rows ? tess_most(all->row_stride, columns) : tess_most(all->column_stride, rows);
+  const span first = {call->dtype, index * all->batch_stride, 0};
+  void *data = rows * columns == 0 ? NULL : span_in(first, all->data);
+  return (matrix){call->dtype, data, rows, columns, step, by_rows};
+}
+
+static matrix transposed(matrix x) {
+  return (matrix){x.dtype, x.data, x.columns, x.rows, x.step, !x.by_rows};
+}
+
+static matrix block_of(matrix x, int64_t row, int64_t column) {
+  const span first = {x.dtype, x.by_rows ? row * x.step + column : column * x.step + row, 0};
+  x.data = span_in(first, x.data);
+  x.rows = tess_least(BLOCK, x.rows - row);
+  x.columns = tess_least(BLOCK, x.columns - column);
+  return x;
+}
+
+/* A wide copy without gaps, in the same orientation. */
+static matrix packed(matrix x, number *room) {
+  const matrix lines = x.by_rows ? x : transposed(x);
+  for (int64_t i = 0; i < lines.rows; i++) {
+    copy_wide((span){x.dtype, i * x.step, lines.columns}, x.data, room + i * lines.columns);
+  }
+  return (matrix){WIDE, room, x.rows, x.columns, lines.columns, x.by_rows};
+}
+
+/* c = a b, or c += a b, for wide matrices and a c that lies by rows. */
+#if IS_FLOAT
+
+static void multiply(matrix c, matrix a, matrix b, bool adds) {
+#ifdef TESS_CPU_F32
+#define GEMM cblas_sgemm
+#else
+#define GEMM cblas_dgemm
+#endif
+  GEMM(CblasRowMajor, a.by_rows ? CblasNoTrans : CblasTrans, b.by_rows ? CblasNoTrans : CblasTrans,
+       (int)c.rows, (int)c.columns, (int)a.columns, 1, a.data, (int)a.step, b.data, (int)b.step,
+       adds, c.data, (int)c.step);
+}
+
+#else
+
+static void multiply(matrix c, matrix a, matrix b, bool adds) {
+  const int64_t a_row = a.by_rows ? a.step : 1, a_column = a.by_rows ? 1 : a.step;
+  const int64_t b_row = b.by_rows ? b.step : 1, b_column = b.by_rows ? 1 : b.step;
+  for (int64_t i = 0; i < c.rows; i++) {
+    wrapping *sums = (wrapping *)c.data + i * c.step;
+    if (!adds) memset(sums, 0, c.columns * sizeof *sums);
+    for (int64_t k = 0; k < a.columns; k++) {
+      const wrapping factor = ((const wrapping *)a.data)[i * a_row + k * a_column];
+      const wrapping *terms = (const wrapping *)b.data + k * b_row;
+      for (int64_t j = 0; j < c.columns; j++) sums[j] += factor * terms[j * b_column];
+    }
+  }
+}
+
+#endif
+
+/* Gives a wide c what the product is added to. False if that is nothing, and c is still unset. */
+static bool start_sums(matrix c, const number *bias, bool accumulates) {
+  for (int64_t i = 0; bias && i < c.rows; i++) {
+    number *row = (number *)c.data + i * c.step;
+    if (accumulates) {
+#pragma omp simd
+      for (int64_t j = 0; j < c.columns; j++) row[j] = FORMULA(add)(row[j], bias[j]);
+    } else {
+      memcpy(row, bias, c.columns * sizeof *row);
+    }
+  }
+  return bias || accumulates;
+}
+
+static void multiply_by_blocks(tess_queue *queue, const tess_product *call, matrix c, matrix a,
+                               matrix b) {
+  const int64_t m = tess_least(BLOCK, c.rows);
+  const int64_t n = tess_least(BLOCK, c.columns);
+  const int64_t k = tess_least(BLOCK, a.columns);
+  number *a_room, *b_room, *c_room, *bias_room;
+  SHARE_WORKSPACE(queue, {&a_room, m * k}, {&b_room, k * n}, {&c_room, m * n}, {&bias_room, n});
+  for (int64_t row = 0; row < c.rows; row += BLOCK) {
+    for (int64_t column = 0; column < c.columns; column += BLOCK) {
+      const matrix target = block_of(c, row, column);
+      const matrix sums = {WIDE, c_room, target.rows, target.columns, target.columns, true};
+      const span columns = {c.dtype, column, target.columns};
+      if (call->accumulates) packed(target, c_room);
+      bool adds = start_sums(sums, call->bias ? read_wide(columns, call->bias, bias_room) : NULL,
+                             call->accumulates);
+      for (int64_t inner = 0; inner < a.columns; inner += BLOCK, adds = true) {
+        multiply(sums, packed(block_of(a, row, inner), a_room),
+                 packed(block_of(b, inner, column), b_room), adds);
+      }
+      if (!adds) memset(c_room, 0, sums.rows * sums.columns * sizeof *c_room);
+      for (int64_t i = 0; i < sums.rows; i++) {
+        write_wide((span){c.dtype, i * c.step, sums.columns}, target.data, c_room + i * sums.step);
+      }
+    }
+  }
+}
+
+static bool suits_blas(matrix x) {
+  return IS_FLOAT && x.dtype == WIDE && x.data &&
+         tess_most(x.step, tess_most(x.rows, x.columns)) <= INT_MAX;
+}
+
+void TYPED(product)(tess_queue *queue, const tess_product *call) {
+  if (call->m == 0 || call->n == 0) return;
+  for (int64_t index = 0; index < call->batch; index++) {
+    matrix a = matrix_of(call, &call->a, index, call->m, call->k);
+    matrix b = matrix_of(call, &call->b, index, call->k, call->n);
+    matrix c = matrix_of(call, &call->c, index, call->m, call->n);
+    if (!c.by_rows) {
+      const matrix first = transposed(b);
+      b = transposed(a);
+      a = first;
+      c = transposed(c);
+    }
+    if (suits_blas(a) && suits_blas(b) && suits_blas(c)) {
+      multiply(c, a, b, start_sums(c, call->bias, call->accumulates));
+    } else {
+      multiply_by_blocks(queue, call, c, a, b);
+    }
+  }
+}

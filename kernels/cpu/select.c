@@ -1,0 +1,40 @@
+/* Picks each element from one of two operands. */
+#include "core/integer.h"
+#include "kernels/cpu/cursor.h"
+
+#define SELECT_LOOP(type)                                   \
+  _Pragma("omp simd") for (int64_t i = 0; i < count; i++) { \
+    const type a = ((const type *)sides[0])[i];             \
+    const type b = ((const type *)sides[1])[i];             \
+    ((type *)result)[i] = condition[i] ? a : b;             \
+  }
+
+static void select_run(void *result, const uint8_t *condition, const void *const *sources,
+                       int64_t size, int64_t count) {
+  const void *const sides[] = {sources[0], sources[1]};
+  switch (size) {
+    case 1: SELECT_LOOP(uint8_t) break;
+    case 2: SELECT_LOOP(uint16_t) break;
+    case 4: SELECT_LOOP(uint32_t) break;
+    default: SELECT_LOOP(uint64_t)
+  }
+}
+
+void LEVEL(select)(tess_queue *queue, const tess_select *call) {
+  (void)queue;
+  static const chunk_buffer zeros;
+  const int64_t total = tess_shape_count(call->shape);
+  const int64_t size = call->element_size;
+  const tess_strided *operands[] = {&call->if_true, &call->if_false};
+  uint8_t conditions[CHUNK];
+  chunk_buffer scratch[2];
+  for (int64_t start = 0; start < total; start += CHUNK) {
+    const stretch part = {&call->shape, start, tess_least(CHUNK, total - start)};
+    const void *sides[] = {&zeros, &zeros};
+    for (int i = 0; i < 2; i++) {
+      if (operands[i]->data) sides[i] = LEVEL(gather)(&part, operands[i], size, &scratch[i]);
+    }
+    const uint8_t *condition = LEVEL(gather)(&part, &call->condition, 1, conditions);
+    select_run((char *)call->result + start * size, condition, sides, size, part.count);
+  }
+}
