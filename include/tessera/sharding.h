@@ -96,4 +96,20 @@ TESS_API tess_status tess_sharding_shard(const tess_sharding *sharding, tess_sha
 TESS_API const char *tess_sharding_text(const tess_sharding *sharding);
 TESS_API tess_sharding *tess_sharding_parse(tess_context *ctx, const char *text);
 
+/* The protobuf message of XLA IFRT that holds a sharding. */
+typedef enum tess_ifrt_message {
+  TESS_IFRT_SERIALIZED = 0, /* Serialized: a type name and the payload */
+  TESS_IFRT_SHARDING_PROTO  /* ShardingProto, which wraps one */
+} tess_ifrt_message;
+
+/* Writes a single, opaque, even or concrete sharding, and sets `size`. With NULL `bytes` it only
+ * sets `size`. IFRT has no message for a named sharding and no field for origins, so it refuses
+ * those, and concrete shards that are not a row-major grid. */
+TESS_API tess_status tess_sharding_to_ifrt(const tess_sharding *sharding, tess_ifrt_message message,
+                                           void *bytes, size_t capacity, size_t *size);
+
+/* Reads a message of at most 64 MiB. Unknown fields are skipped. */
+TESS_API tess_sharding *tess_sharding_from_ifrt(tess_context *ctx, tess_ifrt_message message,
+                                                const void *bytes, size_t size);
+
 #endif

@@ -9,6 +9,7 @@
 #include <tessera/core.h>
 #include <tessera/nn.h>
 #include <tessera/ops.h>
+#include <tessera/plan.h>
 #include <tessera/sharding.h>
 #include <tessera/train.h>
 

@@ -4,6 +4,7 @@
 #include "core/shape.h"
 #include "shard/kinds.h"
 #include "shard/parse.h"
+#include "shard/wire.h"
 
 /* What a call that is handed NULL returns. */
 #define PASSED_NULL(result) (tess_passed_null(), (result))
@@ -174,4 +175,16 @@ const char *tess_sharding_text(const tess_sharding *sharding) {
 tess_sharding *tess_sharding_parse(tess_context *ctx, const char *text) {
   if (!ctx || !text) return PASSED_NULL(NULL);
   return adopt(ctx, tess_text_parse(text, ctx->rank_count));
+}
+
+tess_status tess_sharding_to_ifrt(const tess_sharding *sharding, tess_ifrt_message message,
+                                  void *bytes, size_t capacity, size_t *size) {
+  if (!sharding || !size) return tess_passed_null();
+  return tess_wire_write(sharding, message, bytes, capacity, size);
+}
+
+tess_sharding *tess_sharding_from_ifrt(tess_context *ctx, tess_ifrt_message message,
+                                       const void *bytes, size_t size) {
+  if (!ctx || (!bytes && size > 0)) return PASSED_NULL(NULL);
+  return adopt(ctx, tess_wire_read(message, bytes, size, ctx->rank_count));
 }

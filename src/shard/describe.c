@@ -1,6 +1,7 @@
 /* Writes the text form of a sharding. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "core/status.h"
 #include "shard/sharding.h"
@@ -108,4 +109,11 @@ char *tess_sharding_describe(const tess_sharding *sharding) {
   }
   if (fclose(out) != 0) tess_fatal(TESS_ERROR_MEMORY, "out of host memory for a sharding's text");
   return text;
+}
+
+tess_status tess_sharding_blame(const tess_sharding *sharding, const char *words) {
+  enum { SHOWN = 300 };
+  TESS_AUTO_FREE char *text = tess_sharding_describe(sharding);
+  return tess_fail_within("sharding %.*s%s %s", SHOWN, text, strlen(text) > SHOWN ? "..." : "",
+                          words);
 }

@@ -128,12 +128,9 @@ tess_sharding *tess_sharding_copy(const tess_sharding *sharding, tess_memory_kin
   return tess_sharding_make(&draft);
 }
 
-/* Blames the current failure on a sharding and a shape. */
 static tess_status misfit(const tess_sharding *sharding, tess_shape shape) {
-  enum { SHOWN = 300 };
-  TESS_AUTO_FREE char *text = tess_sharding_describe(sharding);
-  return tess_fail_within("sharding %.*s%s does not fit shape %s", SHOWN, text,
-                          strlen(text) > SHOWN ? "..." : "", tess_shape_text(shape).text);
+  TESS_AUTO_FREE char *words = tess_format("does not fit shape %s", tess_shape_text(shape).text);
+  return tess_sharding_blame(sharding, words);
 }
 
 tess_status tess_sharding_check(const tess_sharding *sharding, tess_shape shape) {

@@ -73,6 +73,9 @@ bool tess_sharding_same(const tess_sharding *a, const tess_sharding *b);
 /* The text form. The caller frees it. */
 char *tess_sharding_describe(const tess_sharding *sharding);
 
+/* Puts "sharding TEXT words: " in front of the current failure. A long text is cut short. */
+tess_status tess_sharding_blame(const tess_sharding *sharding, const char *words);
+
 /* Refuses what is not a memory kind. The name of the default is "". */
 tess_status tess_memory_kind_check(tess_memory_kind kind);
 const char *tess_memory_kind_name(tess_memory_kind kind);

@@ -1,7 +1,10 @@
 /* One of a plan's two tile maps, grid or list, as numbered tiles that have terms and replicas.
  *
  * A listed tile's number is its index. A grid tile's is the mesh position of its first replica's
- * first term. Lanes are slices of a mesh that both sides share, between which nothing moves. */
+ * first term.
+ *
+ * Lanes are slices of a mesh that both sides share, between which nothing moves: along the axes
+ * that stay pending and, in a reduction, along those that replicate on both sides. */
 #ifndef TESS_SHARD_SIDE_H
 #define TESS_SHARD_SIDE_H
 

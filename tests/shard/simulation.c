@@ -17,6 +17,7 @@ typedef struct simulation {
   uint64_t *holders; /* of each element: a bit for each rank that has a term of it */
   tess_plan *plans[DRAW_MAX_RANKS];
   int64_t received[DRAW_MAX_RANKS];
+  tess_digits lanes;
 } simulation;
 
 static const char *text_of(const holding *side) {
@@ -128,7 +129,12 @@ static void apply_piece(simulation *run, int rank, int index, const tess_piece *
   if (piece->peer != rank) run->received[rank] += count;
 }
 
-/* Outside a collective, a piece crosses nodes only if the receiver's has no replica of it. */
+static int lane_of(const simulation *run, int rank) {
+  if (run->lanes.span == 1) return 0;
+  return tess_digits_read(&run->lanes, run->source->drawn.sharding->spec.mesh->positions[rank]);
+}
+
+/* Outside a collective, a piece crosses nodes only if its lane has no replica on the receiver's. */
 static void check_nearest(const simulation *run, int rank, const tess_piece *piece) {
   const int *nodes = run->topology->nodes, *terms = run->source->drawn.term;
   if (run->plans[0]->pattern != TESS_PATTERN_POINT_TO_POINT) return;
@@ -136,6 +142,7 @@ static void check_nearest(const simulation *run, int rank, const tess_piece *pie
   const int64_t element = from->elements[slot_of(from, &piece->source, &piece->shape, 0)];
   for (int other = 0; other < run->ranks; other++) {
     if (!(run->holders[element] >> other & 1) || terms[other] != terms[piece->peer]) continue;
+    if (lane_of(run, other) != lane_of(run, rank)) continue;
     EXPECT(nodes[other] != nodes[rank] || nodes[piece->peer] == nodes[rank]);
     EXPECT(other != rank || piece->peer == rank);
   }
@@ -210,12 +217,9 @@ static void check_traffic(const simulation *run, int64_t moved) {
   }
   EXPECT(moved <= direct);
   if (terms == 1 || !run->target->drawn.sharding || run->target->map->windowed) return;
-  tess_pairing pairing;
-  tess_pairing_init(&pairing, run->source->map, run->target->map, run->topology);
   for (int64_t element = 0; element < run->count; element++) {
     const bool both = (receivers[element] & run->holders[element]) != 0;
-    ring +=
-        __builtin_popcountll(receivers[element]) + pairing.source.lanes.span * (terms - 1 - both);
+    ring += __builtin_popcountll(receivers[element]) + run->lanes.span * (terms - 1 - both);
   }
   EXPECT(moved == ring);
 }
@@ -341,6 +345,9 @@ outcome simulate(holding *source, holding *target, const tess_topology *topology
   run.count = tess_shape_count(source->map->shape);
   run.holders = TESS_NEW(uint64_t, run.count);
   fill_source(&run);
+  tess_pairing pairing;
+  tess_pairing_init(&pairing, source->map, target->map, topology);
+  run.lanes = pairing.source.lanes;
   for (int rank = 0; rank < run.ranks; rank++) {
     run.plans[rank] = tess_plan_create(source->map, target->map, topology, rank);
   }

@@ -1,0 +1,19 @@
+# The protobuf-c code for IFRT's sharding messages, generated in the build folder.
+find_program(TESSERA_PROTOC_C protoc-c REQUIRED DOC "From Debian's protobuf-c-compiler")
+
+set(wire_folder ${PROJECT_BINARY_DIR}/generated)
+set(wire_schema ${PROJECT_SOURCE_DIR}/src/shard/ifrt.proto)
+
+# It is generated while configuring, so that linters find the header before anything is built.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${wire_schema})
+if(${wire_schema} IS_NEWER_THAN ${wire_folder}/ifrt.pb-c.c)
+  file(MAKE_DIRECTORY ${wire_folder})
+  execute_process(COMMAND ${TESSERA_PROTOC_C}
+    --proto_path=${PROJECT_SOURCE_DIR}/src/shard --c_out=${wire_folder} ${wire_schema}
+    COMMAND_ERROR_IS_FATAL ANY)
+endif()
+
+add_library(tessera_wire OBJECT ${wire_folder}/ifrt.pb-c.c)
+target_link_libraries(tessera_wire PRIVATE PkgConfig::PROTOBUF_C)
+target_include_directories(tessera_private SYSTEM INTERFACE ${wire_folder})
+list(APPEND TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_wire>)
