@@ -1,0 +1,130 @@
+/* Softmax and cross-entropy. */
+#include "kernels/buffers.h"
+
+static const int64_t sizes[][2] = {{0, 5}, {3, 0}, {2, 1}, {9, 7}, {37, 33}, {9, 256}, {8, 2111}};
+
+/* Rows that would overflow unshifted, one that is mostly masked, and ones that are not finite. */
+static buffer *draw_logits(tess_dtype dtype, int64_t rows, int64_t width) {
+  buffer *x = new_input(dtype, rows * width, -6, 6);
+  for (int64_t i = 0; i < width && rows >= 8; i++) {
+    set(x, 1 * width + i, get(x, width + i) + 800);
+    set(x, 2 * width + i, get(x, width + i) - 1600);
+    if (i < width - 2) set(x, 3 * width + i, -INFINITY);
+    if (i == width / 2) set(x, 4 * width + i, NAN);
+    set(x, 5 * width + i, -INFINITY);
+  }
+  name_case("%lld x %lld of %s", (long long)rows, (long long)width, tess_dtype_name(dtype));
+  return x;
+}
+
+static exact log_sum_exp(const buffer *x, int64_t row, int64_t width) {
+  exact sum = 0; /* a long double has the range for it */
+  for (int64_t i = 0; i < width; i++) sum += expl(get(x, row * width + i));
+  return logl(sum);
+}
+
+TEST(softmax_matches_the_definition) {
+  FOR_FLOATS(dtype) {
+    for (int size = 0; size < COUNT(sizes); size++) {
+      const int64_t rows = sizes[size][0], width = sizes[size][1];
+      const buffer *x = draw_logits(dtype, rows, width);
+      const buffer *y = new_output(dtype, x->count);
+      RUN(softmax, &(tess_softmax_rows){dtype, rows, width, x->data, y->data});
+      for (int64_t r = 0; r < rows; r++) {
+        const exact log_sum = log_sum_exp(x, r, width);
+        for (int64_t i = r * width; i < (r + 1) * width; i++) {
+          const exact share = expl(get(x, i) - log_sum);
+          assert_element_near(y, i, share, share * roundings(dtype, 16));
+        }
+      }
+      release_buffers();
+    }
+  }
+}
+
+TEST(softmax_backward_matches_the_definition) {
+  FOR_FLOATS(dtype) {
+    for (int size = 0; size < COUNT(sizes); size++) {
+      const int64_t rows = sizes[size][0], width = sizes[size][1];
+      const buffer *y = new_input(dtype, rows * width, 0, 2 / ((double)width + 1));
+      const buffer *dy = new_input(dtype, y->count, -1, 2);
+      const buffer *dx = new_output(dtype, y->count);
+      RUN(softmax_backward,
+          &(tess_softmax_rows){dtype, rows, width, NULL, y->data, dy->data, dx->data});
+      for (int64_t r = 0; r < rows; r++) {
+        exact mean = 0;
+        for (int64_t i = r * width; i < (r + 1) * width; i++) mean += get(y, i) * get(dy, i);
+        for (int64_t i = r * width; i < (r + 1) * width; i++) {
+          assert_element_near(dx, i, get(y, i) * (get(dy, i) - mean),
+                              get(y, i) * roundings(dtype, 8));
+        }
+      }
+      release_buffers();
+    }
+  }
+}
+
+/* A tile with 3 words of the vocabulary before it and 2 after. Some targets are outside it all. */
+enum { FIRST = 3, OTHERS = 5 };
+
+static tess_indices draw_targets(int64_t rows, int64_t width, buffer **targets) {
+  const tess_dtype dtype = draw_below(&seed, 2) ? TESS_I32 : TESS_I64;
+  const int64_t total = width + OTHERS;
+  const int64_t edges[] = {FIRST, FIRST + width - 1, FIRST - 1, FIRST + width,
+                           0,     total - 1,         total,     -1};
+  *targets = new_input(dtype, rows, 0, (double)total - 1);
+  for (int64_t r = 0; r < rows && r < COUNT(edges); r++) set(*targets, r, edges[r]);
+  return (tess_indices){(*targets)->data, dtype, rows, FIRST, total, false};
+}
+
+TEST(cross_entropy_gives_a_tiles_log_sums_and_picked_logits) {
+  FOR_FLOATS(dtype) {
+    for (int size = 0; size < COUNT(sizes); size++) {
+      const int64_t rows = sizes[size][0], width = sizes[size][1];
+      buffer *targets;
+      const tess_indices indices = draw_targets(rows, width, &targets);
+      const buffer *x = draw_logits(dtype, rows, width);
+      const buffer *log_sums = new_copy(new_input(tess_dtype_widened(dtype), rows, 1, 2));
+      const buffer *picked = new_copy(log_sums);
+      RUN(cross_entropy,
+          &(tess_entropy){dtype, width, indices, x->data, log_sums->data, picked->data});
+      for (int64_t r = 0; r < rows; r++) {
+        const exact log_sum = log_sum_exp(x, r, width);
+        assert_element_near(log_sums, r, log_sum, roundings(dtype, 2) * (4 + fabsl(log_sum)));
+        const int64_t target = (int64_t)get(targets, r);
+        const bool is_here = target >= FIRST && target < FIRST + width;
+        const exact absent = target < 0 || target >= indices.total ? NAN : 0;
+        assert_element_near(picked, r, is_here ? get(x, r * width + target - FIRST) : absent, 0);
+      }
+      release_buffers();
+    }
+  }
+}
+
+static void check_entropy_gradient(tess_dtype dtype, int64_t rows, int64_t width, bool in_place) {
+  buffer *targets;
+  const tess_indices indices = draw_targets(rows, width, &targets);
+  const buffer *x = new_input(dtype, rows * width, -6, 6);
+  const buffer *log_sums = new_input(tess_dtype_widened(dtype), rows, 6, 8);
+  const buffer *dloss = new_input(tess_dtype_widened(dtype), 1, 1, 2);
+  const buffer *dx = in_place ? new_copy(x) : new_output(dtype, x->count);
+  RUN(cross_entropy_backward, &(tess_entropy){dtype, width, indices, in_place ? dx->data : x->data,
+                                              log_sums->data, NULL, dloss->data, 0.3, dx->data});
+  for (int64_t i = 0; i < x->count; i++) {
+    const int64_t target = (int64_t)get(targets, i / width);
+    const exact factor = target < 0 || target >= indices.total ? NAN : 0.3 * get(dloss, 0);
+    const exact share = expl(get(x, i) - get(log_sums, i / width));
+    const int hot = target == FIRST + i % width;
+    assert_element_near(dx, i, (share - hot) * factor, (share + hot) * roundings(dtype, 12));
+  }
+  release_buffers();
+}
+
+TEST(cross_entropy_backward_works_apart_and_in_place) {
+  FOR_FLOATS(dtype) {
+    for (int size = 0; size < COUNT(sizes); size++) {
+      check_entropy_gradient(dtype, sizes[size][0], sizes[size][1], false);
+      check_entropy_gradient(dtype, sizes[size][0], sizes[size][1], true);
+    }
+  }
+}
