@@ -6,6 +6,8 @@
 #ifndef TESS_KERNELS_CUDA_TABLE_H
 #define TESS_KERNELS_CUDA_TABLE_H
 
+#include <tessera/core.h> /* it has templates, so it comes before the C linkage */
+
 #ifdef __cplusplus
 extern "C" {
 #endif

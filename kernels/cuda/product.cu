@@ -1,0 +1,110 @@
+/* Matrix products: of floats by cuBLAS, and of integers by a kernel here. */
+#include "kernels/cuda/blas.h"
+#include "kernels/cuda/divisor.cuh"
+#include "kernels/cuda/dtypes.cuh"
+#include "kernels/cuda/overloads.cuh"
+
+namespace tess {
+namespace {
+
+/* A block computes one square of c. */
+constexpr int SIDE = 16;
+static_assert(SIDE * SIDE == BLOCK);
+
+template <typename W>
+struct Squares {
+  W a[SIDE][SIDE], b[SIDE][SIDE];
+};
+
+struct Multiplication {
+  tess_product call;
+  const void *start; /* [batch, m, n], wide, or NULL: a product that cuBLAS has done */
+  int64_t squares;
+  Divisor across, down;
+};
+
+template <tess_dtype D>
+DEVICE Stored<D> *element(const tess_matrices &x, int64_t batch, int64_t row, int64_t column) {
+  return at<D>(x.data, batch * x.batch_stride + row * x.row_stride + column * x.column_stride);
+}
+
+template <tess_dtype D>
+DEVICE Wide<D> dot(const tess_product &call, int64_t batch, int64_t row, int64_t column) {
+  Squares<Wide<D>> &squares = *shared<Squares<Wide<D>>>();
+  const unsigned x = threadIdx.x, y = threadIdx.y;
+  Wide<D> sum = 0;
+  for (int64_t k = 0; k < call.k; k += SIDE) {
+    squares.a[y][x] = row < call.m && k + x < call.k ? *element<D>(call.a, batch, row, k + x) : 0;
+    squares.b[y][x] =
+        column < call.n && k + y < call.k ? *element<D>(call.b, batch, k + y, column) : 0;
+    __syncthreads();
+    UNROLLED for (int i = 0; i < SIDE; i++) {
+      sum = formula::add::of(sum, formula::mul::of(squares.a[y][i], squares.b[i][x]));
+    }
+    __syncthreads();
+  }
+  return sum;
+}
+
+/* For floats it only adds up `start`, the bias and c. */
+template <tess_dtype D>
+KERNEL product_kernel(PARAMETER(Multiplication) job) {
+  const tess_product &call = job.call;
+  for (int64_t square = blockIdx.x; square < job.squares; square += gridDim.x) {
+    int64_t batch = square;
+    const int64_t column = split_off(batch, job.across) * SIDE + threadIdx.x;
+    const int64_t row = split_off(batch, job.down) * SIDE + threadIdx.y;
+    Wide<D> sum = 0;
+    if constexpr (std::is_integral_v<Wide<D>>) sum = dot<D>(call, batch, row, column);
+    if (row >= call.m || column >= call.n) continue;
+    Stored<D> *c = element<D>(call.c, batch, row, column);
+    if (job.start) sum = *at<WIDENED<D>>(job.start, (batch * call.m + row) * call.n + column);
+    if (call.bias) sum = formula::add::of(sum, widen<D>(*at<D>(call.bias, column)));
+    if (call.accumulates) sum = formula::add::of(sum, widen<D>(*c));
+    *c = narrow<D>(sum);
+  }
+}
+
+void multiply_here(tess_queue *queue, const tess_product *call, const void *start) {
+  const int64_t across = tess_divide_up(call->n, SIDE), down = tess_divide_up(call->m, SIDE);
+  const Multiplication job = {*call, start, call->batch * across * down, divisor_of(across),
+                              divisor_of(down)};
+  with_number(call->dtype, [&](auto dtype) {
+    const Grid grid = {tess_least(job.squares, INT32_MAX), SIDE, sizeof(Squares<Wide<dtype>>)};
+    launch(queue, "product", product_kernel<dtype>, grid, job);
+  });
+}
+
+/* cuBLAS adds one array to a product. With both a bias and c, a second would round twice. */
+void multiply_in_workspace(tess_queue *queue, const tess_product *call) {
+  const tess_dtype wide = tess_dtype_widened(call->dtype);
+  tess_product bare = *call;
+  bare.accumulates = false;
+  bare.c = {queue->workspace(queue, call->batch * call->m * call->n * tess_dtype_size(wide)),
+            call->m * call->n, call->n, 1};
+  tess_cuda_gemm(queue, "product", &bare, wide, 1);
+  multiply_here(queue, call, bare.c.data);
+}
+
+void spread_bias(tess_queue *queue, const tess_product *call) {
+  const tess_copy rows = {TESS_SHAPE(call->batch, call->m, call->n),
+                          {call->c.data, {call->c.batch_stride, call->c.row_stride, 1}},
+                          {const_cast<void *>(call->bias), {0, 0, 1}}};
+  copy(queue, tess_dtype_size(call->dtype), &rows, 1);
+}
+
+}  // namespace
+
+void product(tess_queue *queue, const tess_product *call) {
+  if (call->batch == 0 || call->m == 0 || call->n == 0) return;
+  if (!tess_dtype_is_float(call->dtype) || call->k == 0) return multiply_here(queue, call, nullptr);
+  if (call->bias && call->accumulates) return multiply_in_workspace(queue, call);
+  tess_product rest = *call;
+  if (call->bias) {
+    spread_bias(queue, call);
+    rest.accumulates = true;
+  }
+  tess_cuda_gemm(queue, "product", &rest, call->dtype, 1);
+}
+
+}  // namespace tess

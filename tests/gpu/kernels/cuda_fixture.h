@@ -1,0 +1,12 @@
+/* The kernel fixture, for tests that also call CUDA themselves. */
+#ifndef TESS_TESTS_GPU_CUDA_FIXTURE_H
+#define TESS_TESTS_GPU_CUDA_FIXTURE_H
+
+#include <cuda_runtime_api.h>
+
+#include "kernels/fixture.h"
+
+/* Ends the program on a failure. */
+void require_cuda(cudaError_t error);
+
+#endif
