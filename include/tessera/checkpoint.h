@@ -40,13 +40,13 @@ TESS_API tess_status tess_state_add_string(tess_state *state, const char *name, 
 typedef struct tess_save_options {
   size_t size;
   int64_t step;
-  const char *format;    /* by default the one that the path's ending names, or "checkpoint" */
-  const char *engine;    /* TESSERA_IO_ENGINE: "direct" or "mpio" */
-  const char *layout;    /* TESSERA_IO_LAYOUT: "balanced" or "owner" */
-  int64_t channels;      /* TESSERA_IO_CHANNELS: the most ranks that write; all of them */
-  int64_t stripe_count;  /* TESSERA_IO_STRIPE_COUNT: storage targets; the folder's */
-  int64_t stripe_bytes;  /* TESSERA_IO_STRIPE_BYTES: the folder's */
-  int64_t staging_bytes; /* tiles on their way to the disk; 32 MiB, or 256 in the background */
+  const char *format;       /* by default the one that the path's ending names, or "checkpoint" */
+  const char *engine;       /* TESSERA_IO_ENGINE: "direct" or "mpio" */
+  const char *layout;       /* TESSERA_IO_LAYOUT: "balanced" or "owner" */
+  int64_t channels;         /* TESSERA_IO_CHANNELS: the most ranks that write; all of them */
+  int64_t stripe_count;     /* TESSERA_IO_STRIPE_COUNT: storage targets; the folder's */
+  int64_t stripe_bytes;     /* TESSERA_IO_STRIPE_BYTES: the folder's */
+  int64_t staging_bytes;    /* tiles on their way to the disk; 32 MiB, or 256 in the background */
   const char *const *hints; /* for MPI-IO: key, value, key, value, ..., NULL */
   /* Called on the first rank, in the caller's thread, when the file is durable and about to take
    * its name. A failure abandons the save. It makes no collective call. */
@@ -75,7 +75,8 @@ TESS_API tess_status tess_save_wait(tess_state *state);
 TESS_API size_t tess_partial_stem(const char *name);
 
 /* The elements [start, stop) of an entry, counted in row-major order. With no name, the damage lies
- * outside the arrays, in what only other HDF5 readers use, and the range counts the file's bytes. */
+ * outside the arrays, in what only other HDF5 readers use, and the range counts the file's bytes.
+ */
 typedef struct tess_damage {
   const char *name;
   tess_shape shape;

@@ -1,0 +1,162 @@
+/* Creating, committing and abandoning a file. No step needs a lock. */
+#include "io/draft.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+
+#include "core/status.h"
+#include "io/disk.h"
+
+static const char ending[] = ".partial";
+enum { TOKEN_DIGITS = 8 };
+
+static char *partial_name(const char *path, uint32_t token) {
+  return tess_format("%s.%0*" PRIx32 "%s", path, TOKEN_DIGITS, token, ending);
+}
+
+size_t tess_partial_stem(const char *name) {
+  const size_t tail = 1 + TOKEN_DIGITS + strlen(ending);
+  if (!name || strlen(name) <= tail) return 0;
+  const char *dot = name + strlen(name) - tail;
+  const bool matches = *dot == '.' && strspn(dot + 1, "0123456789abcdef") == TOKEN_DIGITS &&
+                       strcmp(dot + 1 + TOKEN_DIGITS, ending) == 0;
+  return matches ? (size_t)(dot - name) : 0;
+}
+
+static tess_status draw_token(uint32_t *token) {
+  if (getrandom(token, sizeof *token, 0) == sizeof *token) return TESS_OK;
+  return tess_fail_errno("cannot draw a name for the new file");
+}
+
+static void set_number(MPI_Info hints, const char *key, int64_t value) {
+  TESS_AUTO_FREE char *text = tess_format("%" PRId64, value);
+  if (value > 0) TESS_MPI(MPI_Info_set(hints, key, text));
+}
+
+/* Open MPI 4 knows striping by names of its own, and others by the standard's. */
+MPI_Info tess_draft_hints(const tess_save_options *options) {
+  MPI_Info hints;
+  TESS_MPI(MPI_Info_create(&hints));
+  set_number(hints, "striping_factor", options->stripe_count);
+  set_number(hints, "stripe_width", options->stripe_count);
+  set_number(hints, "striping_unit", options->stripe_bytes);
+  set_number(hints, "stripe_size", options->stripe_bytes);
+  for (const char *const *pair = options->hints; pair && pair[0]; pair += 2) {
+    TESS_MPI(MPI_Info_set(hints, pair[0], pair[1]));
+  }
+  return hints;
+}
+
+/* Striping is fixed when a file is made, and MPI-IO is the portable way to ask for it. */
+static tess_status create_striped(tess_draft *draft, const tess_save_options *options) {
+  MPI_Info hints = tess_draft_hints(options);
+  MPI_File file;
+  const int mode = MPI_MODE_CREATE | MPI_MODE_EXCL | MPI_MODE_WRONLY;
+  int code = MPI_File_open(MPI_COMM_SELF, draft->partial, mode, hints, &file);
+  MPI_Info_free(&hints);
+  draft->owned = code == MPI_SUCCESS;
+  if (draft->owned) code = MPI_File_close(&file);
+  if (code == MPI_SUCCESS) return tess_draft_open(draft);
+  char words[MPI_MAX_ERROR_STRING];
+  int length;
+  MPI_Error_string(code, words, &length);
+  return tess_fail(TESS_ERROR_IO, "cannot create a striped file in its folder: %s", words);
+}
+
+static tess_status create_plain(tess_draft *draft) {
+  draft->descriptor = open(draft->partial, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  draft->owned = draft->descriptor >= 0;
+  return draft->owned ? TESS_OK : tess_fail_errno("cannot create a file in its folder");
+}
+
+static tess_status create_here(tess_draft *draft, const tess_save_options *options, int64_t bytes,
+                               uint32_t *token) {
+  struct stat old;
+  const bool replaces = stat(draft->path, &old) == 0;
+  if (replaces && !S_ISREG(old.st_mode)) {
+    return tess_fail(TESS_ERROR_IO, "it is %s, not a file",
+                     S_ISDIR(old.st_mode) ? "a folder" : "a device or a pipe");
+  }
+  TESS_TRY(tess_check_size_limit(bytes));
+  TESS_TRY(draw_token(token));
+  draft->partial = partial_name(draft->path, *token);
+  const bool striped = options->stripe_count > 0 || options->stripe_bytes > 0 || options->hints;
+  TESS_TRY(striped ? create_striped(draft, options) : create_plain(draft));
+  /* A private file stays so. Some file systems have no modes, and refuse. */
+  if (replaces) fchmod(draft->descriptor, (old.st_mode & 0777) | S_IRUSR | S_IWUSR);
+  return ftruncate(draft->descriptor, bytes) == 0 ? TESS_OK : tess_fail_errno("cannot size it");
+}
+
+static tess_status make_absolute(tess_draft *draft, const char *path) {
+  TESS_AUTO_FREE char *folder = path[0] == '/' ? NULL : getcwd(NULL, 0);
+  if (path[0] != '/' && !folder) return tess_fail_errno("the current folder cannot be found");
+  draft->path = folder ? tess_format("%s/%s", folder, path) : tess_format("%s", path);
+  return TESS_OK;
+}
+
+tess_status tess_draft_create(tess_draft *draft, tess_comm *comm, const char *path,
+                              const tess_save_options *options, int64_t bytes) {
+  uint32_t token = 0;
+  tess_status mine = make_absolute(draft, path);
+  if (mine == TESS_OK && comm->rank == 0) mine = create_here(draft, options, bytes, &token);
+  TESS_TRY(tess_comm_agree(comm, mine));
+  tess_comm_broadcast(comm, &token, sizeof token, 0);
+  if (comm->rank != 0) draft->partial = partial_name(draft->path, token);
+  return TESS_OK;
+}
+
+tess_status tess_draft_open(tess_draft *draft) {
+  if (draft->descriptor < 0) draft->descriptor = open(draft->partial, O_RDWR | O_CLOEXEC);
+  if (draft->descriptor >= 0) return TESS_OK;
+  return tess_fail_errno("cannot open the new file (do all ranks share its folder?)");
+}
+
+tess_status tess_draft_flush(tess_draft *draft) {
+  if (draft->descriptor < 0) return TESS_OK;
+  if (fsync(draft->descriptor) != 0) return tess_fail_errno("fsync failed");
+  const int descriptor = draft->descriptor;
+  draft->descriptor = -1;
+  return close(descriptor) == 0 ? TESS_OK : tess_fail_errno("closing it failed");
+}
+
+/* EINVAL says that the file system has no such thing as a folder to sync. */
+static tess_status sync_folder(const char *path) {
+  TESS_AUTO_FREE char *folder = tess_format("%.*s", (int)(strrchr(path, '/') - path + 1), path);
+  TESS_AUTO_CLOSE const int descriptor = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL)) return TESS_OK;
+  return tess_fail_errno("fsync of its folder failed");
+}
+
+/* A second link to the old file lets the rename be undone. Where there are no links, the path keeps
+ * the new file, which is whole, rather than none. */
+tess_status tess_draft_commit(tess_draft *draft) {
+  uint32_t token;
+  TESS_TRY(draw_token(&token));
+  TESS_AUTO_FREE char *spare = partial_name(draft->path, token);
+  const bool kept = link(draft->path, spare) == 0;
+  const bool was_absent = !kept && errno == ENOENT;
+  tess_status status = TESS_OK;
+  if (rename(draft->partial, draft->path) == 0) {
+    draft->owned = false;
+    status = sync_folder(draft->path);
+    if (status != TESS_OK && kept) rename(spare, draft->path);
+    if (status != TESS_OK && was_absent) unlink(draft->path);
+  } else {
+    status = tess_fail_errno("the rename failed");
+  }
+  if (kept) unlink(spare);
+  return status;
+}
+
+void tess_draft_clear(tess_draft *draft) {
+  if (draft->descriptor >= 0) close(draft->descriptor);
+  if (draft->owned) unlink(draft->partial);
+  free(draft->path);
+  free(draft->partial);
+  *draft = (tess_draft){.descriptor = -1};
+}

@@ -1,0 +1,233 @@
+/* Opening a file on every rank, listing it, and reading its tiles. */
+#include "io/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "core/options.h"
+#include "io/damage.h"
+#include "io/disk.h"
+
+static void destroy_file(void *self) {
+  tess_file *file = self;
+  if (file->reader && file->format->close) file->format->close(file->reader);
+  if (file->descriptor >= 0) close(file->descriptor);
+  tess_listing_clear(&file->listing);
+  free(file->path);
+  free(file);
+}
+
+/* O_NONBLOCK means nothing to a file, and keeps a pipe from hanging the job. */
+static tess_status open_here(tess_file *file) {
+  file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (file->descriptor < 0 && (errno == ENOENT || errno == ENOTDIR)) {
+    if (file->comm->rank == 0) return tess_fail(TESS_ERROR_NOT_FOUND, "No such file or directory");
+    return tess_fail(TESS_ERROR_IO, "No such file or directory: do all ranks share its folder?");
+  }
+  struct stat status;
+  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) {
+    return tess_fail_errno("it cannot be opened");
+  }
+  if (!S_ISREG(status.st_mode)) {
+    return tess_fail(TESS_ERROR_IO, "it is %s, not a file",
+                     S_ISDIR(status.st_mode) ? "a folder" : "a device or a pipe");
+  }
+  if (file->comm->rank != 0) return TESS_OK;
+  file->bytes = status.st_size;
+  return tess_disk_read(file->descriptor, file->start,
+                        tess_least(file->bytes, TESS_FILE_START_BYTES), 0);
+}
+
+static tess_status check_same_listing(tess_file *file) {
+  const int64_t mine = (int64_t)tess_listing_digest(&file->listing);
+  int64_t first = mine;
+  tess_comm_broadcast(file->comm, &first, sizeof first, 0);
+  if (mine == first) return TESS_OK;
+  return tess_fail(TESS_ERROR_IO, "the ranks see different files at that path");
+}
+
+static tess_status open_everywhere(tess_file *file, const char *format) {
+  TESS_TRY(tess_comm_agree(file->comm, open_here(file)));
+  tess_comm_broadcast(file->comm, &file->bytes, sizeof file->bytes, 0);
+  tess_comm_broadcast(file->comm, file->start, sizeof file->start, 0);
+  file->format = tess_format_to_read(format, file);
+  if (!file->format) return tess_passed_null();
+  tess_status mine = file->format->open(file);
+  if (mine == TESS_OK) mine = tess_listing_finish(&file->listing);
+  TESS_TRY(tess_comm_agree(file->comm, mine));
+  return tess_comm_agree(file->comm, check_same_listing(file));
+}
+
+tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
+  TESS_TRY_HANDLE(tess_context_check(ctx));
+  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
+  TESS_ENTER(ctx);
+  TESS_AUTO(tess_file) file = TESS_NEW(tess_file, 1);
+  file->handle = tess_handle_make(destroy_file);
+  file->comm = ctx->comm;
+  file->path = tess_format("%s", path);
+  file->descriptor = -1;
+  TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_file_options, &file->options, options));
+  if (open_everywhere(file, TESS_TAKE(file->options.format)) != TESS_OK) {
+    tess_fail_within("cannot read %s", path);
+    return NULL;
+  }
+  return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(file)));
+}
+
+static int64_t spread_of(const int64_t *lines, int64_t count) {
+  int64_t least = INT64_MAX;
+  int64_t most = 0;
+  for (int64_t i = 0; i < count; i++) {
+    least = tess_least(least, lines[i]);
+    most = tess_most(most, lines[i]);
+  }
+  return count > 0 ? most - least : 0;
+}
+
+tess_status tess_file_read_report(const tess_file *file, tess_file_report *report) {
+  if (!file) return tess_passed_null();
+  const tess_listing *listing = &file->listing;
+  tess_file_report found = {.format = file->format->name,
+                            .file_bytes = file->bytes,
+                            .tensors = listing->count,
+                            .tiles = listing->tile_count,
+                            .layout = ""};
+  int64_t lines = 0;
+  for (int64_t i = 0; i < listing->count; i++) {
+    const int64_t bytes = tess_entry_bytes(&listing->entries[i]);
+    const int64_t tile_lines = tess_divide_up(tess_least(bytes, TESS_TILE_BYTES), TESS_LINE_BYTES);
+    found.data_bytes += bytes;
+    found.largest_tile_lines = tess_most(found.largest_tile_lines, tile_lines);
+    lines += tess_divide_up(bytes, TESS_LINE_BYTES);
+  }
+  if (listing->checks) {
+    found.version = listing->version;
+    found.step = listing->step;
+    found.rank_count = listing->rank_count;
+    found.layout = tess_layout_names[listing->layout];
+    found.padding_bytes = lines * TESS_LINE_BYTES - found.data_bytes;
+    found.check_bytes = listing->tile_count * (int64_t)sizeof(uint64_t);
+    found.channel_count = listing->channel_count;
+    found.channel_lines = listing->channel_lines;
+    found.spread_lines = spread_of(listing->channel_lines, listing->channel_count);
+    found.digest = tess_listing_digest(listing);
+  }
+  return TESS_WRITE_OPTIONS(tess_file_report, report, &found);
+}
+
+static tess_status check_index(const tess_file *file, int64_t index) {
+  if (!file) return tess_passed_null();
+  if (index >= 0 && index < file->listing.count) return TESS_OK;
+  if (index == -1 && tess_last_status() == TESS_ERROR_NOT_FOUND) return tess_passed_null();
+  return tess_fail(TESS_ERROR_ARGUMENT, "%s has %" PRId64 " entries, and none numbered %" PRId64,
+                   file->path, file->listing.count, index);
+}
+
+tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file_entry *entry) {
+  TESS_TRY(check_index(file, index));
+  const tess_entry *listed = &file->listing.entries[index];
+  const tess_file_entry found = {.name = listed->name,
+                                 .kind = listed->kind,
+                                 .dtype = listed->dtype,
+                                 .shape = listed->shape,
+                                 .bytes = tess_entry_bytes(listed),
+                                 .sharding = listed->sharding ? listed->sharding : ""};
+  return TESS_WRITE_OPTIONS(tess_file_entry, entry, &found);
+}
+
+int64_t tess_file_find(const tess_file *file, const char *name) {
+  if (!file || !name) {
+    tess_passed_null();
+    return -1;
+  }
+  const int64_t index = tess_listing_find(&file->listing, name);
+  if (index < 0) tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\"", file->path, name);
+  return index;
+}
+
+static tess_status read_unchecked(tess_file *file, const tess_entry *entry, tess_run run,
+                                  char *values) {
+  if (file->format->read) {
+    return file->format->read(file, entry, tess_run_stretch(entry, run), values);
+  }
+  return tess_disk_read(file->descriptor, values, tess_run_bytes(entry, run),
+                        entry->offset + run.tile * TESS_TILE_BYTES);
+}
+
+static tess_status read_checked(tess_file *file, const tess_entry *entry, tess_run run,
+                                char *values) {
+  const int64_t bytes = tess_run_bytes(entry, run);
+  if (read_unchecked(file, entry, run, values) != TESS_OK) {
+    memset(values, 0, bytes);
+    return tess_fail_within("\"%s\"", entry->name);
+  }
+  const uint64_t *checks = file->listing.checks;
+  if (!checks || checks[entry->first_tile + run.tile] == tess_check_word(values, bytes)) {
+    return TESS_OK;
+  }
+  const tess_damage damage = tess_damage_of(entry, run);
+  return tess_fail(TESS_ERROR_DAMAGED, "a check word fails: %s", tess_damage_text(&damage).text);
+}
+
+tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_run run, char *values,
+                               int64_t *damaged) {
+  const int64_t step = file->listing.checks ? 1 : run.tile_count;
+  for (int64_t i = 0; i < run.tile_count; i += step) {
+    const tess_run part = {run.tile + i, step};
+    const tess_status status = read_checked(file, entry, part, values + i * TESS_TILE_BYTES);
+    if (status == TESS_OK) continue;
+    if (!damaged || status == TESS_ERROR_UNSUPPORTED) return status;
+    for (int64_t k = 0; k < step; k++) damaged[entry->first_tile + part.tile + k] = true;
+  }
+  return TESS_OK;
+}
+
+void tess_file_expect(const tess_file *file, const tess_entry *entry, tess_run run) {
+  if (file->format->read) return;
+  /* The system cuts longer advice short, at the size of the device's requests. */
+  for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
+    posix_fadvise(file->descriptor, entry->offset + tile * TESS_TILE_BYTES,
+                  tess_run_bytes(entry, (tess_run){tile, 1}), POSIX_FADV_WILLNEED);
+  }
+}
+
+/* Whole tiles go straight to the caller, and those at the ends through a tile of scratch. */
+static tess_status read_bytes(tess_file *file, const tess_entry *entry, int64_t start, int64_t stop,
+                              char *values) {
+  for (int64_t at = start; at < stop;) {
+    const int64_t skipped = at % TESS_TILE_BYTES;
+    const int64_t whole = stop == tess_entry_bytes(entry)
+                              ? tess_divide_up(stop - at, TESS_TILE_BYTES)
+                              : (stop - at) / TESS_TILE_BYTES;
+    const bool straight = skipped == 0 && whole > 0;
+    const tess_run run = {at / TESS_TILE_BYTES, straight ? whole : 1};
+    const int64_t bytes = tess_least(tess_run_bytes(entry, run) - skipped, stop - at);
+    char *target = values + (at - start);
+    TESS_AUTO_FREE char *tile = straight ? NULL : TESS_NEW(char, tess_run_bytes(entry, run));
+    TESS_TRY(tess_file_read_run(file, entry, run, tile ? tile : target, NULL));
+    if (tile) memcpy(target, tile + skipped, bytes);
+    at += bytes;
+  }
+  return TESS_OK;
+}
+
+tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
+                           void *values) {
+  TESS_TRY(check_index(file, index));
+  const tess_entry *entry = &file->listing.entries[index];
+  const int64_t total = tess_shape_count(entry->shape);
+  if (start < 0 || count < 0 || start > total || count > total - start || (!values && count > 0)) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "cannot read %" PRId64 " elements from %" PRId64 " on%s: \"%s\" has %" PRId64,
+                     count, start, values ? "" : " into NULL", entry->name, total);
+  }
+  const int64_t size = tess_dtype_size(entry->dtype);
+  if (read_bytes(file, entry, start * size, (start + count) * size, values) == TESS_OK) {
+    return TESS_OK;
+  }
+  return tess_fail_within("cannot read %s", file->path);
+}

@@ -1,0 +1,73 @@
+/* The table behind which every file format stands. A format lists entries, and says where their
+ * bytes are. Dealing tiles to ranks, moving them, agreeing on failures and committing are done for
+ * it. To add one, fill a table and name it in the list in format.c. */
+#ifndef TESS_IO_FORMAT_H
+#define TESS_IO_FORMAT_H
+
+#include "array/context.h"
+#include "io/listing.h"
+
+enum { TESS_FILE_START_BYTES = 8192 };
+
+struct tess_file {
+  tess_handle handle;
+  tess_comm *comm;
+  const struct tess_file_format *format;
+  tess_file_options options; /* without `format` */
+  char *path;
+  int descriptor;
+  int64_t bytes;                     /* as the first rank found it, like `start` */
+  char start[TESS_FILE_START_BYTES]; /* the file's first bytes, and zeros past its end */
+  tess_listing listing;
+  bool altered; /* what other HDF5 readers see of a checkpoint is not what was saved */
+  void *reader; /* the format's own */
+};
+TESS_DEFINE_AUTO(tess_file, tess_drop)
+
+/* A file as it is to be written: `head`, and then each entry's row-major bytes at its offset. */
+typedef struct tess_outline {
+  char *head; /* freed with free, like `offsets` */
+  int64_t head_bytes;
+  int64_t *offsets;
+  int64_t file_bytes;
+} tess_outline;
+
+/* Messages need not name the file: the caller does. Members marked optional may be NULL. */
+typedef struct tess_file_format {
+  const char *name;
+  const char *ending; /* of the paths that are saved in it by default; optional */
+
+  /* Local. Whether the file is one of these, by its `start` and `path`. */
+  bool (*recognises)(const tess_file *file);
+  /* Fills `listing`, in any order, and `reader`. Every rank calls it and then agrees on the result,
+   * so it may work and fail alone. */
+  tess_status (*open)(tess_file *file);
+  /* Optional. Frees `reader`, if that is not NULL, even after a failed open. */
+  void (*close)(void *reader);
+  /* Optional, for entries that do not lie at `offset` as they would in memory. Local. Gives the
+   * values in the host's byte order. A rank mostly reads an entry in rising order. */
+  tess_status (*read)(tess_file *file, const tess_entry *entry, tess_stretch stretch, void *values);
+  /* Optional. Local. Checks what lies outside the entries, and gives a damaged range of bytes. */
+  tess_status (*verify)(tess_file *file, tess_stretch *damaged);
+
+  /* On the first rank. Refuses a listing that the format cannot hold. */
+  tess_status (*lay_out)(const tess_listing *listing, tess_outline *outline);
+  /* Optional. On the first rank, once the listing has its check words: puts them and the step into
+   * the head. The outline may then be sealed again, for another save of the same entries. */
+  void (*seal)(const tess_listing *listing, tess_outline *outline);
+  /* Optional, for one entry of values of varying width. One rank then writes its tiles end to end
+   * after the head, and the outline's `file_bytes` is the head's. It returns the length of
+   * `encoded`, which has room for twice the values' bytes. It may run in any thread. */
+  int64_t (*encode)(tess_dtype dtype, const void *values, int64_t count, char *encoded);
+} tess_file_format;
+
+extern const tess_file_format tess_checkpoint_format;
+
+/* The format of that name. Without one, that which recognises the file, or which the path's ending
+ * names. NULL, with a message, if there is none. */
+const tess_file_format *tess_format_to_read(const char *name, const tess_file *file);
+const tess_file_format *tess_format_to_write(const char *name, const char *path);
+
+void tess_outline_clear(tess_outline *outline);
+
+#endif

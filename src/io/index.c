@@ -1,0 +1,130 @@
+/* The JSON of /_tessera/index, as docs/checkpoint-format.md gives it. */
+#include "io/index.h"
+
+#include <string.h>
+
+#include "io/json.h"
+
+static const char *const kind_names[] = {"array", "string", "opaque", NULL};
+
+static json_t *encode_integers(const int64_t *values, int64_t count) {
+  json_t *list = json_array();
+  for (int64_t i = 0; i < count; i++) {
+    tess_json_require(json_array_append_new(list, json_integer(values[i])) == 0);
+  }
+  return list;
+}
+
+/* Many arrays share a sharding, whose text can grow with the ranks, so each is listed once. */
+static json_t *sharding_number(json_t *numbers, json_t *texts, const char *text) {
+  if (!json_object_get(numbers, text)) {
+    json_t *number = json_integer((json_int_t)json_array_size(texts));
+    tess_json_require(json_object_set_new(numbers, text, number) == 0);
+    tess_json_require(json_array_append_new(texts, json_string(text)) == 0);
+  }
+  return json_object_get(numbers, text);
+}
+
+char *tess_index_encode(const tess_listing *listing) {
+  TESS_AUTO(json_t) numbers = json_object();
+  json_t *shardings = json_array();
+  json_t *entries = json_array();
+  for (int64_t i = 0; i < listing->count; i++) {
+    const tess_entry *entry = &listing->entries[i];
+    json_t *object =
+        json_pack("{s:s, s:s, s:s, s:o, s:O*}", "name", entry->name, "kind",
+                  kind_names[entry->kind], "dtype", tess_dtype_name(entry->dtype), "shape",
+                  encode_integers(entry->shape.dims, entry->shape.ndim), "sharding",
+                  entry->sharding ? sharding_number(numbers, shardings, entry->sharding) : NULL);
+    tess_json_require(json_array_append_new(entries, object) == 0);
+  }
+  TESS_AUTO(json_t)
+  index = json_pack("{s:s, s:I, s:o, s:o, s:o}", "layout", tess_layout_names[listing->layout],
+                    "ranks", (json_int_t)listing->rank_count, "channel_lines",
+                    encode_integers(listing->channel_lines, listing->channel_count), "shardings",
+                    shardings, "entries", entries);
+  char *text = json_dumps(index, JSON_COMPACT);
+  tess_json_require(text != NULL);
+  return text;
+}
+
+static tess_status malformed(const char *words) {
+  return tess_fail(TESS_ERROR_DAMAGED, "its index is malformed: %s", words);
+}
+
+static tess_status decode_word(const char *word, const char *const *words, int *index) {
+  for (*index = 0; words[*index]; ++*index) {
+    if (strcmp(word, words[*index]) == 0) return TESS_OK;
+  }
+  return tess_fail(TESS_ERROR_DAMAGED, "its index has the unknown word \"%s\"", word);
+}
+
+static tess_status decode_counts(const json_t *list, size_t most, int64_t *values) {
+  if (!json_is_array(list) || json_array_size(list) > most) return malformed("a list is too long");
+  for (size_t i = 0; i < json_array_size(list); i++) {
+    const json_t *value = json_array_get(list, i);
+    values[i] = json_integer_value(value);
+    if (!json_is_integer(value) || values[i] < 0) return malformed("a count is not one");
+  }
+  return TESS_OK;
+}
+
+static bool is_string_shape(const tess_entry *entry) {
+  return entry->dtype == TESS_U8 && entry->shape.ndim == 1 && entry->shape.dims[0] >= 1 &&
+         entry->shape.dims[0] <= TESS_MAX_STRING_BYTES;
+}
+
+static tess_status decode_entry(json_t *object, const json_t *shardings, tess_entry *entry) {
+  const char *name = "";
+  const char *kind_name = "";
+  const char *dtype = "";
+  json_t *shape = NULL;
+  json_int_t sharding = -1;
+  json_error_t error;
+  if (json_unpack_ex(object, &error, 0, "{s:s, s:s, s:s, s:o, s?I}", "name", &name, "kind",
+                     &kind_name, "dtype", &dtype, "shape", &shape, "sharding", &sharding) != 0) {
+    return malformed(error.text);
+  }
+  int kind;
+  TESS_TRY(decode_word(kind_name, kind_names, &kind));
+  TESS_TRY(decode_counts(shape, TESS_MAX_DIMS, entry->shape.dims));
+  entry->kind = kind;
+  entry->shape.ndim = (int)json_array_size(shape);
+  entry->dtype = tess_dtype_parse(dtype);
+  if (entry->dtype == TESS_NO_DTYPE) return malformed(tess_last_error());
+  if (kind == TESS_ENTRY_STRING && !is_string_shape(entry)) return malformed("a string's shape");
+  const char *text = json_string_value(json_array_get(shardings, (size_t)sharding));
+  if (sharding != -1 && !text) return malformed("an entry's sharding is not in the list");
+  entry->name = tess_format("%s", name);
+  entry->sharding = text ? tess_format("%s", text) : NULL;
+  return TESS_OK;
+}
+
+tess_status tess_index_decode(const char *text, int64_t bytes, tess_listing *listing) {
+  json_error_t error;
+  TESS_AUTO(json_t) index = json_loadb(text, bytes, JSON_REJECT_DUPLICATES, &error);
+  const char *layout_name = "";
+  json_int_t ranks = 0;
+  json_t *lines = NULL;
+  json_t *shardings = NULL;
+  json_t *entries = NULL;
+  if (!index || json_unpack_ex(index, &error, 0, "{s:s, s:I, s:o, s:o, s:o}", "layout",
+                               &layout_name, "ranks", &ranks, "channel_lines", &lines, "shardings",
+                               &shardings, "entries", &entries) != 0) {
+    return malformed(error.text);
+  }
+  if (!json_is_array(entries)) return malformed("its entries are not a list");
+  int layout;
+  TESS_TRY(decode_word(layout_name, tess_layout_names, &layout));
+  listing->layout = layout;
+  listing->rank_count = ranks;
+  listing->channel_count = (int64_t)json_array_size(lines);
+  listing->channel_lines = TESS_NEW(int64_t, listing->channel_count);
+  TESS_TRY(decode_counts(lines, SIZE_MAX, listing->channel_lines));
+  for (size_t i = 0; i < json_array_size(entries); i++) {
+    tess_entry entry = {0};
+    TESS_TRY(decode_entry(json_array_get(entries, i), shardings, &entry));
+    *TESS_PUSH(listing->entries, listing->count) = entry;
+  }
+  return tess_listing_finish(listing);
+}

@@ -1,0 +1,89 @@
+/* The entries of a file: their order, limits and digest. */
+#include "io/listing.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "core/memory.h"
+#include "core/shape.h"
+#include "core/status.h"
+
+#define MOST_FILE_BYTES (INT64_C(1) << 50)
+
+const char *const tess_layout_names[] = {"balanced", "owner", NULL};
+
+static int by_name(const void *a, const void *b) {
+  return strcmp(((const tess_entry *)a)->name, ((const tess_entry *)b)->name);
+}
+
+tess_status tess_listing_finish(tess_listing *listing) {
+  if (listing->count > TESS_MAX_ENTRIES) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "%" PRId64 " entries are past the limit of %d",
+                     listing->count, TESS_MAX_ENTRIES);
+  }
+  if (listing->count > 0) qsort(listing->entries, listing->count, sizeof(tess_entry), by_name);
+  listing->tile_count = 0;
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < listing->count; i++) {
+    tess_entry *entry = &listing->entries[i];
+    if (i > 0 && by_name(entry - 1, entry) == 0) {
+      return tess_fail(TESS_ERROR_DAMAGED, "\"%s\" is there twice", entry->name);
+    }
+    if (tess_shape_check(entry->shape) != TESS_OK) {
+      return tess_fail(TESS_ERROR_DAMAGED, "\"%s\": %s", entry->name, tess_last_error());
+    }
+    bytes += tess_entry_bytes(entry);
+    if (bytes > MOST_FILE_BYTES) {
+      return tess_fail(TESS_ERROR_UNSUPPORTED, "\"%s\", %s %s, takes the file past 1 PiB",
+                       entry->name, tess_dtype_name(entry->dtype),
+                       tess_shape_text(entry->shape).text);
+    }
+    entry->first_tile = listing->tile_count;
+    listing->tile_count += tess_entry_tiles(entry);
+  }
+  return TESS_OK;
+}
+
+void tess_listing_clear(tess_listing *listing) {
+  for (int64_t i = 0; i < listing->count; i++) {
+    free(listing->entries[i].name);
+    free(listing->entries[i].sharding);
+  }
+  free(listing->entries);
+  free(listing->channel_lines);
+  free(listing->checks);
+  *listing = (tess_listing){0};
+}
+
+int64_t tess_listing_find(const tess_listing *listing, const char *name) {
+  if (listing->count == 0) return -1;
+  const tess_entry wanted = {.name = (char *)name};
+  const tess_entry *found =
+      bsearch(&wanted, listing->entries, listing->count, sizeof wanted, by_name);
+  return found ? found - listing->entries : -1;
+}
+
+uint64_t tess_listing_digest(const tess_listing *listing) {
+  XXH3_state_t *hash = XXH3_createState();
+  if (!hash) tess_fatal(TESS_ERROR_MEMORY, "out of host memory for a digest");
+  XXH3_64bits_reset(hash);
+  for (int64_t i = 0; i < listing->count; i++) {
+    const tess_entry *entry = &listing->entries[i];
+    const char *dtype = tess_dtype_name(entry->dtype);
+    const int64_t ndim = entry->shape.ndim;
+    XXH3_64bits_update(hash, entry->name, strlen(entry->name) + 1);
+    XXH3_64bits_update(hash, dtype, strlen(dtype) + 1);
+    XXH3_64bits_update(hash, &ndim, sizeof ndim);
+    XXH3_64bits_update(hash, entry->shape.dims, ndim * sizeof(int64_t));
+    if (!listing->checks) continue;
+    XXH3_64bits_update(hash, listing->checks + entry->first_tile,
+                       tess_entry_tiles(entry) * sizeof(uint64_t));
+  }
+  const uint64_t digest = XXH3_64bits_digest(hash);
+  XXH3_freeState(hash);
+  return digest;
+}
+
+uint64_t tess_check_word(const void *data, int64_t bytes) { return XXH3_64bits(data, bytes); }

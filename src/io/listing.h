@@ -1,0 +1,82 @@
+/* What a file holds, in any format: its entries, and the tiles that their bytes are cut into. */
+#ifndef TESS_IO_LISTING_H
+#define TESS_IO_LISTING_H
+
+#include <tessera/checkpoint.h>
+
+#include "core/integer.h"
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "files hold values as memory does");
+
+enum { TESS_TILE_BYTES = 1 << 20, TESS_LINE_BYTES = 4096 };
+
+typedef enum tess_file_layout { TESS_LAYOUT_BALANCED, TESS_LAYOUT_OWNER } tess_file_layout;
+extern const char *const tess_layout_names[]; /* NULL ends it */
+
+typedef struct tess_entry {
+  char *name; /* owned, like `sharding`, which may be NULL */
+  char *sharding;
+  tess_entry_kind kind;
+  tess_dtype dtype;
+  tess_shape shape;
+  int64_t offset; /* of its first byte in the file */
+  int64_t origin; /* whatever its maker needs to find it again once the entries are sorted */
+  int64_t first_tile;
+} tess_entry;
+
+typedef struct tess_listing {
+  tess_entry *entries; /* grown with TESS_PUSH */
+  int64_t count;
+  int64_t tile_count;
+
+  /* What only a checkpoint records. */
+  int64_t version, step, rank_count;
+  tess_file_layout layout;
+  int64_t *channel_lines;
+  int64_t channel_count;
+  uint64_t *checks; /* a word for each tile, or NULL */
+} tess_listing;
+
+/* Sorts the entries by name and numbers their tiles. Refuses a name that is there twice, a shape
+ * that is not one, and sizes past the limits. */
+tess_status tess_listing_finish(tess_listing *listing);
+void tess_listing_clear(tess_listing *listing);
+
+/* The index of the entry of that name, or -1. */
+int64_t tess_listing_find(const tess_listing *listing, const char *name);
+
+/* Of the names, dtypes and shapes, and of the check words if there are any. */
+uint64_t tess_listing_digest(const tess_listing *listing);
+
+uint64_t tess_check_word(const void *data, int64_t bytes);
+
+static inline int64_t tess_entry_bytes(const tess_entry *entry) {
+  return tess_shape_count(entry->shape) * tess_dtype_size(entry->dtype);
+}
+
+static inline int64_t tess_entry_tiles(const tess_entry *entry) {
+  return tess_divide_up(tess_entry_bytes(entry), TESS_TILE_BYTES);
+}
+
+/* Some neighbouring tiles of one entry, counted from the entry's first. */
+typedef struct tess_run {
+  int64_t tile, tile_count;
+} tess_run;
+
+/* The elements [start, start + count) of an entry, in row-major order. */
+typedef struct tess_stretch {
+  int64_t start, count;
+} tess_stretch;
+
+static inline tess_stretch tess_run_stretch(const tess_entry *entry, tess_run run) {
+  const int64_t each = TESS_TILE_BYTES / tess_most(tess_dtype_size(entry->dtype), 1);
+  const int64_t start = run.tile * each;
+  return (tess_stretch){start,
+                        tess_least(run.tile_count * each, tess_shape_count(entry->shape) - start)};
+}
+
+static inline int64_t tess_run_bytes(const tess_entry *entry, tess_run run) {
+  return tess_run_stretch(entry, run).count * tess_dtype_size(entry->dtype);
+}
+
+#endif

@@ -1,0 +1,101 @@
+/* Renames, and the rules by which an entry fits a slot. */
+#include "io/match.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/shape.h"
+#include "io/findings.h"
+
+static tess_status check_renames(const tess_restore_options *options) {
+  for (int64_t i = 0; i < options->rename_count; i++) {
+    if (options->renames && options->renames[i].in_state && options->renames[i].in_file) continue;
+    return tess_fail(TESS_ERROR_ARGUMENT, "rename %" PRId64 " lacks a name", i);
+  }
+  return TESS_OK;
+}
+
+static char *name_in_file(const char *name, const tess_restore_options *options) {
+  for (int64_t i = 0; i < options->rename_count; i++) {
+    const tess_rename *rename = &options->renames[i];
+    const size_t length = strlen(rename->in_state);
+    if (strcmp(name, rename->in_state) == 0) return tess_format("%s", rename->in_file);
+    if (length > 0 && (strncmp(name, rename->in_state, length) != 0 || name[length] != '/')) {
+      continue;
+    }
+    const char *rest = length > 0 ? name + length + 1 : name;
+    return tess_format("%s%s%s", rename->in_file, *rename->in_file ? "/" : "", rest);
+  }
+  return tess_format("%s", name);
+}
+
+static const tess_entry *find(const tess_listing *listing, const tess_slot *slot,
+                              const char *name) {
+  TESS_AUTO_FREE char *whole = tess_slot_name(slot, name);
+  const int64_t index = tess_listing_find(listing, whole);
+  return index < 0 ? NULL : &listing->entries[index];
+}
+
+static bool fits(const tess_slot *slot, const tess_entry *entry,
+                 const tess_restore_options *options) {
+  const tess_member *member = slot->member;
+  if (member->kind == TESS_ENTRY_STRING) {
+    return entry->dtype == TESS_U8 && entry->shape.ndim == 1 && entry->shape.dims[0] >= 1 &&
+           entry->shape.dims[0] <= member->capacity;
+  }
+  const bool casts = member->array && options->cast && entry->dtype != TESS_NO_DTYPE;
+  if (entry->dtype != member->dtype && !casts) return false;
+  if (options->reshape) return tess_shape_count(entry->shape) == tess_shape_count(slot->shape);
+  return tess_shape_equal(entry->shape, slot->shape);
+}
+
+static void note_misfit(tess_findings *findings, const tess_slot *slot, const tess_entry *entry) {
+  const bool string = slot->member->kind == TESS_ENTRY_STRING;
+  tess_findings_add(findings, "\"%s\" is %s %s in the file, not %s %s", entry->name,
+                    entry->kind == TESS_ENTRY_STRING ? "a string" : tess_dtype_name(entry->dtype),
+                    tess_shape_text(entry->shape).text,
+                    string ? "a string within" : tess_dtype_name(slot->member->dtype),
+                    tess_shape_text(slot->shape).text);
+}
+
+/* At the first slot of an opaque array: the file has none of it, or as many values. */
+static void count_devices(tess_findings *findings, const tess_listing *listing,
+                          const tess_slot *first, const char *name) {
+  const int wanted = first->member->array->sharding->spec.mesh->device_count;
+  tess_slot probe = *first;
+  while (find(listing, &probe, name)) probe.device++;
+  if (probe.device == 0 || probe.device == wanted) return;
+  tess_findings_add(findings, "\"%s\" is opaque, and was saved on %d ranks, not %d", name,
+                    probe.device, wanted);
+}
+
+static void note_unwanted(tess_findings *findings, const tess_listing *listing,
+                          const tess_entry **entries, int64_t count) {
+  TESS_AUTO_FREE bool *wanted = TESS_NEW(bool, listing->count);
+  for (int64_t i = 0; i < count; i++) {
+    if (entries[i]) wanted[entries[i] - listing->entries] = true;
+  }
+  for (int64_t i = 0; i < listing->count; i++) {
+    if (wanted[i]) continue;
+    tess_findings_add(findings, "\"%s\" is in the file, and not in the state",
+                      listing->entries[i].name);
+  }
+}
+
+tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int64_t count,
+                       const tess_restore_options *options, const tess_entry **entries) {
+  TESS_TRY(check_renames(options));
+  tess_findings findings = {0};
+  for (int64_t i = 0; i < count; i++) {
+    const tess_slot *slot = &slots[i];
+    TESS_AUTO_FREE char *name = name_in_file(slot->member->name, options);
+    if (slot->device == 0) count_devices(&findings, listing, slot, name);
+    entries[i] = find(listing, slot, name);
+    if (entries[i] && !fits(slot, entries[i], options)) note_misfit(&findings, slot, entries[i]);
+    if (!entries[i] && slot->device <= 0 && !options->allow_missing) {
+      tess_findings_add(&findings, "\"%s\" is missing from the file", name);
+    }
+  }
+  if (options->exact) note_unwanted(&findings, listing, entries, count);
+  return tess_findings_status(&findings, TESS_ERROR_MISMATCH);
+}

@@ -1,0 +1,22 @@
+/* The `mpio` engine: a save's rounds, written by collective parallel HDF5. */
+#ifndef TESS_IO_MPIO_H
+#define TESS_IO_MPIO_H
+
+#include "io/draft.h"
+#include "io/format.h"
+#include "io/transfer.h"
+
+typedef struct tess_mpio tess_mpio;
+
+/* All three are collective. The draft is open on every rank, and the first has the outline's head.
+ * A failed write is kept for the close, which frees the engine and gives this rank's status. */
+tess_status tess_mpio_open(tess_comm *comm, const tess_draft *draft, const tess_outline *outline,
+                           const tess_save_options *options, tess_mpio **opened);
+void tess_mpio_write(tess_mpio *mpio, const tess_transfer *transfer, int64_t round);
+tess_status tess_mpio_close(tess_mpio *mpio);
+
+/* Local. MPI-IO has been known to lose data without a word, so this rank reads its tiles back. */
+tess_status tess_mpio_confirm(const tess_draft *draft, const tess_transfer *transfer,
+                              const uint64_t *checks);
+
+#endif

@@ -1,0 +1,232 @@
+/* The calls that restore. Nothing in the state changes until the file is known to fit it, and its
+ * values change only once its arrays are right. */
+#include <string.h>
+
+#include "core/options.h"
+#include "core/text.h"
+#include "io/damage.h"
+#include "io/file.h"
+#include "io/fill.h"
+#include "io/match.h"
+
+typedef struct restoring {
+  tess_file *file;
+  tess_restore_options options;
+  const tess_slot *slots;
+  const tess_entry **entries; /* of each slot, or NULL */
+  int64_t count;
+  int64_t *damaged; /* when salvaging */
+} restoring;
+
+static tess_array *target_of(const restoring *job, int64_t slot) {
+  return job->entries[slot] ? job->slots[slot].member->array : NULL;
+}
+
+static int64_t value_bytes(const restoring *job, int64_t slot) {
+  const bool is_value = job->entries[slot] && !job->slots[slot].member->array;
+  return is_value ? tess_entry_bytes(job->entries[slot]) : 0;
+}
+
+/* A value is one tile at most. The first rank reads them all, end to end. */
+static tess_status read_values(const restoring *job, char *values, int64_t total) {
+  tess_comm *comm = job->file->comm;
+  tess_status mine = TESS_OK;
+  char *at = values;
+  for (int64_t i = 0; comm->rank == 0 && mine == TESS_OK && i < job->count; i++) {
+    if (value_bytes(job, i) == 0) continue;
+    mine = tess_file_read_run(job->file, job->entries[i], (tess_run){0, 1}, at, job->damaged);
+    at += value_bytes(job, i);
+  }
+  TESS_TRY(tess_comm_agree(comm, mine));
+  tess_comm_broadcast(comm, values, total, 0);
+  return TESS_OK;
+}
+
+static void assign_values(const restoring *job, const char *values) {
+  for (int64_t i = 0; i < job->count; values += value_bytes(job, i++)) {
+    const tess_member *member = job->slots[i].member;
+    const int64_t bytes = value_bytes(job, i);
+    if (bytes == 0 || (job->damaged && job->damaged[job->entries[i]->first_tile])) continue;
+    memcpy(member->value, values, bytes);
+    if (member->kind == TESS_ENTRY_STRING) ((char *)member->value)[bytes - 1] = '\0';
+  }
+}
+
+static bool needs_stand_in(const tess_array *array) {
+  return array->sharding->spec.partial || array->buffer->space == TESS_SPACE_PAGEABLE;
+}
+
+static tess_parcel parcel_of(const restoring *job, int64_t slot, tess_array *array) {
+  return (tess_parcel){job->entries[slot], tess_retain(array), job->slots[slot].shape,
+                       job->slots[slot].holder};
+}
+
+static tess_sharding *stand_in_sharding(const tess_sharding *sharding) {
+  if (!sharding->spec.partial) return tess_sharding_copy(sharding, TESS_MEMORY_DEFAULT);
+  tess_spec spec = sharding->spec;
+  spec.partial = 0;
+  spec.reduction = TESS_SUM;
+  spec.memory_kind = TESS_MEMORY_DEFAULT;
+  return tess_sharding_from_spec(&spec);
+}
+
+/* For a target that is a partial, or that the executor cannot write to. */
+static tess_status fill_through_stand_in(const restoring *job, int64_t slot) {
+  tess_array *target = target_of(job, slot);
+  tess_context *ctx = tess_context_of(target);
+  TESS_ENTER(ctx);
+  TESS_AUTO(tess_sharding) sharding = stand_in_sharding(target->sharding);
+  tess_array *stand_in = tess_array_create(ctx, target->dtype, target->shape, sharding);
+  const tess_parcel parcel = parcel_of(job, slot, stand_in);
+  const tess_status mine =
+      tess_fill(job->file, tess_duplicate(&parcel, 1, sizeof parcel), 1, job->damaged);
+  TESS_TRY(tess_comm_agree(ctx->comm, mine));
+  if (target->sharding->spec.partial) return tess_reshard_into(target, stand_in);
+  if (target->count > 0 && (parcel.holder < 0 || parcel.holder == ctx->rank)) {
+    const tess_copy tile = {target->layout.shape, tess_array_strided(target),
+                            tess_array_strided(stand_in)};
+    tess_device_download(ctx->device, tess_dtype_size(target->dtype), &tile);
+  }
+  return TESS_OK;
+}
+
+static void mark_targets(const restoring *job, bool invalid) {
+  for (int64_t i = 0; i < job->count; i++) {
+    if (target_of(job, i)) target_of(job, i)->invalid = invalid;
+  }
+}
+
+static tess_status fill_arrays(const restoring *job) {
+  mark_targets(job, false);
+  for (int64_t i = 0; i < job->count; i++) {
+    if (!target_of(job, i)) continue;
+    TESS_TRY(tess_array_await(target_of(job, i)));
+    tess_array_own(target_of(job, i), false);
+  }
+  tess_parcel *parcels = TESS_NEW(tess_parcel, job->count);
+  int64_t count = 0;
+  for (int64_t i = 0; i < job->count; i++) {
+    tess_array *target = target_of(job, i);
+    if (target && !needs_stand_in(target)) parcels[count++] = parcel_of(job, i, target);
+  }
+  const tess_status mine = tess_fill(job->file, parcels, count, job->damaged);
+  TESS_TRY(tess_comm_agree(job->file->comm, mine));
+  for (int64_t i = 0; i < job->count; i++) {
+    const tess_array *target = target_of(job, i);
+    if (target && needs_stand_in(target)) TESS_TRY(fill_through_stand_in(job, i));
+  }
+  return TESS_OK;
+}
+
+static void warn_of_damage(const tess_damage *damage, void *argument) {
+  const tess_file *file = argument;
+  if (file->comm->rank == 0) tess_warn("%s: %s", file->path, tess_damage_text(damage).text);
+}
+
+static tess_status restore_matched(const restoring *job) {
+  const tess_restore_options *options = &job->options;
+  int64_t total = 0;
+  for (int64_t i = 0; i < job->count; i++) total += value_bytes(job, i);
+  TESS_AUTO_FREE char *values = TESS_NEW(char, total);
+  TESS_TRY(read_values(job, values, total));
+  const tess_status status = fill_arrays(job);
+  mark_targets(job, status != TESS_OK);
+  TESS_TRY(status);
+  if (job->damaged && options->on_damage) {
+    tess_damage_share(job->file, job->damaged, options->on_damage, options->damage_argument);
+  } else if (job->damaged) {
+    tess_damage_share(job->file, job->damaged, warn_of_damage, job->file);
+  }
+  assign_values(job, values);
+  if (options->step) *options->step = job->file->listing.step;
+  if (job->file->altered && job->file->comm->rank == 0) {
+    tess_warn(
+        "%s: what other HDF5 readers see of it has been damaged or edited; the values that "
+        "were saved have been restored",
+        job->file->path);
+  }
+  return TESS_OK;
+}
+
+tess_status tess_file_restore(tess_file *file, tess_state *state,
+                              const tess_restore_options *options) {
+  if (!file || !state) return tess_passed_null();
+  if (file->handle.context != state->handle.context) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the file and the state belong to different contexts");
+  }
+  TESS_ENTER(state->handle.context);
+  restoring job = {.file = file};
+  TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &job.options, options));
+  TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &job.count);
+  TESS_AUTO_FREE const tess_entry **entries = TESS_NEW(const tess_entry *, job.count);
+  TESS_AUTO_FREE int64_t *damaged =
+      job.options.salvage ? TESS_NEW(int64_t, file->listing.tile_count) : NULL;
+  job.slots = slots;
+  job.entries = entries;
+  job.damaged = damaged;
+  const tess_status fits = tess_match(&file->listing, slots, job.count, &job.options, entries);
+  if (tess_comm_agree(file->comm, fits) == TESS_OK && restore_matched(&job) == TESS_OK) {
+    return TESS_OK;
+  }
+  return tess_fail_within("cannot restore from %s", file->path);
+}
+
+tess_status tess_restore(tess_state *state, const char *path, const tess_restore_options *options) {
+  if (!state) return tess_passed_null();
+  tess_context *ctx = state->handle.context;
+  TESS_ENTER(ctx);
+  tess_restore_options read;
+  TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &read, options));
+  tess_file *file =
+      tess_file_open(ctx, path, TESS_OPTIONS(tess_file_options, .salvage = read.salvage));
+  return tess_file_restore(file, state, options);
+}
+
+/* Under an opaque sharding each rank takes its own value's shape. */
+static const tess_entry *entry_to_load(const tess_file *file, const char *name,
+                                       const tess_sharding *sharding) {
+  const bool opaque = sharding->form == TESS_FORM_OPAQUE;
+  tess_slot slot = {.device = opaque ? 0 : -1};
+  TESS_AUTO_FREE char *first = tess_slot_name(&slot, name);
+  const int64_t index = tess_file_find(file, first);
+  if (index < 0) return NULL;
+  if (opaque) slot.device = (int)tess_most(sharding->spec.mesh->positions[file->comm->rank], 0);
+  TESS_AUTO_FREE char *own = tess_slot_name(&slot, name);
+  const int64_t own_index = tess_listing_find(&file->listing, own);
+  return &file->listing.entries[own_index < 0 ? index : own_index];
+}
+
+tess_array *tess_file_load(tess_file *file, const char *name, const tess_sharding *sharding) {
+  if (!file || !sharding) {
+    tess_passed_null();
+    return NULL;
+  }
+  if (!name) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the name to load is NULL");
+  tess_context *ctx = file->handle.context;
+  TESS_ENTER(ctx);
+  const tess_entry *entry = entry_to_load(file, name, sharding);
+  if (!entry) return NULL;
+  if (tess_array_check_new(ctx, entry->dtype, entry->shape, sharding) != TESS_OK) {
+    tess_fail_within("cannot load \"%s\" from %s", name, file->path);
+    return NULL;
+  }
+  tess_array *array = tess_array_create(ctx, entry->dtype, entry->shape, sharding);
+  /* Other formats have names that a state would refuse. */
+  const tess_rename rename = {"array", name};
+  tess_state *state = tess_state_create(ctx);
+  TESS_TRY_HANDLE(tess_state_add(state, rename.in_state, array));
+  TESS_TRY_HANDLE(tess_file_restore(
+      file, state, TESS_OPTIONS(tess_restore_options, .renames = &rename, .rename_count = 1)));
+  return TESS_YIELD(array);
+}
+
+tess_array *tess_load(tess_context *ctx, const char *path, const char *name,
+                      const tess_sharding *sharding) {
+  TESS_TRY_HANDLE(tess_context_check(ctx));
+  if (!sharding) {
+    tess_passed_null();
+    return NULL;
+  }
+  TESS_ENTER(ctx);
+  return TESS_YIELD(tess_file_load(tess_file_open(ctx, path, NULL), name, sharding));
+}

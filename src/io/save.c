@@ -1,0 +1,174 @@
+/* The calls that save: each turns a state, or an open file, into entries and parcels. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "io/saving.h"
+
+static tess_status check_members(const tess_state *state) {
+  for (int64_t i = 0; i < state->count; i++) {
+    const tess_member *member = &state->members[i];
+    if (member->array && tess_array_await(member->array) != TESS_OK) {
+      return tess_fail_within("\"%s\"", member->name);
+    }
+    if (member->kind == TESS_ENTRY_STRING && !memchr(member->value, 0, member->capacity)) {
+      return tess_fail(TESS_ERROR_ARGUMENT, "the string \"%s\" has no NUL in %" PRId64 " bytes",
+                       member->name, member->capacity);
+    }
+  }
+  return TESS_OK;
+}
+
+/* A string's length shapes the file, so the first rank's values stand for all. */
+static char *share_values(const tess_state *state, int64_t *starts) {
+  tess_comm *comm = state->handle.context->comm;
+  for (int64_t i = 0; i < state->count; i++) {
+    const tess_member *member = &state->members[i];
+    const bool string = member->kind == TESS_ENTRY_STRING;
+    starts[i + 1] = starts[i] + (string ? (int64_t)strlen(member->value) + 1 : member->capacity);
+  }
+  tess_comm_broadcast(comm, starts, (state->count + 1) * (int64_t)sizeof *starts, 0);
+  char *values = TESS_NEW(char, starts[state->count]);
+  for (int64_t i = 0; comm->rank == 0 && i < state->count; i++) {
+    const void *value = state->members[i].value;
+    if (value) memcpy(values + starts[i], value, starts[i + 1] - starts[i]);
+  }
+  tess_comm_broadcast(comm, values, starts[state->count], 0);
+  return values;
+}
+
+/* Sharing the buffer is enough, since whoever writes to the array next copies it first. Only the
+ * caller's own memory can change behind the library's back. */
+static tess_array *snapshot(tess_array *array, bool outlives_call) {
+  tess_array *copy = tess_array_alias(array);
+  if (outlives_call && array->wrapped) {
+    copy->wrapped = false;
+    tess_array_own(copy, true);
+  }
+  return copy;
+}
+
+static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
+  const tess_member *member = slot->member;
+  return (tess_entry){
+      .name = tess_slot_name(slot, member->name),
+      .sharding = member->array ? tess_sharding_describe(member->array->sharding) : NULL,
+      .kind = member->kind,
+      .dtype = member->dtype,
+      .shape = member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(value_bytes) : slot->shape};
+}
+
+static tess_status start_from_state(tess_saving *saving, tess_state *state) {
+  if (tess_comm_agree(saving->ctx->comm, check_members(state)) != TESS_OK) {
+    return tess_fail_within("cannot save %s", saving->path);
+  }
+  TESS_AUTO_FREE tess_array **snapshots = TESS_NEW(tess_array *, state->count);
+  for (int64_t i = 0; i < state->count; i++) {
+    tess_array *array = state->members[i].array;
+    if (!array) continue;
+    tess_array_settle(array);
+    snapshots[i] = snapshot(array, saving->in_background);
+  }
+  TESS_AUTO_FREE int64_t *starts = TESS_NEW(int64_t, state->count + 1);
+  TESS_AUTO_FREE char *values = share_values(state, starts);
+  int64_t count;
+  TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &count);
+  tess_listing *listing = &saving->listing;
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t member = slots[i].member - state->members;
+    tess_entry *entry = TESS_PUSH(listing->entries, listing->count);
+    *entry = entry_of(&slots[i], starts[member + 1] - starts[member]);
+    entry->origin = i;
+  }
+  TESS_TRY(tess_listing_finish(listing));
+
+  tess_parcel *parcels = TESS_NEW(tess_parcel, count);
+  for (int64_t i = 0; i < count; i++) {
+    const tess_entry *entry = &listing->entries[i];
+    const tess_slot *slot = &slots[entry->origin];
+    const int64_t member = slot->member - state->members;
+    parcels[i] = (tess_parcel){entry, tess_retain(snapshots[member]), entry->shape, slot->holder};
+    if (snapshots[member]) continue;
+    parcels[i].value = tess_duplicate(values + starts[member], tess_entry_bytes(entry), 1);
+  }
+  saving->state = state;
+  return tess_saving_start(saving, parcels);
+}
+
+/* The variables behind the options may be wrong on some ranks only. */
+static tess_saving *create_everywhere(tess_context *ctx, const char *path,
+                                      const tess_save_options *options, bool in_background) {
+  TESS_AUTO(tess_saving) saving = tess_saving_create(ctx, path, options, in_background);
+  TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, saving ? TESS_OK : tess_passed_null()));
+  return TESS_TAKE(saving);
+}
+
+static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
+                          bool in_background) {
+  if (state->saving) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                       "the state is still being saved to %s: call tess_save_wait first",
+                       state->saving->path);
+  }
+  tess_context *ctx = state->handle.context;
+  TESS_ENTER(ctx);
+  TESS_AUTO(tess_saving) saving = create_everywhere(ctx, path, options, in_background);
+  if (!saving) return NULL;
+  TESS_TRY_HANDLE(start_from_state(saving, state));
+  return TESS_TAKE(saving);
+}
+
+tess_status tess_save(tess_state *state, const char *path, const tess_save_options *options) {
+  if (!state) return tess_passed_null();
+  TESS_ENTER(state->handle.context);
+  TESS_AUTO(tess_saving) saving = begin(state, path, options, false);
+  return saving ? tess_saving_finish(saving) : tess_passed_null();
+}
+
+tess_status tess_save_begin(tess_state *state, const char *path, const tess_save_options *options) {
+  if (!state) return tess_passed_null();
+  TESS_ENTER(state->handle.context);
+  tess_saving *saving = begin(state, path, options, true);
+  if (!saving) return tess_passed_null();
+  state->saving = saving;
+  return TESS_OK;
+}
+
+tess_status tess_save_poll(tess_state *state, bool *done) {
+  if (!state) return tess_passed_null();
+  if (!done) return tess_fail(TESS_ERROR_ARGUMENT, "tess_save_poll has nowhere to put `done`");
+  TESS_ENTER(state->handle.context);
+  const tess_status status = state->saving ? tess_saving_poll(state->saving) : TESS_OK;
+  if (state->saving && state->saving->ended) tess_drop(TESS_TAKE(state->saving));
+  *done = state->saving == NULL;
+  return status;
+}
+
+tess_status tess_save_wait(tess_state *state) {
+  if (!state) return tess_passed_null();
+  TESS_ENTER(state->handle.context);
+  TESS_AUTO(tess_saving) saving = TESS_TAKE(state->saving);
+  return saving ? tess_saving_finish(saving) : TESS_OK;
+}
+
+tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
+  if (!file) return tess_passed_null();
+  TESS_ENTER(file->handle.context);
+  TESS_AUTO(tess_saving) saving = create_everywhere(file->handle.context, path, options, false);
+  if (!saving) return tess_passed_null();
+  tess_listing *listing = &saving->listing;
+  for (int64_t i = 0; i < file->listing.count; i++) {
+    tess_entry entry = file->listing.entries[i];
+    entry.name = tess_format("%s", entry.name);
+    if (entry.sharding) entry.sharding = tess_format("%s", entry.sharding);
+    entry.origin = i;
+    *TESS_PUSH(listing->entries, listing->count) = entry;
+  }
+  TESS_TRY(tess_listing_finish(listing));
+  tess_parcel *parcels = TESS_NEW(tess_parcel, listing->count);
+  for (int64_t i = 0; i < listing->count; i++) {
+    parcels[i] = (tess_parcel){&listing->entries[i], NULL, listing->entries[i].shape, -1};
+  }
+  saving->source = file;
+  TESS_TRY(tess_saving_start(saving, parcels));
+  return tess_saving_finish(saving);
+}

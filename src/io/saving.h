@@ -1,0 +1,42 @@
+/* A save under way, from its parcels to its commit. Every call but the first is collective. */
+#ifndef TESS_IO_SAVING_H
+#define TESS_IO_SAVING_H
+
+#include "io/state.h"
+#include "io/writer.h"
+
+typedef struct tess_saving {
+  tess_handle handle;
+  tess_context *ctx;
+  char *path;
+  const tess_file_format *format;
+  tess_save_options options; /* with the variables read; its strings and hints may be gone */
+  bool uses_mpio, in_background;
+
+  /* The caller fills and finishes the listing, and gives a state or a source. */
+  tess_listing listing;
+  tess_state *state; /* not held: it holds a background save, and outlives any other */
+  tess_file *source;
+
+  tess_outline outline;
+  tess_draft draft;
+  tess_transfer *transfer;
+  tess_writer *writer;
+  int64_t begun, offered, closed; /* rounds */
+  bool sealed, ended;
+} tess_saving;
+TESS_DEFINE_AUTO(tess_saving, tess_drop)
+
+/* Local. NULL, with a message, for wrong options. Dropping a save that has not ended abandons it.
+ */
+tess_saving *tess_saving_create(tess_context *ctx, const char *path,
+                                const tess_save_options *options, bool in_background);
+
+/* Takes over a parcel for each entry, in the listing's order. */
+tess_status tess_saving_start(tess_saving *saving, tess_parcel *parcels);
+
+/* Each sets `ended` when it has committed or failed, which the second always does. */
+tess_status tess_saving_poll(tess_saving *saving);
+tess_status tess_saving_finish(tess_saving *saving);
+
+#endif

@@ -1,0 +1,113 @@
+/* Building a state. */
+#include "io/state.h"
+
+#include <string.h>
+
+#include "io/names.h"
+
+static void destroy_state(void *self) {
+  tess_state *state = self;
+  tess_drop(state->saving);
+  for (int64_t i = 0; i < state->count; i++) {
+    free(state->members[i].name);
+    tess_drop(state->members[i].array);
+  }
+  free(state->members);
+  json_decref(state->names);
+  tess_outline_clear(&state->outline);
+  free(state);
+}
+
+tess_state *tess_state_create(tess_context *ctx) {
+  TESS_TRY_HANDLE(tess_context_check(ctx));
+  tess_state *state = TESS_NEW(tess_state, 1);
+  state->handle = tess_handle_make(destroy_state);
+  state->names = json_object();
+  tess_json_require(state->names != NULL);
+  return tess_scope_adopt(ctx, state);
+}
+
+char *tess_slot_name(const tess_slot *slot, const char *name) {
+  return slot->device < 0 ? tess_format("%s", name) : tess_format("%s/%d", name, slot->device);
+}
+
+static tess_status check_room_for_devices(const tess_array *array, const char *name) {
+  const tess_slot last = {.device = array->sharding->spec.mesh->device_count - 1};
+  TESS_AUTO(json_t) alone = json_object();
+  TESS_AUTO_FREE char *longest = tess_slot_name(&last, name);
+  return tess_names_add(alone, longest);
+}
+
+static tess_status add(tess_state *state, const char *name, tess_member member) {
+  if (!state) return tess_passed_null();
+  if (!name) return tess_fail(TESS_ERROR_ARGUMENT, "a name in a state is NULL");
+  if (!member.array && (!member.value || member.capacity < 1)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the variable for \"%s\" is NULL, or has no room", name);
+  }
+  if (state->count == TESS_MAX_ENTRIES) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "\"%s\" is past a state's limit of %d names", name,
+                     TESS_MAX_ENTRIES);
+  }
+  if (member.kind == TESS_ENTRY_OPAQUE) TESS_TRY(check_room_for_devices(member.array, name));
+  TESS_TRY(tess_names_add(state->names, name));
+  member.name = tess_format("%s", name);
+  tess_retain(member.array);
+  *TESS_PUSH(state->members, state->count) = member;
+  return TESS_OK;
+}
+
+tess_status tess_state_add(tess_state *state, const char *name, tess_array *array) {
+  if (!state || !array) return tess_passed_null();
+  if (tess_context_of(array) != state->handle.context) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the array and the state belong to different contexts");
+  }
+  const bool opaque = array->sharding->form == TESS_FORM_OPAQUE;
+  return add(state, name,
+             (tess_member){.kind = opaque ? TESS_ENTRY_OPAQUE : TESS_ENTRY_ARRAY,
+                           .dtype = array->dtype,
+                           .array = array});
+}
+
+tess_status tess_state_add_integer(tess_state *state, const char *name, int64_t *value) {
+  return add(state, name,
+             (tess_member){.dtype = TESS_I64, .value = value, .capacity = sizeof *value});
+}
+
+tess_status tess_state_add_real(tess_state *state, const char *name, double *value) {
+  return add(state, name,
+             (tess_member){.dtype = TESS_F64, .value = value, .capacity = sizeof *value});
+}
+
+tess_status tess_state_add_string(tess_state *state, const char *name, char *text,
+                                  size_t capacity) {
+  const int64_t room = capacity < TESS_MAX_STRING_BYTES ? (int64_t)capacity : TESS_MAX_STRING_BYTES;
+  return add(
+      state, name,
+      (tess_member){.kind = TESS_ENTRY_STRING, .dtype = TESS_U8, .value = text, .capacity = room});
+}
+
+static tess_shape shape_of(const tess_member *member) {
+  if (member->array) return member->array->shape;
+  return member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(member->capacity) : TESS_SCALAR;
+}
+
+tess_slot *tess_state_slots(const tess_state *state, int64_t *count) {
+  const tess_context *ctx = state->handle.context;
+  TESS_AUTO_FREE tess_shape *shapes = TESS_NEW(tess_shape, ctx->rank_count);
+  tess_slot *slots = NULL;
+  *count = 0;
+  for (int64_t i = 0; i < state->count; i++) {
+    const tess_member *member = &state->members[i];
+    if (member->kind != TESS_ENTRY_OPAQUE) {
+      *TESS_PUSH(slots, *count) = (tess_slot){member, shape_of(member), -1, -1};
+      continue;
+    }
+    const tess_mesh *mesh = member->array->sharding->spec.mesh;
+    tess_comm_all_gather(ctx->comm, &member->array->shape, shapes, sizeof *shapes);
+    for (int device = 0; device < mesh->device_count; device++) {
+      const int holder = mesh->devices[device];
+      *TESS_PUSH(slots, *count) = (tess_slot){member, shapes[holder], device, holder};
+    }
+  }
+  return slots;
+}

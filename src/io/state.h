@@ -1,0 +1,45 @@
+/* A state's members, and the entries that they become in a file. */
+#ifndef TESS_IO_STATE_H
+#define TESS_IO_STATE_H
+
+#include "array/array.h"
+#include "io/format.h"
+#include "io/json.h"
+
+typedef struct tess_member {
+  char *name;
+  tess_entry_kind kind;
+  tess_dtype dtype;
+  tess_array *array; /* held; or NULL, and then `value` is the caller's variable */
+  void *value;
+  int64_t capacity; /* of `value`, in bytes */
+} tess_member;
+
+struct tess_state {
+  tess_handle handle;
+  json_t *names;
+  tess_member *members;
+  int64_t count;
+
+  struct tess_saving *saving; /* the background save under way (a handle), or NULL */
+
+  /* On the first rank: the last checkpoint's, which serves again while its index is the same. */
+  tess_outline outline;
+  uint64_t index_check;
+};
+
+/* One entry's worth of a member: all of it, or one device's value of an opaque array. */
+typedef struct tess_slot {
+  const tess_member *member;
+  tess_shape shape; /* of a string, its capacity */
+  int device;       /* opaque only: its place among the sharding's devices, and its rank; else -1 */
+  int holder;
+} tess_slot;
+
+/* Collective, since only its holder knows the shape of an opaque value. The caller frees them. */
+tess_slot *tess_state_slots(const tess_state *state, int64_t *count);
+
+/* The slot's name in a file where its member is called `name`. The caller frees it. */
+char *tess_slot_name(const tess_slot *slot, const char *name);
+
+#endif
