@@ -1,15 +1,15 @@
 /* The exponential and its relatives. For f32 on a CPU they are branch-free, so that loops over them
  * vectorise, and within 3 ulp; elsewhere they are the platform's.
  *
- * tess_math_exp_normal may give 0 for a subnormal result, and infinity for one above 2^127. It is
- * for terms that are added to 1 or more, and spares later arithmetic the cost of subnormals. */
+ * tess_math_exp_weight is for weights that stand beside one of 1, as in a softmax: it takes x up to
+ * 88 only, and may give 0 for a subnormal result, which spares later arithmetic their cost. */
 #ifndef TESS_KERNELS_ELEMENTARY_H
 #define TESS_KERNELS_ELEMENTARY_H
 
 #include "kernels/scalar.h"
 
 TESS_INLINE double tess_math_exp_f64(double x) { return exp(x); }
-TESS_INLINE double tess_math_exp_normal_f64(double x) { return exp(x); }
+TESS_INLINE double tess_math_exp_weight_f64(double x) { return exp(x); }
 TESS_INLINE double tess_math_expm1_f64(double x) { return expm1(x); }
 TESS_INLINE double tess_math_tanh_f64(double x) { return tanh(x); }
 TESS_INLINE double tess_math_log_f64(double x) { return log(x); }
@@ -17,7 +17,7 @@ TESS_INLINE double tess_math_log_f64(double x) { return log(x); }
 #ifdef __CUDA_ARCH__
 
 TESS_INLINE float tess_math_exp_f32(float x) { return expf(x); }
-TESS_INLINE float tess_math_exp_normal_f32(float x) { return expf(x); }
+TESS_INLINE float tess_math_exp_weight_f32(float x) { return expf(x); }
 TESS_INLINE float tess_math_expm1_f32(float x) { return expm1f(x); }
 TESS_INLINE float tess_math_tanh_f32(float x) { return tanhf(x); }
 TESS_INLINE float tess_math_log_f32(float x) { return logf(x); }
@@ -28,16 +28,15 @@ TESS_INLINE float tess_math_log_f32(float x) { return logf(x); }
 #define TESS_LN2_HEAD 0.693359375F
 #define TESS_LN2_TAIL (-2.12194440e-4F)
 
-/* e^x = 2^n (1 + excess). The low 9 bits of `exponent` are n + 127. */
+/* e^x = 2^n (1 + excess). `exponent` is n + 127, plus a multiple of 2^22. */
 typedef struct tess_exp_parts {
   uint32_t exponent;
   float excess;
 } tess_exp_parts;
 
-/* Of x held within [least, most]. A NaN gives a NaN excess. */
-TESS_INLINE tess_exp_parts tess_exp_split(float x, float least, float most) {
-  x = least > x ? least : x;
-  x = most < x ? most : x;
+/* Nonsense for x beyond 176 either way. Callers replace such results afterwards, which is cheaper
+ * than holding x in range first. A NaN gives a NaN excess. */
+TESS_INLINE tess_exp_parts tess_exp_split(float x) {
   const float rounder = 12582912.0F + 127; /* 1.5 * 2^23: a sum with it has no fraction */
   const float shifted = tess_mul_add_f32(x, 1.44269504F, rounder);
   const float n = shifted - rounder;
@@ -52,30 +51,35 @@ TESS_INLINE tess_exp_parts tess_exp_split(float x, float least, float most) {
 }
 
 TESS_INLINE float tess_math_exp_f32(float x) {
-  const tess_exp_parts parts = tess_exp_split(x, -105.0F, 89.0F);
+  const tess_exp_parts parts = tess_exp_split(x);
   /* 2^n is applied in two halves, since it need not be a float itself. */
-  const uint32_t both = (parts.exponent + 127) & 511;
+  const uint32_t both = parts.exponent + 127;
   const float first = tess_f32_of_bits(both / 2 << 23);
-  return tess_mul_add_f32(parts.excess, first, first) * tess_f32_of_bits((both - both / 2) << 23);
+  const float second = tess_f32_of_bits((both - both / 2) << 23);
+  const float result = tess_mul_add_f32(parts.excess, first, first) * second;
+  return x < -105.0F ? 0 : x > 89.0F ? INFINITY : result;
 }
 
-TESS_INLINE float tess_math_exp_normal_f32(float x) {
-  const tess_exp_parts parts = tess_exp_split(x, -88.0F, 89.0F);
-  return (parts.excess + 1) * tess_f32_of_bits(parts.exponent << 23);
+TESS_INLINE float tess_math_exp_weight_f32(float x) {
+  const tess_exp_parts parts = tess_exp_split(x);
+  const float power = tess_f32_of_bits(parts.exponent << 23);
+  const float result = tess_mul_add_f32(parts.excess, power, power);
+  /* By a mask: given a choice, GCC would also work out all that follows from a 0, and blend. */
+  return tess_f32_of_bits(tess_bits_of_f32(result) & ((uint32_t)(x < -87.3365F) - 1));
 }
 
 TESS_INLINE float tess_math_expm1_f32(float x) {
-  const tess_exp_parts parts = tess_exp_split(x, -20.0F, 89.0F);
+  const tess_exp_parts parts = tess_exp_split(x);
   const float half = tess_f32_of_bits((parts.exponent - 1) << 23);
   const float result = 2 * tess_mul_add_f32(parts.excess, half, half - 0.5F);
-  return fabsf(x) < 1e-8F ? x : result;
+  return x < -20.0F ? -1 : x > 89.0F ? INFINITY : fabsf(x) < 1e-8F ? x : result;
 }
 
 TESS_INLINE float tess_math_tanh_f32(float x) {
-  const tess_exp_parts parts = tess_exp_split(2 * fabsf(x), 0.0F, 20.0F);
+  const tess_exp_parts parts = tess_exp_split(2 * fabsf(x));
   const float power = tess_f32_of_bits(parts.exponent << 23);
   const float grown = tess_mul_add_f32(parts.excess, power, power - 1);
-  return copysignf(grown / (grown + 2), x);
+  return copysignf(fabsf(x) > 10.0F ? 1 : grown / (grown + 2), x);
 }
 
 TESS_INLINE float tess_math_log_f32(float x) {

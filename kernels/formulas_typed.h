@@ -98,17 +98,19 @@ UNARY_GRADIENT(sigmoid, y) { return g * (y * (1 - y)); }
 /* x (1 + tanh u) / 2 is x sigmoid(2 u), which does not cancel for negative x. */
 #define GELU_LINEAR ((T)1.5957691216057308) /* 2 sqrt(2 / pi) */
 #define GELU_CUBIC ((T)(1.5957691216057308 * 0.044715))
+TESS_INLINE T F(gelu_odds)(T x) { /* e^-|2 u| */
+  return F(math_exp_weight)(LIBM(fabs)(x) * F(mul_add)(x * x, -GELU_CUBIC, -GELU_LINEAR));
+}
 TESS_INLINE T F(gelu)(T x) {
-  return x / (1 + F(math_exp_normal)(x * F(mul_add)(x * x, -GELU_CUBIC, -GELU_LINEAR)));
+  const T odds = F(gelu_odds)(x);
+  return (x < 0 ? x * odds : x) / (1 + odds);
 }
 UNARY_GRADIENT(gelu, x) {
-  const T far = 30; /* the slope is 0 or 1 long before, and the cube must not overflow */
-  const T size = far < LIBM(fabs)(x) ? far : LIBM(fabs)(x);
-  const T square = size * size;
-  const T small = F(math_exp_normal)(size * F(mul_add)(square, -GELU_CUBIC, -GELU_LINEAR));
-  const T gate = 1 / (1 + small);
-  const T steepness = size * F(mul_add)(square, 3 * GELU_CUBIC, GELU_LINEAR);
-  const T left = small * gate * F(mul_add)(-steepness, gate, 1); /* the slope at -|x| */
+  const T odds = F(gelu_odds)(x);
+  const T gate = 1 / (1 + odds);
+  const T steepness = LIBM(fabs)(x) * F(mul_add)(x * x, 3 * GELU_CUBIC, GELU_LINEAR);
+  /* The slope at -|x|. Far out, the steepness overflows. */
+  const T left = odds == 0 ? 0 : odds * gate * F(mul_add)(-steepness, gate, 1);
   return g * (x < 0 ? left : 1 - left);
 }
 

@@ -26,18 +26,27 @@ typedef struct head_work {
   number *scores, *dscores;                /* [KEY_BLOCK, PANEL] */
 } head_work;
 
-/* This head's elements at one position: in one of qkv's three parts, or in y. */
-static span in_qkv(const head_work *work, int part, int64_t position) {
+/* This head's rows at some positions, as they are stored: `step` bytes apart. */
+typedef struct strip {
+  char *data;
+  int64_t count, step;
+} strip;
+
+/* `data` is [batch, sequence, parts, heads, head]. */
+static strip strip_of(const head_work *work, const void *data, int parts, int part, positions at) {
   const tess_attend *call = work->call;
-  const int64_t token = work->batch * call->sequence + position;
-  return (span){call->dtype, ((token * 3 + part) * call->heads + work->head) * work->depth,
-                work->depth};
+  const int64_t bytes = work->depth * stored_size(call->dtype);
+  const int64_t token = work->batch * call->sequence + at.first;
+  return (strip){(char *)data + ((token * parts + part) * call->heads + work->head) * bytes,
+                 at.count, parts * call->heads * bytes};
 }
 
-static span in_y(const head_work *work, int64_t position) {
-  const tess_attend *call = work->call;
-  const int64_t token = work->batch * call->sequence + position;
-  return (span){call->dtype, (token * call->heads + work->head) * work->depth, work->depth};
+static strip in_qkv(const head_work *work, const void *data, int part, positions at) {
+  return strip_of(work, data, 3, part, at);
+}
+
+static strip in_y(const head_work *work, const void *data, positions at) {
+  return strip_of(work, data, 1, 0, at);
 }
 
 static number *log_sums_of(const head_work *work, int64_t position) {
@@ -46,27 +55,30 @@ static number *log_sums_of(const head_work *work, int64_t position) {
          position;
 }
 
-/* A wide copy, multiplied by a factor and padded with zeros. */
-static inline void load_row(const head_work *work, number *row, span part, const void *data,
-                            number factor) {
-  const number *source = read_wide(part, data, row);
-#pragma omp simd
-  for (int64_t i = 0; i < part.count; i++) row[i] = source[i] * factor;
-  for (int64_t i = part.count; i < work->padded; i++) row[i] = 0;
+/* Adding 0 makes every zero positive, or else a masked value's sign could show in a zero's. */
+TESS_INLINE void scale_row(number *target, const number *source, int64_t count, number factor) {
+  int64_t i = 0;
+  for (; i + LANES <= count; i += LANES)
+    *(vector *)(target + i) = *(const vector *)(source + i) * factor + 0;
+  for (; i < count; i++) target[i] = source[i] * factor + 0;
 }
 
-/* Adding 0 makes every zero positive: a masked value's sign could show in a zero's. */
-static inline void store_row(span part, void *data, number *row, number factor) {
-  number *target = wide_place(part, data, row);
-#pragma omp simd
-  for (int64_t i = 0; i < part.count; i++) target[i] = row[i] * factor + 0;
-  write_wide(part, data, target);
+/* Leaves the padding of the wide rows alone. */
+static void load_rows(const head_work *work, number *wide, strip rows, number factor) {
+  const span row = {work->call->dtype, 0, work->depth};
+  const int64_t padded = work->padded;
+  for (int64_t r = 0; r < rows.count; r++, wide += padded) {
+    scale_row(wide, read_wide(row, rows.data + r * rows.step, wide), row.count, factor);
+  }
 }
 
-static void load_keys_and_values(const head_work *work) {
-  for (int64_t t = 0; t < work->call->sequence; t++) {
-    load_row(work, work->keys + t * work->padded, in_qkv(work, KEYS, t), work->call->qkv, 1);
-    load_row(work, work->values + t * work->padded, in_qkv(work, VALUES, t), work->call->qkv, 1);
+static void store_rows(const head_work *work, strip rows, number *wide, number factor) {
+  const span row = {work->call->dtype, 0, work->depth};
+  const int64_t padded = work->padded;
+  for (int64_t r = 0; r < rows.count; r++, wide += padded) {
+    number *target = wide_place(row, rows.data + r * rows.step, wide);
+    scale_row(target, wide, row.count, factor);
+    write_wide(row, rows.data + r * rows.step, target);
   }
 }
 
@@ -81,12 +93,17 @@ static void sums_to_rows(const head_work *work) {
   (work->rows, work->sums_t, &(plane){sizeof(number), work->depth, PANEL, work->padded, PANEL});
 }
 
-static void load_queries(const head_work *work, positions queries) {
-  for (int64_t i = 0; i < queries.count; i++) {
-    load_row(work, work->queries + i * work->padded, in_qkv(work, QUERIES, queries.first + i),
-             work->call->qkv, work->scale);
-  }
-  rows_to_lanes(work, work->queries_t, work->queries, queries.count);
+static positions panel_from(const head_work *work, int64_t first) {
+  return (positions){first, tess_least(PANEL, work->call->sequence - first)};
+}
+
+/* The queries, and the keys and values that they are the first to see. */
+static void load_panel(const head_work *work, positions at) {
+  const void *qkv = work->call->qkv;
+  load_rows(work, work->queries, in_qkv(work, qkv, QUERIES, at), work->scale);
+  load_rows(work, work->keys + at.first * work->padded, in_qkv(work, qkv, KEYS, at), 1);
+  load_rows(work, work->values + at.first * work->padded, in_qkv(work, qkv, VALUES, at), 1);
+  rows_to_lanes(work, work->queries_t, work->queries, at.count);
 }
 
 /* block[key, query] = by_key[key, :] . lanes[:, query] */
@@ -129,6 +146,23 @@ static positions keys_from(int64_t first, positions queries) {
   return (positions){first, tess_least(KEY_BLOCK, queries.first + queries.count - first)};
 }
 
+/* scores[key, query] = e^(scores[key, query] - shifts[query]) */
+static void exponentiate(number *scores, int64_t keys, const number *restrict shifts) {
+  for (number *row = scores; row < scores + keys * PANEL; row += PANEL) {
+#pragma omp simd
+    for (int lane = 0; lane < PANEL; lane++)
+      row[lane] = FORMULA(math_exp_weight)(row[lane] - shifts[lane]);
+  }
+}
+
+static void scale_sums(const head_work *work, const number *restrict factors) {
+  for (int64_t i = 0; i < work->depth; i++) {
+    number *sums = work->sums_t + i * PANEL;
+#pragma omp simd
+    for (int lane = 0; lane < PANEL; lane++) sums[lane] *= factors[lane];
+  }
+}
+
 /* For each query, the greatest score so far, and the sum of e^(score - greatest). */
 typedef struct running_softmax {
   number greatest[PANEL], sum[PANEL];
@@ -144,28 +178,22 @@ static void weigh(const head_work *work, positions keys, running_softmax *state)
     for (int lane = 0; lane < PANEL; lane++)
       greatest[lane] = greatest[lane] > row[lane] ? greatest[lane] : row[lane];
   }
-  for (number *row = scores; row < scores + keys.count * PANEL; row += PANEL) {
+  exponentiate(scores, keys.count, greatest);
+  for (const number *row = scores; row < scores + keys.count * PANEL; row += PANEL) {
 #pragma omp simd
-    for (int lane = 0; lane < PANEL; lane++) {
-      row[lane] = FORMULA(math_exp_normal)(row[lane] - greatest[lane]);
-      sum[lane] += row[lane];
-    }
+    for (int lane = 0; lane < PANEL; lane++) sum[lane] += row[lane];
   }
 #pragma omp simd
   for (int lane = 0; lane < PANEL; lane++) {
-    rescale[lane] = FORMULA(math_exp_normal)(state->greatest[lane] - greatest[lane]);
+    rescale[lane] = FORMULA(math_exp_weight)(state->greatest[lane] - greatest[lane]);
     state->sum[lane] = FORMULA(mul_add)(state->sum[lane], rescale[lane], sum[lane]);
     state->greatest[lane] = greatest[lane];
   }
-  for (int64_t i = 0; keys.first > 0 && i < work->depth; i++) {
-    number *sums = work->sums_t + i * PANEL;
-#pragma omp simd
-    for (int lane = 0; lane < PANEL; lane++) sums[lane] *= rescale[lane];
-  }
+  if (keys.first > 0) scale_sums(work, rescale);
 }
 
 static void forward_panel(const head_work *work, positions queries) {
-  load_queries(work, queries);
+  load_panel(work, queries);
   running_softmax state = {0};
   for (int lane = 0; lane < PANEL; lane++) state.greatest[lane] = -INFINITY;
   for (positions keys = keys_from(0, queries); keys.count > 0;
@@ -174,25 +202,23 @@ static void forward_panel(const head_work *work, positions queries) {
     weigh(work, keys, &state);
     sum_over_keys(work, work->values, keys, work->scores);
   }
-  sums_to_rows(work);
-  number log_sums[PANEL];
+  number log_sums[PANEL], inverses[PANEL];
 #pragma omp simd
-  for (int lane = 0; lane < PANEL; lane++)
+  for (int lane = 0; lane < PANEL; lane++) {
     log_sums[lane] = state.greatest[lane] + FORMULA(log)(state.sum[lane]);
-  memcpy(log_sums_of(work, queries.first), log_sums, queries.count * sizeof *log_sums);
-  for (int64_t i = 0; i < queries.count; i++) {
-    store_row(in_y(work, queries.first + i), work->call->y, work->rows + i * work->padded,
-              1 / state.sum[i]);
+    inverses[lane] = 1 / state.sum[lane];
   }
+  memcpy(log_sums_of(work, queries.first), log_sums, queries.count * sizeof *log_sums);
+  scale_sums(work, inverses);
+  sums_to_rows(work);
+  store_rows(work, in_y(work, work->call->y, queries), work->rows, 1);
 }
 
 /* Loads dy, and gives each query's y . dy: the mean, by its weights, of their gradients. */
 static void load_gradients(const head_work *work, positions queries, number *means) {
-  for (int64_t i = 0; i < queries.count; i++) {
-    const span part = in_y(work, queries.first + i);
-    load_row(work, work->dy + i * work->padded, part, work->call->dy, 1);
-    load_row(work, work->rows + i * work->padded, part, work->call->y, 1);
-  }
+  const tess_attend *call = work->call;
+  load_rows(work, work->dy, in_y(work, call->dy, queries), 1);
+  load_rows(work, work->rows, in_y(work, call->y, queries), 1);
   rows_to_lanes(work, work->dy_t, work->dy, queries.count);
   rows_to_lanes(work, work->sums_t, work->rows, queries.count);
   vector *sums = (vector *)means;
@@ -204,18 +230,18 @@ static void load_gradients(const head_work *work, positions queries, number *mea
 
 static void backward_panel(const head_work *work, positions queries) {
   number means[PANEL] = {0}, log_sums[PANEL] = {0};
-  load_queries(work, queries);
+  load_panel(work, queries);
   load_gradients(work, queries, means);
   memcpy(log_sums, log_sums_of(work, queries.first), queries.count * sizeof *log_sums);
   for (positions keys = keys_from(0, queries); keys.count > 0;
        keys = keys_from(keys.first + KEY_BLOCK, queries)) {
     score(work, keys, queries);
+    exponentiate(work->scores, keys.count, log_sums);
     dot_with_keys(work, work->dscores, work->values, keys, work->dy_t);
     for (int64_t key = 0; key < keys.count; key++) {
       number *weights = work->scores + key * PANEL, *dscores = work->dscores + key * PANEL;
 #pragma omp simd
       for (int lane = 0; lane < PANEL; lane++) {
-        weights[lane] = FORMULA(math_exp_normal)(weights[lane] - log_sums[lane]);
         dscores[lane] = weights[lane] * (dscores[lane] - means[lane]);
       }
     }
@@ -224,30 +250,23 @@ static void backward_panel(const head_work *work, positions queries) {
     sum_over_queries(work, work->dkeys, keys, work->dscores, work->queries, queries.count);
   }
   sums_to_rows(work);
-  for (int64_t i = 0; i < queries.count; i++) {
-    store_row(in_qkv(work, QUERIES, queries.first + i), work->call->dqkv,
-              work->rows + i * work->padded, work->scale);
-  }
+  store_rows(work, in_qkv(work, work->call->dqkv, QUERIES, queries), work->rows, work->scale);
 }
 
-static void for_each_panel(const head_work *work, void (*pass)(const head_work *, positions)) {
-  load_keys_and_values(work);
-  for (int64_t first = 0; first < work->call->sequence; first += PANEL) {
-    pass(work, (positions){first, tess_least(PANEL, work->call->sequence - first)});
-  }
+static void forward_head(const head_work *work) {
+  for (int64_t first = 0; first < work->call->sequence; first += PANEL)
+    forward_panel(work, panel_from(work, first));
 }
-
-static void forward_head(const head_work *work) { for_each_panel(work, forward_panel); }
 
 static void backward_head(const head_work *work) {
   const tess_attend *call = work->call;
-  memset(work->dkeys, 0, call->sequence * work->padded * sizeof(number));
-  memset(work->dvalues, 0, call->sequence * work->padded * sizeof(number));
-  for_each_panel(work, backward_panel);
-  for (int64_t t = 0; t < call->sequence; t++) {
-    store_row(in_qkv(work, KEYS, t), call->dqkv, work->dkeys + t * work->padded, 1);
-    store_row(in_qkv(work, VALUES, t), call->dqkv, work->dvalues + t * work->padded, 1);
-  }
+  const positions all = {0, call->sequence};
+  memset(work->dkeys, 0, all.count * work->padded * sizeof(number));
+  memset(work->dvalues, 0, all.count * work->padded * sizeof(number));
+  for (int64_t first = 0; first < all.count; first += PANEL)
+    backward_panel(work, panel_from(work, first));
+  store_rows(work, in_qkv(work, call->dqkv, KEYS, all), work->dkeys, 1);
+  store_rows(work, in_qkv(work, call->dqkv, VALUES, all), work->dvalues, 1);
 }
 
 static void for_each_head(tess_queue *queue, const tess_attend *call,
@@ -264,6 +283,9 @@ static void for_each_head(tess_queue *queue, const tess_attend *call,
                   {&work.dvalues, all}, {&work.queries, panel}, {&work.dy, panel},
                   {&work.rows, panel}, {&work.queries_t, panel}, {&work.dy_t, panel},
                   {&work.sums_t, panel}, {&work.scores, block}, {&work.dscores, block});
+  /* Only these two have their padding read, into columns that are dropped. */
+  memset(work.queries, 0, panel * sizeof(number));
+  memset(work.dy, 0, panel * sizeof(number));
   for (work.batch = 0; work.batch < call->batch; work.batch++) {
     for (work.head = 0; work.head < call->heads; work.head++) pass(&work);
   }

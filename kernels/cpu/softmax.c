@@ -5,7 +5,7 @@
 /* y = e^(x - shift) * factor. y may be x. */
 static void exponentiate(number *y, const number *x, int64_t count, number shift, number factor) {
 #pragma omp simd
-  for (int64_t i = 0; i < count; i++) y[i] = FORMULA(math_exp_normal)(x[i] - shift) * factor;
+  for (int64_t i = 0; i < count; i++) y[i] = FORMULA(math_exp_weight)(x[i] - shift) * factor;
 }
 
 void TYPED(softmax)(tess_queue *queue, const tess_softmax_rows *call) {
