@@ -41,10 +41,15 @@ static tess_status time_plan(tess_context *ctx, int side, const char *from, cons
 }
 
 int main(void) {
-  static const char *const moves[][2] = {
-      {"x,y", "y,x"},           {"x,_", "y,_"},   {"x,y", "_,y"},     {"x*y,_", "x,y"},
-      {"x,_ partial(y)", "x,y"}, {"x,_ partial(y)", "x,_"}, {"x,_", "_,x*y"}, {"x,_", "_,_"},
-      {"x,y", "_,_"}};
+  static const char *const moves[][2] = {{"x,y", "y,x"},
+                                         {"x,_", "y,_"},
+                                         {"x,y", "_,y"},
+                                         {"x*y,_", "x,y"},
+                                         {"x,_ partial(y)", "x,y"},
+                                         {"x,_ partial(y)", "x,_"},
+                                         {"x,_", "_,x*y"},
+                                         {"x,_", "_,_"},
+                                         {"x,y", "_,_"}};
   printf("%-16s %-7s %-15s %8s %9s %9s\n", "from", "to", "pattern", "ranks", "partners", "ms");
   for (size_t move = 0; move < sizeof moves / sizeof *moves; move++) {
     for (int side = 16; side <= 256; side *= 4) {

@@ -2,9 +2,9 @@
 add_library(tessera_test_draw STATIC draw.c)
 target_link_libraries(tessera_test_draw PUBLIC tessera_harness)
 
-add_library(tessera_test_simulation STATIC holding.c simulation.c)
-target_link_libraries(tessera_test_simulation PUBLIC tessera_test_draw tessera_internal)
-
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/array/context.c)
-tessera_unit(shard_random_plans SOURCES random_plans_test.c LIBRARIES tessera_test_simulation)
-endif()
+tessera_unit(shard_api PUBLIC SOURCES kinds_test.c wire_test.c price_test.c
+  LIBRARIES tessera_test_draw)
+tessera_unit(shard_plans SOURCES boxes_test.c random_plans_test.c holding.c simulation.c
+  LIBRARIES tessera_test_draw)
+tessera_test(shard_plan_command
+  COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/plan_command_test.py)

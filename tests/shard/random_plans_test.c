@@ -1,4 +1,6 @@
 /* Seeded random moves, each simulated on all its ranks. */
+#include <tessera/plan.h>
+
 #include "core/integer.h"
 #include "core/shape.h"
 #include "harness/check.h"
@@ -28,6 +30,17 @@ static void end_trial(trial *ended) {
 
 #define TRIAL(name, seed) __attribute__((cleanup(end_trial))) trial name = begin_trial(seed)
 
+/* A price adds up the same pieces, and its least traffic comes from the tiles alone. */
+static void check_price(const drawn_move *move, const outcome *result) {
+  tess_price price = {.size = sizeof price};
+  const tess_price_query query = {sizeof query, move->source.sharding, move->target.sharding,
+                                  move->shape, TESS_U8};
+  assert_ok(tess_price_move(&query, &price));
+  assert_string_equal(price.pattern, tess_pattern_name(result->pattern));
+  assert_int_equal(price.moved_bytes, result->moved);
+  assert_int_equal(price.least_bytes, result->moved);
+}
+
 TEST(random_reshards_are_exact_and_minimal) {
   uint64_t seed = 1;
   int seen[TESS_PATTERN_POINT_TO_POINT + 1] = {0}, native[TESS_PATTERN_POINT_TO_POINT + 1] = {0};
@@ -37,6 +50,7 @@ TEST(random_reshards_are_exact_and_minimal) {
     const drawn_move move = draw_move(at.ctx, &seed, DRAW_ANY);
     const outcome result = simulate(hold_sharding(move.source, move.shape),
                                     hold_sharding(move.target, move.shape), at.topology);
+    check_price(&move, &result);
     seen[result.pattern]++;
     native[result.pattern] += result.grouped_ranks > 0;
     two_stages += result.stage_count == 2;

@@ -333,7 +333,6 @@ static outcome run_and_check(simulation *run) {
     if (result.pattern == TESS_PATTERN_IDENTITY) check_identity(run, rank);
     result.grouped_ranks += run->plans[rank]->group.size > 0;
     result.moved += run->received[rank];
-    result.most_received = tess_most(result.most_received, run->received[rank]);
   }
   EXPECT((result.moved == 0) == (result.pattern <= TESS_PATTERN_LOCAL));
   check_traffic(run, result.moved);

@@ -33,7 +33,7 @@ typedef struct outcome {
   tess_pattern pattern;
   int stage_count;
   int grouped_ranks;
-  int64_t moved, most_received; /* elements from other ranks */
+  int64_t moved; /* elements from other ranks */
 } outcome;
 
 outcome simulate(holding *source, holding *target, const tess_topology *topology);

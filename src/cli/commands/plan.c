@@ -26,15 +26,16 @@ static tess_status read_shape(const char *text, tess_shape *shape) {
   char *end;
   for (const char *at = text; isdigit((unsigned char)*at); at = end + 1) {
     if (shape->ndim == TESS_MAX_DIMS) {
-      return tess_fail(TESS_ERROR_ARGUMENT, "--shape %s has more than %d axes", text, TESS_MAX_DIMS);
+      return tess_fail(TESS_ERROR_ARGUMENT, "--shape %s has more than %d axes", text,
+                       TESS_MAX_DIMS);
     }
     errno = 0;
     shape->dims[shape->ndim++] = strtoll(at, &end, 10);
     if (errno == 0 && *end == '\0') return TESS_OK;
     if (errno != 0 || (*end != 'x' && *end != ',')) break;
   }
-  return tess_fail(TESS_ERROR_ARGUMENT, "--shape is \"%s\", not extents such as 8192x8192, or scalar",
-                   text);
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "--shape is \"%s\", not extents such as 8192x8192, or scalar", text);
 }
 
 /* The product of a mesh's sizes, or 0 if one is left open. The library checks the rest of it. */
@@ -85,10 +86,13 @@ static error_t read_flag(int key, char *text, struct argp_state *state) {
   return 0;
 }
 
-/* In a spec the only bracket follows "partial", so any other marks a whole text form. */
+/* In a spec the only bracket follows "partial", so any other marks a whole text form. So does
+ * "opaque", which has none. */
 static tess_sharding *read_sharding(tess_context *ctx, const plan_flags *flags, const char *text) {
   const char *bracket = strchr(text, '('), *partial = strstr(text, "partial");
-  if (bracket && (!partial || bracket < partial)) return tess_sharding_parse(ctx, text);
+  if ((bracket && (!partial || bracket < partial)) || strncmp(text, "opaque", 6) == 0) {
+    return tess_sharding_parse(ctx, text);
+  }
   return tess_sharding_named(tess_mesh_create(ctx, flags->mesh ? flags->mesh : "ranks=-1"), text);
 }
 
@@ -139,10 +143,10 @@ static void print_json(const plan_flags *flags, json_t *price) {
   for (int axis = 0; axis < query->shape.ndim; axis++) {
     json_array_append_new(shape, json_integer(query->shape.dims[axis]));
   }
-  json_t *report = json_pack("{so ss si ss ss}", "shape", shape, "dtype",
-                             tess_dtype_name(query->dtype), "ranks", flags->ranks, "from",
-                             tess_sharding_text(query->source), "to",
-                             tess_sharding_text(query->target));
+  json_t *report =
+      json_pack("{so ss si ss ss}", "shape", shape, "dtype", tess_dtype_name(query->dtype), "ranks",
+                flags->ranks, "from", tess_sharding_text(query->source), "to",
+                tess_sharding_text(query->target));
   json_object_update_new(report, price);
   cli_print_json(report);
 }
@@ -153,10 +157,10 @@ static tess_status report_rank(const plan_flags *flags) {
   tess_rank_price price = {.size = sizeof price};
   if (tess_price_rank(&flags->query, flags->rank, &price) != TESS_OK) return tess_last_status();
   if (flags->json) {
-    print_json(flags, json_pack("{ss si sI sI sI sI sI sb}", "pattern", price.pattern, "rank",
-                                flags->rank, FIELD(sent_bytes), FIELD(received_bytes),
-                                FIELD(partners), FIELD(scratch_bytes), FIELD(rounds), "native",
-                                (int)price.native));
+    print_json(flags,
+               json_pack("{ss si sI sI sI sI sI sb}", "pattern", price.pattern, "rank", flags->rank,
+                         FIELD(sent_bytes), FIELD(received_bytes), FIELD(partners),
+                         FIELD(scratch_bytes), FIELD(rounds), "native", (int)price.native));
     return TESS_OK;
   }
   print_move(flags, price.pattern);
@@ -170,7 +174,10 @@ static tess_status report_rank(const plan_flags *flags) {
 
 static tess_status report_move(const plan_flags *flags) {
   tess_price price = {.size = sizeof price};
-  if (tess_price_move(&flags->query, &price) != TESS_OK) return tess_last_status();
+  const tess_status status = tess_price_move(&flags->query, &price);
+  if (status == TESS_ERROR_UNSUPPORTED)
+    return tess_fail(status, "%s (see --rank)", tess_last_error());
+  if (status != TESS_OK) return status;
   if (flags->json) {
     print_json(flags, json_pack("{ss sI sI sI sI sI sI sI sI sI}", "pattern", price.pattern,
                                 FIELD(moved_bytes), FIELD(least_bytes), FIELD(crossing_bytes),

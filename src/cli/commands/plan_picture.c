@@ -24,9 +24,9 @@ typedef struct bands {
 } bands;
 
 typedef struct cell {
-  int owner;       /* the first rank that has it, which names its tile */
-  int holders;     /* how many ranks do */
-  int last;        /* the last of them */
+  int owner;                   /* the first rank that has it, which names its tile */
+  int holders;                 /* how many ranks do */
+  int last;                    /* the last of them */
   char label[LABEL_BYTES * 4]; /* those ranks, as far as they fit */
 } cell;
 
@@ -49,10 +49,12 @@ static style find_style(void) {
 }
 
 /* A device's tile, with a vector as a matrix of one row. False if it is empty. */
-static bool read_tile(const tess_sharding *sharding, tess_shape shape, int index, tess_shard *tile) {
+static bool read_tile(const tess_sharding *sharding, tess_shape shape, int index,
+                      tess_shard *tile) {
   const int rank = tess_sharding_device(sharding, index);
   if (tess_sharding_shard(sharding, shape, rank, tile) != TESS_OK) return false;
-  if (shape.ndim == 1) *tile = (tess_shard){TESS_SHAPE(1, tile->shape.dims[0]), {0, tile->origin[0]}};
+  if (shape.ndim == 1)
+    *tile = (tess_shard){TESS_SHAPE(1, tile->shape.dims[0]), {0, tile->origin[0]}};
   return tess_shape_count(tile->shape) > 0;
 }
 
@@ -122,7 +124,8 @@ static void find_holders(picture *map, const tess_sharding *sharding, tess_shape
 }
 
 static int owner_at(const picture *map, int row, int column) {
-  const bool inside = row >= 0 && row < map->rows.count && column >= 0 && column < map->columns.count;
+  const bool inside =
+      row >= 0 && row < map->rows.count && column >= 0 && column < map->columns.count;
   return inside ? map->cells[row][column].owner : OUTSIDE;
 }
 
@@ -193,7 +196,8 @@ static void put_text(const picture *map, const style *look, int owner, const cha
 static void put_rule(const picture *map, const style *look, int row) {
   if (map->margin) printf("%*" PRId64 " ", map->margin - 1, map->rows.edges[row]);
   for (int column = 0; column <= map->columns.count; column++) {
-    const int above_left = owner_at(map, row - 1, column - 1), above = owner_at(map, row - 1, column);
+    const int above_left = owner_at(map, row - 1, column - 1),
+              above = owner_at(map, row - 1, column);
     const int left = owner_at(map, row, column - 1), own = owner_at(map, row, column);
     put_joint(look, (above_left != above) | (left != own) << 1 | (above_left != left) << 2 |
                         (above != own) << 3);

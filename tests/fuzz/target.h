@@ -1,0 +1,18 @@
+/* What a fuzz target defines. It returns 0, and aborts if a property does not hold. */
+#ifndef TESS_TESTS_FUZZ_TARGET_H
+#define TESS_TESTS_FUZZ_TARGET_H
+
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <tessera/core.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+#define FUZZ_REQUIRE(condition)                                                             \
+  ((condition) ? (void)0                                                                    \
+               : (fprintf(stderr, "%s:%d: %s fails (last error: %s)\n", __FILE__, __LINE__, \
+                          #condition, tess_last_error()),                                   \
+                  abort()))
+
+#endif
