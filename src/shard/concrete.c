@@ -1,5 +1,6 @@
 /* Concrete shardings: placing the shards, and finding the grid that they form, if any. */
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "core/shape.h"
 #include "core/status.h"
@@ -16,6 +17,7 @@ typedef struct tiling {
 typedef struct grid {
   int parts[TESS_MAX_DIMS];
   int64_t *cuts[TESS_MAX_DIMS];
+  char flaw[192]; /* why the shards form no row-major grid, which may be no failure */
 } grid;
 
 static grid *grid_create(const tiling *shards) {
@@ -53,7 +55,8 @@ static tess_status read_shard(tess_shape shape, tess_shards given, int index, te
 
 /* In a grid, the shards' extents along an axis add up to the array's once for each line of shards,
  * which tells how many parts the axis has. `spare` is what is left of the shard count. */
-static tess_status count_parts(const tiling *shards, int *parts, int *spare) {
+static bool count_parts(const tiling *shards, grid *cells, int *spare) {
+  int *parts = cells->parts;
   *spare = shards->count;
   for (int axis = 0; axis < shards->shape.ndim; axis++) {
     const int64_t extent = shards->shape.dims[axis];
@@ -63,19 +66,20 @@ static tess_status count_parts(const tiling *shards, int *parts, int *spare) {
     for (int i = 0; i < shards->count; i++) sum += shards->boxes[i].shape.dims[axis];
     const int lines = sum % extent == 0 ? (int)(sum / extent) : 0;
     if (lines == 0 || shards->count % lines != 0 || *spare % (shards->count / lines) != 0) {
-      return tess_fail(TESS_ERROR_ARGUMENT,
-                       "along axis %d their extents add up to %.0f, which is not %" PRId64
-                       " for each line of a grid of %d",
-                       axis, (double)sum, extent, shards->count);
+      snprintf(cells->flaw, sizeof cells->flaw,
+               "along axis %d their extents add up to %.0f, which is not %" PRId64
+               " for each line of a grid of %d",
+               axis, (double)sum, extent, shards->count);
+      return false;
     }
     parts[axis] = shards->count / lines;
     *spare /= parts[axis];
   }
-  return TESS_OK;
+  return true;
 }
 
 /* Finds the cuts of a row-major grid of known parts, in which each shard must fill its cell. */
-static tess_status cut_in_order(const tiling *shards, grid *cells) {
+static bool cut_in_order(const tiling *shards, grid *cells) {
   int stride = shards->count;
   for (int axis = 0; axis < shards->shape.ndim; axis++) {
     const int parts = cells->parts[axis];
@@ -84,28 +88,29 @@ static tess_status cut_in_order(const tiling *shards, grid *cells) {
       const int model = i / stride % parts * stride;
       const int64_t width = shards->boxes[i].shape.dims[axis];
       if (width == shards->boxes[model].shape.dims[axis]) continue;
-      return tess_fail(TESS_ERROR_ARGUMENT,
-                       "shards %d and %d would cover the same range of axis %d, but have extents "
-                       "%" PRId64 " and %" PRId64,
-                       model, i, axis, shards->boxes[model].shape.dims[axis], width);
+      snprintf(cells->flaw, sizeof cells->flaw,
+               "shards %d and %d would cover the same range of axis %d, but have extents "
+               "%" PRId64 " and %" PRId64,
+               model, i, axis, shards->boxes[model].shape.dims[axis], width);
+      return false;
     }
     for (int part = 0; part < parts; part++) {
       const tess_box *model = &shards->boxes[(int64_t)part * stride];
       cells->cuts[axis][part + 1] = cells->cuts[axis][part] + model->shape.dims[axis];
     }
   }
-  return TESS_OK;
+  return true;
 }
 
-static tess_status find_row_major_grid(const tiling *shards, grid *cells) {
+static bool find_row_major_grid(const tiling *shards, grid *cells) {
   int spare;
-  TESS_TRY(count_parts(shards, cells->parts, &spare));
-  if (cut_in_order(shards, cells) == TESS_OK) return TESS_OK;
+  if (!count_parts(shards, cells, &spare)) return false;
+  if (cut_in_order(shards, cells)) return true;
   /* The spare shards are no replicas, but they may be parts of an axis of extent 0. */
   for (int axis = 0; axis < shards->shape.ndim; axis++) {
     if (shards->shape.dims[axis] != 0) continue;
     cells->parts[axis] = spare;
-    if (cut_in_order(shards, cells) == TESS_OK) return TESS_OK;
+    if (cut_in_order(shards, cells)) return true;
     cells->parts[axis] = 1;
   }
   return cut_in_order(shards, cells);
@@ -234,15 +239,6 @@ static tess_sharding *make_placed(const tiling *shards, tess_placement placement
   return tess_make_on_list(&draft, placement);
 }
 
-/* A search that is allowed to fail, and so must leave the thread's message as it was. */
-static bool is_row_major(const tiling *shards, grid *cells) {
-  const tess_status status = tess_last_status();
-  TESS_AUTO_FREE char *message = tess_format("%s", tess_last_error());
-  const bool found = find_row_major_grid(shards, cells) == TESS_OK;
-  tess_fail(status, "%s", message);
-  return found && lies_in_order(shards, cells);
-}
-
 static tess_sharding *make_concrete(tess_shape shape, tess_shards given, tess_placement placement) {
   if (given.count != placement.devices.count) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT,
@@ -258,10 +254,14 @@ static tess_sharding *make_concrete(tess_shape shape, tess_shards given, tess_pl
     return NULL;
   }
   TESS_AUTO(grid) cells = grid_create(&shards);
-  if (given.origins && !is_row_major(&shards, cells)) return make_placed(&shards, placement);
-  if (!given.origins && find_row_major_grid(&shards, cells) != TESS_OK) {
-    tess_fail_within("without origins the shards must form a row-major grid");
-    return NULL;
+  const bool row_major = find_row_major_grid(&shards, cells);
+  if (given.origins && !(row_major && lies_in_order(&shards, cells))) {
+    return make_placed(&shards, placement);
+  }
+  if (!row_major) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                       "without origins the shards must form a row-major grid, but %s",
+                       cells->flaw);
   }
   tess_sharding draft = {.kind = TESS_SHARDING_CONCRETE, .shape = shape};
   return make_on_cells(&draft, cells, placement);
