@@ -62,6 +62,10 @@ static uint64_t hash_of(const tess_sharding *sharding) {
   for (int i = 0; sharding->boxes && i < spec->mesh->device_count; i++) {
     hash = XXH3_64bits_withSeed(sharding->boxes[i].origin, index_bytes, hash);
   }
+  if (sharding->devices != spec->mesh->devices) {
+    hash = XXH3_64bits_withSeed(sharding->devices, (size_t)spec->mesh->device_count * sizeof(int),
+                                hash);
+  }
   return XXH3_64bits_withSeed(key, length, hash);
 }
 
