@@ -41,7 +41,7 @@ typedef struct tess_price {
 
 /* Each fills a struct whose `size` the caller has set. The first makes one rank's plan, in a time
  * that grows with its partners. The second goes through every rank's, and refuses a move of more
- * than 2^28 pieces, such as an all-gather over 20,000 ranks. */
+ * than 2^28 pieces, such as an all-gather over 17,000 ranks. */
 TESS_API tess_status tess_price_rank(const tess_price_query *query, int rank,
                                      tess_rank_price *price);
 TESS_API tess_status tess_price_move(const tess_price_query *query, tess_price *price);

@@ -3,7 +3,9 @@
 #ifndef TESS_SHARD_DIGITS_H
 #define TESS_SHARD_DIGITS_H
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 
 enum { TESS_MAX_DIGITS = 31 }; /* none has size 1, and positions are ints */
 
@@ -32,6 +34,12 @@ static inline void tess_digits_take(tess_digits *digits, const tess_digits *from
     if (!(mask & tess_digit_bit(from->strides[i]))) continue;
     tess_digits_append(digits, from->sizes[i], from->strides[i]);
   }
+}
+
+/* Whether they are the first digits of `longer`, in the same mesh. */
+static inline bool tess_digits_lead(const tess_digits *digits, const tess_digits *longer) {
+  return digits->count <= longer->count &&
+         memcmp(digits->strides, longer->strides, (size_t)digits->count * sizeof(int)) == 0;
 }
 
 static inline int tess_digits_read(const tess_digits *digits, int position) {

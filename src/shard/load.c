@@ -1,4 +1,4 @@
-/* Bounds the elements that any one rank sends and receives, without making any rank's plan. */
+/* Bounds the elements that any one rank exchanges with others, without making any rank's plan. */
 #include "core/integer.h"
 #include "core/shape.h"
 #include "shard/pairing.h"
@@ -19,8 +19,7 @@ typedef struct load {
 } load;
 
 static int64_t widest_part(const tess_side *side, int axis) {
-  const tess_tile_map *map = side->map;
-  const bool dealt = !map->windows[axis].starts && !map->sharding->spec.splits[axis].cuts;
+  const bool dealt = !side->map->sharding->spec.splits[axis].cuts;
   int64_t widest = 0;
   for (int part = 0; part < (dealt ? 1 : side->parts[axis].span); part++) {
     const tess_range range = tess_side_range(side, axis, part);
@@ -29,35 +28,66 @@ static int64_t widest_part(const tess_side *side, int axis) {
   return widest;
 }
 
-/* Windows overlap, so a source part may give an index more than once. */
-static int64_t most_given_to_windows(const tess_pairing *pairing, int axis) {
-  const tess_side *source = &pairing->source, *target = &pairing->target;
-  TESS_AUTO_FREE int64_t *given = TESS_NEW(int64_t, source->parts[axis].span);
-  int64_t most = 0;
-  for (int window = 0; window < target->parts[axis].span; window++) {
-    const tess_range range = tess_side_range(target, axis, window);
-    const tess_range wraps = tess_wraps_within(pairing, axis, range);
-    for (int64_t wrap = wraps.start; wrap < wraps.stop; wrap++) {
-      const int64_t shift = wrap * source->map->shape.dims[axis];
-      const tess_range wanted = {range.start - shift, range.stop - shift};
-      const tess_range parts = tess_side_parts_within(source, axis, wanted);
-      for (int part = (int)parts.start; part < parts.stop; part++) {
-        const tess_range had = tess_side_range(source, axis, part);
-        given[part] += tess_least(had.stop, wanted.stop) - tess_most(had.start, wanted.start);
-        most = tess_most(most, given[part]);
-      }
+static int64_t overlap_of(tess_range a, tess_range b) {
+  return tess_most(0, tess_least(a.stop, b.stop) - tess_most(a.start, b.start));
+}
+
+/* Adds up what each source part gives to a window, which may be an index more than once. */
+static void give_to_window(const tess_pairing *pairing, int axis, tess_range window,
+                           int64_t *given) {
+  const tess_side *source = &pairing->source;
+  const tess_range wraps = tess_wraps_within(pairing, axis, window);
+  for (int64_t wrap = wraps.start; wrap < wraps.stop; wrap++) {
+    const int64_t shift = wrap * source->map->shape.dims[axis];
+    const tess_range wanted = {window.start - shift, window.stop - shift};
+    const tess_range parts = tess_side_parts_within(source, axis, wanted);
+    for (int part = (int)parts.start; part < parts.stop; part++) {
+      given[part] += overlap_of(tess_side_range(source, axis, part), wanted);
     }
   }
-  return most;
+}
+
+/* The load along one axis: `whole`, and `beyond` the overlap of a rank's own two parts. */
+static void measure_windows(const tess_pairing *pairing, int axis, load *whole, load *beyond) {
+  const tess_side *source = &pairing->source, *target = &pairing->target;
+  const tess_digits *parts = &source->parts[axis], *windows = &target->parts[axis];
+  const bool alike = pairing->one_mesh && source->terms.span == 1 &&
+                     parts->count == windows->count && tess_digits_lead(parts, windows);
+  TESS_AUTO_FREE int64_t *given = TESS_NEW(int64_t, parts->span);
+  for (int i = 0; i < windows->span; i++) {
+    give_to_window(pairing, axis, tess_side_range(target, axis, i), given);
+  }
+  *whole = *beyond = (load){0};
+  for (int i = 0; i < tess_most(parts->span, windows->span); i++) {
+    const tess_range window =
+        i < windows->span ? tess_side_range(target, axis, i) : (tess_range){0};
+    const load own = {i < parts->span ? given[i] : 0, window.stop - window.start};
+    const int64_t kept = alike ? overlap_of(tess_side_range(source, axis, i), window) : 0;
+    *whole = (load){tess_most(whole->given, own.given), tess_most(whole->taken, own.taken)};
+    *beyond = (load){tess_most(beyond->given, own.given - kept),
+                     tess_most(beyond->taken, own.taken - kept)};
+  }
+}
+
+/* A halo is a thin shell around what a rank keeps, so it is bounded by its faces. */
+static load load_of_windows(const tess_pairing *pairing) {
+  load volume = {1, 1}, faces = {0, 0};
+  for (int axis = 0; axis < pairing->source.map->shape.ndim; axis++) {
+    load whole, beyond;
+    measure_windows(pairing, axis, &whole, &beyond);
+    faces.given = plus(times(faces.given, whole.given), times(volume.given, beyond.given));
+    faces.taken = plus(times(faces.taken, whole.taken), times(volume.taken, beyond.taken));
+    volume = (load){times(volume.given, whole.given), times(volume.taken, whole.taken)};
+  }
+  return (load){tess_least(volume.given, faces.given), tess_least(volume.taken, faces.taken)};
 }
 
 static load load_of_grids(const tess_pairing *pairing) {
+  if (pairing->target.map->windowed) return load_of_windows(pairing);
   load most = {1, 1};
   for (int axis = 0; axis < pairing->source.map->shape.ndim; axis++) {
-    const bool windowed = pairing->target.map->windows[axis].starts != NULL;
-    most.given = times(most.given, windowed ? most_given_to_windows(pairing, axis)
-                                            : widest_part(&pairing->source, axis));
-    most.taken = times(most.taken, widest_part(&pairing->target, axis));
+    most.given *= widest_part(&pairing->source, axis);
+    most.taken *= widest_part(&pairing->target, axis);
   }
   return most;
 }
@@ -138,10 +168,11 @@ static int64_t most_shared(const tess_pairing *pairing, int64_t tile) {
 }
 
 void tess_pairing_busiest(const tess_pairing *pairing, int64_t busiest[2]) {
+  busiest[0] = busiest[1] = 0;
+  if (pairing->pattern <= TESS_PATTERN_LOCAL) return;
   const bool grids = pairing->source.mesh && pairing->target.mesh;
   const load most = grids ? load_of_grids(pairing) : load_of_lists(pairing);
   const int64_t reduced = pairing->shared ? most_shared(pairing, most.taken) : most.taken;
-  const bool sends = pairing->pattern > TESS_PATTERN_LOCAL;
-  busiest[0] = plus(sends ? most.given : 0, times(reduced, pairing->source.terms.span));
-  busiest[1] = pairing->shared ? most.taken : 0; /* each element is either sent or received */
+  busiest[0] = plus(most.given, times(reduced, pairing->source.terms.span));
+  if (pairing->shared) busiest[1] = most.taken; /* each element is either sent or received */
 }

@@ -33,10 +33,7 @@ static int dealt_over(const tess_side *side, int axis, int *sizes) {
 /* Whether `fine` cuts an axis as `coarse` does, and then perhaps each part further. */
 static bool nests(const tess_side *coarse, const tess_side *fine, int axis) {
   const tess_digits *outer = &coarse->parts[axis], *inner = &fine->parts[axis];
-  if (outer->count > inner->count ||
-      memcmp(outer->strides, inner->strides, (size_t)outer->count * sizeof(int)) != 0) {
-    return false;
-  }
+  if (!tess_digits_lead(outer, inner)) return false;
   int outer_sizes[TESS_MAX_MESH_AXES], inner_sizes[TESS_MAX_MESH_AXES];
   const int count = dealt_over(coarse, axis, outer_sizes);
   if (count >= 0 && count <= dealt_over(fine, axis, inner_sizes) &&

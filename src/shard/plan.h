@@ -39,7 +39,8 @@ typedef struct tess_stage {
   int64_t receive_count;
   tess_piece *sends; /* to other ranks only; sends of one source box are neighbours */
   int64_t send_count;
-  int64_t busiest; /* global. No rank's distinct sent boxes and receives add up to more. */
+  /* Global. No rank's distinct sent boxes and receives from other ranks add up to more. */
+  int64_t busiest;
 } tess_stage;
 
 typedef enum tess_pattern {

@@ -1,4 +1,5 @@
-/* Stretches, the index of boxes, and what the planner makes of long lists. */
+/* Stretches, the index of boxes, and tile maps too large to simulate. */
+#include "array/context.h"
 #include "core/shape.h"
 #include "shard/imagined.h"
 #include "shard/plan.h"
@@ -104,4 +105,17 @@ TEST(grids_of_every_kind_lower_to_splits_that_operations_can_keep) {
   const tess_sharding *rows = tess_sharding_even(ctx, TESS_SHAPE(8, 3), TESS_SHAPE(2, 3), NULL);
   TESS_AUTO(tess_sharding) named = tess_sharding_from_spec(&rows->spec);
   assert_true(tess_sharding_same(named, tess_sharding_split(ctx, 0)));
+}
+
+TEST(the_halo_of_a_large_tile_takes_one_round) {
+  enum { SIDE = 1 << 16 };
+  IMAGINE(ctx, 4);
+  const tess_sharding *blocks = tess_sharding_named(tess_mesh_create(ctx, "x=2,y=2"), "x,y");
+  TESS_AUTO(tess_tile_map) source = tess_tile_map_of(blocks, TESS_SHAPE(2 * SIDE, 2 * SIDE));
+  TESS_AUTO(tess_tile_map) target = tess_tile_map_of(blocks, source->shape);
+  const int64_t starts[] = {-1, SIDE - 1}, stops[] = {SIDE + 1, 2 * SIDE + 1};
+  for (int axis = 0; axis < 2; axis++) tess_tile_map_set_windows(target, axis, starts, stops, true);
+  TESS_AUTO(tess_plan) plan = tess_plan_create(source, target, ctx->topology, 0);
+  assert_int_equal(plan->stages[0].receive_count, 9);
+  assert_int_equal(tess_stage_rounds(&plan->stages[0], 8, 8 << 20), 1);
 }

@@ -85,10 +85,10 @@ static void check_agreement(const simulation *run, int index) {
   EXPECT(unmatched == 0);
 }
 
-static void check_busiest(const simulation *run, const tess_stage *stage) {
+static void check_busiest(const simulation *run, int rank, const tess_stage *stage) {
   int64_t load = 0;
   for (int64_t i = 0; i < stage->receive_count; i++) {
-    load += tess_shape_count(stage->receives[i].shape);
+    if (stage->receives[i].peer != rank) load += tess_shape_count(stage->receives[i].shape);
   }
   for (int64_t i = 0; i < stage->send_count; i++) {
     if (i > 0 && same_source(&stage->sends[i], &stage->sends[i - 1])) continue;
@@ -155,7 +155,7 @@ static void apply_stage(simulation *run, int index) {
     EXPECT(stage->terms == run->plans[0]->stages[index].terms);
     EXPECT(stage->busiest == run->plans[0]->stages[index].busiest);
     EXPECT(stage->receive_count % stage->terms == 0);
-    check_busiest(run, stage);
+    check_busiest(run, rank, stage);
     for (int64_t i = 0; i < stage->receive_count; i++) {
       const tess_piece *piece = &stage->receives[i];
       const bool first = i % stage->terms == 0;
