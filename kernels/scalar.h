@@ -13,6 +13,15 @@
 #define TESS_INLINE static inline __attribute__((always_inline, unused))
 #endif
 
+/* Before a loop of up to 16 steps, whose counter should become constants. */
+#ifdef __CUDA_ARCH__
+#define TESS_UNROLLED _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define TESS_UNROLLED
+#else
+#define TESS_UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 #define TESS_PASTE(a, b) a##b
 #define TESS_JOIN(a, b) TESS_PASTE(a, b)
 

@@ -4,18 +4,29 @@
 #include "core/integer.h"
 #include "kernels/cpu/convert.h"
 #include "kernels/cpu/cursor.h"
+#include "kernels/cpu/stream.h"
 #include "kernels/formulas.h"
 
-/* The result may be `left`. */
-typedef void pair_loop(void *result, const void *left, const void *right, int64_t count);
+/* The result may be `left`. A streamed one is made of whole cache lines. */
+typedef void pair_loop(void *result, const void *left, const void *right, int64_t count,
+                       bool streams);
 
-#define PAIR_LOOP(name, type, value)                                                   \
-  static void name(void *result, const void *left, const void *right, int64_t count) { \
-    _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {                          \
-      const type a = ((const type *)left)[i];                                          \
-      const type b = ((const type *)right)[i];                                         \
-      ((type *)result)[i] = (type)(value);                                             \
-    }                                                                                  \
+#define PAIR_LOOP(name, type, value)                                                              \
+  TESS_INLINE void name##_run(type *result, const type *left, const type *right, int64_t count) { \
+    _Pragma("omp simd") for (int64_t i = 0; i < count; i++) {                                     \
+      const type a = left[i], b = right[i];                                                       \
+      result[i] = (type)(value);                                                                  \
+    }                                                                                             \
+  }                                                                                               \
+  static void name(void *result, const void *left, const void *right, int64_t count,              \
+                   bool streams) {                                                                \
+    if (!streams) name##_run(result, left, right, count);                                         \
+    for (int64_t i = 0; streams && i < count; i += CACHE_LINE / sizeof(type)) {                   \
+      type line[CACHE_LINE / sizeof(type)];                                                       \
+      name##_run(line, (const type *)left + i, (const type *)right + i,                           \
+                 sizeof line / sizeof *line);                                                     \
+      stream_line((type *)result + i, line);                                                      \
+    }                                                                                             \
   }
 
 /* X(dtype, name, type) */
@@ -60,16 +71,18 @@ static const void *read_term(const stretch *part, const tess_strided *term, tess
 }
 
 static void combine_stretch(const stretch *part, const tess_combine *box, tess_dtype dtype,
-                            pair_loop *loop) {
+                            pair_loop *loop, bool streams) {
   const tess_dtype wide = tess_dtype_widened(dtype);
   const int64_t size = tess_dtype_size(dtype);
   void *target = LEVEL(locate)(part, &box->target, size);
+  streams = streams && bytes_to_next_line(target) == 0 && part->count * size % CACHE_LINE == 0;
   chunk_buffer running, scratch;
   const void *so_far = read_term(part, &box->terms[0], dtype, &running);
   for (int i = 1; i < box->term_count; i++) {
     const bool is_final = i == box->term_count - 1 && dtype == wide && target;
     void *result = is_final ? target : &running;
-    loop(result, so_far, read_term(part, &box->terms[i], dtype, &scratch), part->count);
+    loop(result, so_far, read_term(part, &box->terms[i], dtype, &scratch), part->count,
+         is_final && streams);
     so_far = result;
   }
   if (so_far == target) return;
@@ -81,11 +94,20 @@ void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reductio
                     const tess_combine *boxes, int64_t count) {
   (void)queue;
   pair_loop *loop = loops[tess_dtype_widened(dtype)][reduction];
+  const int64_t size = tess_dtype_size(dtype);
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < count; i++) bytes += tess_shape_count(boxes[i].shape) * size;
   for (int64_t i = 0; i < count; i++) {
-    const int64_t total = tess_shape_count(boxes[i].shape);
-    for (int64_t start = 0; start < total; start += CHUNK) {
-      const stretch part = {&boxes[i].shape, start, tess_least(CHUNK, total - start)};
-      combine_stretch(&part, &boxes[i], dtype, loop);
+    const tess_combine *box = &boxes[i];
+    const int64_t total = tess_shape_count(box->shape);
+    /* A target that is also a term is in the cache by the time that it is written. */
+    const bool streams =
+        bytes >= STREAM_BYTES && total > 0 && box->target.data != box->terms[0].data;
+    const int64_t lead = streams ? bytes_to_next_line(box->target.data) / size : 0;
+    for (stretch part = {&box->shape, 0, 0}; part.start < total; part.start += part.count) {
+      part.count = tess_least(part.start < lead ? lead : CHUNK, total - part.start);
+      combine_stretch(&part, box, dtype, loop, streams);
     }
   }
+  if (bytes >= STREAM_BYTES) stream_finish();
 }

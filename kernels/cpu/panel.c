@@ -12,7 +12,7 @@ TESS_INLINE void multiply_rows(const panel_product *p, int64_t row, int64_t colu
   const number *b = p->b + column;
   number *c = p->c + row * width + column;
   vector left[MOST_ROWS], right[MOST_ROWS];
-#pragma GCC unroll 6
+  TESS_UNROLLED
   for (int i = 0; i < rows; i++) {
     left[i] = p->adds ? *(vector *)(c + i * width) : (vector){0};
     right[i] = p->adds ? *(vector *)(c + i * width + LANES) : (vector){0};
@@ -20,14 +20,14 @@ TESS_INLINE void multiply_rows(const panel_product *p, int64_t row, int64_t colu
   for (int64_t k = 0; k < p->depth; k++) {
     const vector b_left = *(const vector *)(b + k * width);
     const vector b_right = *(const vector *)(b + k * width + LANES);
-#pragma GCC unroll 6
+    TESS_UNROLLED
     for (int i = 0; i < rows; i++) {
       const number factor = a[i * row_stride + k * depth_stride];
       left[i] += factor * b_left;
       right[i] += factor * b_right;
     }
   }
-#pragma GCC unroll 6
+  TESS_UNROLLED
   for (int i = 0; i < rows; i++) {
     *(vector *)(c + i * width) = left[i];
     *(vector *)(c + i * width + LANES) = right[i];

@@ -13,7 +13,7 @@ TESS_INLINE number sum_leaf(const number *x, const number *y, bool multiplies, i
   vector chains[CHAINS] = {0};
   int64_t i = 0;
   for (; i + STEP <= count; i += STEP) {
-#pragma GCC unroll 4
+    TESS_UNROLLED
     for (int chain = 0; chain < CHAINS; chain++)
       chains[chain] += terms_at(x, y, multiplies, i + chain * LANES);
   }
@@ -22,10 +22,10 @@ TESS_INLINE number sum_leaf(const number *x, const number *y, bool multiplies, i
   for (; i < count; i++) rest += multiplies ? FORMULA(mul)(x[i], y[i]) : x[i];
   wrapping lanes[LANES];
   *(vector *)lanes = (chains[0] + chains[1]) + (chains[2] + chains[3]);
-#pragma GCC unroll 4
+  TESS_UNROLLED
   for (int level = 1; level <= __builtin_ctz(LANES); level++) {
     const int half = LANES >> level;
-#pragma GCC unroll 8
+    TESS_UNROLLED
     for (int lane = 0; lane < half; lane++) lanes[lane] += lanes[lane + half];
   }
   return (number)(lanes[0] + rest);
@@ -62,7 +62,7 @@ TESS_INLINE number extreme(const number *x, int64_t count, bool greatest) {
 #pragma omp simd
     for (int lane = 0; lane < STEP; lane++) best[lane] = better(best[lane], x[i + lane], greatest);
   }
-#pragma GCC unroll 8
+  TESS_UNROLLED
   for (int level = 1; level <= __builtin_ctz(STEP); level++) {
     const int half = STEP >> level;
 #pragma omp simd

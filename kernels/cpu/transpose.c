@@ -36,16 +36,16 @@ TESS_INLINE void transpose_square(char *target, int64_t target_step, const char 
                                   int64_t source_step, int size) {
   const int n = SIDE_BYTES / size;
   side rows[SIDE_BYTES], zipped[SIDE_BYTES];
-#pragma GCC unroll 16
+  TESS_UNROLLED
   for (int i = 0; i < n; i++) memcpy(&rows[i], source + i * source_step, SIDE_BYTES);
-#pragma GCC unroll 4
+  TESS_UNROLLED
   for (int round = 0; round < __builtin_ctz(n); round++) {
-#pragma GCC unroll 16
+    TESS_UNROLLED
     for (int i = 0; i < n; i++) zipped[i] = zip(rows[i / 2], rows[(i + n) / 2], size, i % 2);
-#pragma GCC unroll 16
+    TESS_UNROLLED
     for (int i = 0; i < n; i++) rows[i] = zipped[i];
   }
-#pragma GCC unroll 16
+  TESS_UNROLLED
   for (int i = 0; i < n; i++) memcpy(target + i * target_step, &rows[i], SIDE_BYTES);
 }
 

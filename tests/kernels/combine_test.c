@@ -90,3 +90,15 @@ TEST(combine_takes_many_boxes_and_many_terms) {
     release_buffers();
   }
 }
+
+TEST(combine_is_right_far_beyond_the_cache) {
+  if (backend->is_emulated) skip();
+  for (arrangement kind = DENSE; kind <= PADDED; kind++) {
+    combine_case c = {kind == DENSE ? TESS_F64 : TESS_I64, kind == DENSE ? TESS_SUM : TESS_MAX,
+                      3 - (int)kind};
+    const tess_combine box = draw_combine(&c, TESS_SHAPE(211, 5003), kind);
+    RUN(combine, c.dtype, c.reduction, &box, 1);
+    check_combined(&c);
+    release_buffers();
+  }
+}

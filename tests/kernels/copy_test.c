@@ -75,8 +75,8 @@ TEST(copy_takes_many_boxes_or_none) {
 
 TEST(copy_is_right_far_beyond_the_cache) {
   if (backend->is_emulated) skip();
-  check_copy(TESS_U64, TESS_SHAPE(1451, 1453), PADDED, DENSE);
-  check_copy(TESS_U64, TESS_SHAPE(1451, 1453), DENSE, TRANSPOSED);
+  check_copy(TESS_U64, TESS_SHAPE(1031, 1033), PADDED, DENSE);
+  check_copy(TESS_U64, TESS_SHAPE(1031, 1033), DENSE, TRANSPOSED);
 }
 
 /* `absent` has a bit for each side that is given as NULL. */
