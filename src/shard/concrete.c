@@ -145,12 +145,13 @@ static bool cut_by_origins(const tiling *shards, int axis, grid *cells, int64_t 
   TESS_AUTO_FREE tess_range *ranges = TESS_NEW(tess_range, shards->count);
   for (int i = 0; i < shards->count; i++) ranges[i] = range_of(&shards->boxes[i], axis);
   qsort(ranges, (size_t)shards->count, sizeof *ranges, compare_ranges);
-  int parts = 0;
-  for (int i = 0; i < shards->count; i++) {
-    if (parts > 0 && compare_ranges(&ranges[i], &ranges[parts - 1]) == 0) continue;
-    if (ranges[i].start != cells->cuts[axis][parts]) return false;
-    ranges[parts] = ranges[i];
-    cells->cuts[axis][++parts] = ranges[i].stop;
+  int parts = 1;
+  for (int i = 1; i < shards->count; i++) {
+    if (compare_ranges(&ranges[i], &ranges[parts - 1]) != 0) ranges[parts++] = ranges[i];
+  }
+  for (int part = 0; part < parts; part++) {
+    if (ranges[part].start != cells->cuts[axis][part]) return false;
+    cells->cuts[axis][part + 1] = ranges[part].stop;
   }
   cells->parts[axis] = parts;
   for (int i = 0; i < shards->count; i++) {

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "core/integer.h"
 #include "core/shape.h"
 #include "core/status.h"
 
@@ -30,7 +31,7 @@ tess_sharding *tess_make_on_grid(tess_sharding *draft, const int *parts, tess_pl
   tess_mesh_axes axes = {0};
   int replicas = (int)placement.devices.count;
   for (int axis = 0; axis < draft->shape.ndim; axis++) {
-    if (parts[axis] == 1) continue;
+    if (parts[axis] <= 1) continue;
     draft->spec.splits[axis].count = 1;
     draft->spec.splits[axis].axes[0] = (int8_t)axes.count;
     snprintf(axes.names[axes.count], TESS_MESH_NAME_BYTES, "axis%d", axis);
@@ -68,7 +69,7 @@ static tess_status count_even_parts(tess_shape shape, tess_shape shard, int devi
     }
     const int64_t along = width == extent ? 1 : extent / width;
     tiles *= along;
-    parts[axis] = along <= devices ? (int)along : 0;
+    parts[axis] = (int)tess_least(along, devices);
   }
   if (devices % tiles == 0) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT, "%" PRId64 " tiles cannot be dealt equally to %d device%s",

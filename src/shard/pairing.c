@@ -14,7 +14,7 @@ static tess_digits digits_of(const tess_mesh *mesh) {
  * there are none, as for 2 x 3 and 3 x 2. */
 static bool refine(const tess_digits *a, const tess_digits *b, tess_digits *both) {
   *both = (tess_digits){.span = 1};
-  for (int i = 0, j = 0, above = a->span; above > 1;) {
+  for (int i = 0, j = 0, above = a->span; i < a->count && j < b->count;) {
     const int stride = a->strides[i] > b->strides[j] ? a->strides[i] : b->strides[j];
     if (above % stride != 0) return false;
     tess_digits_append(both, above / stride, stride);

@@ -6,13 +6,12 @@
 #include "shard/wire.h"
 
 const char *tess_wire_type_name(tess_sharding_kind kind) {
-  static const char *const names[] = {
-      [TESS_SHARDING_SINGLE] = "xla::ifrt::SingleDeviceSharding",
-      [TESS_SHARDING_EVEN] = "xla::ifrt::ConcreteEvenSharding",
-      [TESS_SHARDING_CONCRETE] = "xla::ifrt::ConcreteSharding",
-      [TESS_SHARDING_OPAQUE] = "xla::ifrt::OpaqueSharding",
-  };
-  return names[kind];
+  switch (kind) {
+    case TESS_SHARDING_SINGLE: return "xla::ifrt::SingleDeviceSharding";
+    case TESS_SHARDING_OPAQUE: return "xla::ifrt::OpaqueSharding";
+    case TESS_SHARDING_EVEN: return "xla::ifrt::ConcreteEvenSharding";
+    default: return "xla::ifrt::ConcreteSharding";
+  }
 }
 
 tess_status tess_wire_check_message(tess_ifrt_message message) {

@@ -60,7 +60,9 @@ class PlanCommand(unittest.TestCase):
         )
 
     def test_the_middle_of_a_large_map_is_left_out(self):
-        output = plan("--shape", "1000", "--mesh", "x=100", "--from", "x", "--to", "single(7)").stdout
+        output = plan(
+            "--shape", "1000", "--mesh", "x=100", "--from", "x", "--to", "single(7)"
+        ).stdout
         self.assertIn("0     10    20    30    990   1000", output)
         self.assertIn("|  0  |  1  |  2  | ... | 99  |", output)
 
