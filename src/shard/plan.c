@@ -48,6 +48,14 @@ static void sort_runs(tess_piece *pieces, int64_t count, int run) {
   qsort(pieces, (size_t)(count / run), (size_t)run * sizeof *pieces, compare_pieces);
 }
 
+/* Then no two come from one rank, and any order agrees with the senders'. */
+static bool peers_rise(const tess_piece *pieces, int64_t count) {
+  for (int64_t i = 1; i < count; i++) {
+    if (pieces[i].peer <= pieces[i - 1].peer) return false;
+  }
+  return true;
+}
+
 tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *target,
                             const tess_topology *topology, int rank) {
   tess_pairing pairing;
@@ -68,7 +76,9 @@ tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *ta
     tess_stage *stage = &plan->stages[i];
     stage->terms = i == 0 ? pairing.source.terms.span : 1;
     stage->busiest = busiest[i];
-    sort_runs(stage->receives, stage->receive_count, stage->terms);
+    if (!peers_rise(stage->receives, stage->receive_count)) {
+      sort_runs(stage->receives, stage->receive_count, stage->terms);
+    }
     sort_runs(stage->sends, stage->send_count, 1);
   }
   return plan;
