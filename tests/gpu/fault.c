@@ -1,0 +1,32 @@
+/* Meets one fault on the last rank, in the middle of a step, while the others go on to wait for it.
+ * The fault is "memory", "silence" or one that the stand-ins inject. */
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tessera/tessera.h>
+#include <unistd.h>
+
+static tess_status step(tess_context *ctx) {
+  tess_array *split = tess_iota(ctx, TESS_F32, TESS_SHAPE(100), tess_sharding_split(ctx, 0));
+  tess_array *whole = tess_reshard(split, tess_sharding_replicated(ctx));
+  double sum = 0;
+  return tess_item(tess_sum(whole, TESS_ALL_AXES), &sum);
+}
+
+int main(int argc, char **argv) {
+  tess_context *ctx = tess_init(&argc, &argv, NULL);
+  if (!ctx || argc != 2 || step(ctx) != TESS_OK) {
+    fprintf(stderr, "before the fault: %s\n", tess_last_error());
+    return 1;
+  }
+  const int last = tess_rank_count(ctx) - 1;
+  if (strcmp(argv[1], "memory") == 0) {
+    tess_zeros(ctx, TESS_U8, TESS_SHAPE(INT64_C(1) << 42), tess_sharding_single(ctx, last));
+  } else if (tess_rank(ctx) == last && strcmp(argv[1], "silence") == 0) {
+    pause();
+  } else if (tess_rank(ctx) == last) {
+    setenv("TESSERA_EMULATED_FAULT", argv[1], 1);
+  }
+  step(ctx);
+  return tess_finalize(ctx) != TESS_OK;
+}
