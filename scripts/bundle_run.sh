@@ -1,0 +1,178 @@
+#!/usr/bin/env bash
+# The bundle's one command: the kernel benchmarks, the GPU suites, NCCL and compute-sanitizer, within
+# a budget of time. It ends with a table of what passed, what failed and what there was no time for.
+set -uo pipefail
+shopt -s nullglob extglob
+
+usage() {
+  cat <<'END'
+usage: run [--cpu] [--seconds N] [--jobs N] [--only PATTERN] [--out FOLDER] [PHASE...]
+
+Phases, all by default: bench, suites, nccl, sanitizer. They share the time.
+  --cpu           run the suites on the CPU, to try the bundle on a host without a GPU
+  --seconds N     the budget (450)
+  --jobs N        tests at a time (a quarter of the cores)
+  --only PATTERN  just the tests in cases/ whose names fit this shell pattern
+  --out FOLDER    where log.txt, bench.txt and summary.txt go (./tessera-results)
+Exit status: 0 all passed, 1 something failed, 2 something was left undone, 64 bad usage.
+END
+}
+
+bad_usage() {
+  echo "run: $1" >&2
+  usage >&2
+  exit 64
+}
+
+declare -rA shares=([bench]=20 [suites]=30 [nccl]=30 [sanitizer]=20)
+device=cuda budget=450 jobs=$((($(nproc) + 3) / 4)) only='*' out=tessera-results phases=()
+while (($#)); do
+  case $1 in
+    --help) usage && exit ;;
+    --cpu) device=cpu ;;
+    --seconds | --jobs)
+      [[ ${2:-} =~ ^[1-9][0-9]{0,5}$ ]] || bad_usage "$1 needs a positive number"
+      if [[ $1 == --jobs ]]; then jobs=$2; else budget=$2; fi
+      shift
+      ;;
+    --only | --out)
+      [[ -n ${2:-} ]] || bad_usage "$1 needs a value"
+      if [[ $1 == --only ]]; then only=$2; else out=$2; fi
+      shift
+      ;;
+    bench | suites | nccl | sanitizer) phases+=("$1") ;;
+    *) bad_usage "what is '$1'?" ;;
+  esac
+  shift
+done
+[[ $device == cuda || ${phases[*]:-suites} == suites ]] || bad_usage "--cpu has only the suites"
+[[ $device == cuda ]] || phases=(suites)
+((${#phases[@]})) || phases=(bench suites nccl sanitizer)
+
+# shellcheck source=scripts/bundle_env.sh
+source "$(dirname "$0")/env.sh"
+export TESSERA_BUNDLE_DEVICE=$device
+mkdir -p -- "$out" && out=$(cd -- "$out" && pwd) && work=$(mktemp -d) && cd "$work" || exit 1
+trap 'rm -rf "$work"' EXIT
+: >"$out/log.txt"
+: >"$out/summary.txt"
+ulimit -c 0
+
+say() { printf '%s\n' "$*" | tee -a "$out/summary.txt"; }
+report() { say "$(printf '%-11s %-44s %s' "$@")"; }
+
+# attempt NAME COMMAND...: runs it, for no longer than $limit and the phase allow, into NAME.log.
+attempt() {
+  local name=$1 start=$SECONDS left=$((deadline - SECONDS)) status=0
+  shift
+  if ((left < 3)); then
+    report UNDONE "$name" "no time was left"
+    return 1
+  fi
+  timeout -k 3 $((left < limit ? left : limit)) "$@" >"$name.log" 2>&1 </dev/null || status=$?
+  local took="$((SECONDS - start)) s"
+  if ((status == 0)); then
+    report passed "$name" "$took"
+  elif ((status == 77)); then
+    report skipped "$name" "$took"
+  elif ((SECONDS - start >= left || SECONDS - start >= limit)); then
+    report UNDONE "$name" "stopped after $took"
+  else
+    report FAILED "$name" "status $status after $took"
+    tail -n 12 "$name.log" | cut -c 1-300
+  fi
+  (printf '\n==== %s\n' "$name" && cat "$name.log") >"$name.entry"
+  cat "$name.entry" >>"$out/log.txt"
+  return "$status"
+}
+
+# attempt_cases PATTERN PREFIX [WRAPPER...]: the cases that fit, $jobs at a time.
+attempt_cases() {
+  local pattern=$1 prefix=$2 case
+  shift 2
+  for case in "$TESSERA_BUNDLE"/cases/*; do
+    # shellcheck disable=SC2053 # they are patterns
+    [[ ${case##*/} == $pattern && ${case##*/} == $only ]] || continue
+    while (($(jobs -pr | wc -l) >= jobs)); do wait -n; done
+    attempt "$prefix${case##*/}" "$@" "$case" &
+  done
+}
+
+phase_bench() {
+  limit=$budget attempt bench "$TESSERA_BUNDLE/tests/bin/bench_gpu_kernels"
+  [[ ! -f bench.log ]] || cp bench.log "$out/bench.txt"
+}
+
+phase_suites() {
+  if [[ $device == cpu ]]; then
+    attempt_cases 'gpu.@(suite|training).*' ''
+  else
+    attempt_cases 'gpu.!(nccl.*)' ''
+  fi
+}
+
+# The first test reads the byte counters. If it fails, the others could only fail the same way.
+phase_nccl() {
+  local proof=gpu.nccl.transport.2 where="on $TESSERA_GPU_COUNT GPUs"
+  ((TESSERA_GPU_COUNT > 1)) || where="over loopback, with the ranks sharing one GPU"
+  if attempt $proof "$TESSERA_BUNDLE/cases/$proof"; then
+    say "NCCL: ran $where. $(grep -h '^NCCL carried' $proof.log)."
+    # Ranks that share a GPU take turns on it, so more jobs at a time would only be slower.
+    jobs=$((jobs < 2 ? jobs : 2))
+    attempt_cases 'gpu.nccl.!(suite.*|transport.2)' ''
+    attempt_cases 'gpu.nccl.suite.*' ''
+  else
+    say "NCCL: could NOT be shown to carry tiles $where, so its other tests did not run."
+    grep -hs -m 1 'NCCL could not connect' $proof.log | tee -a "$out/summary.txt"
+  fi
+}
+
+phase_sanitizer() {
+  local tool sanitizer
+  if ! sanitizer=$(PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v compute-sanitizer); then
+    report skipped sanitizer "this host has no compute-sanitizer"
+    return
+  fi
+  local flags=(--target-processes all --error-exitcode 1 --report-api-errors no --print-limit 5)
+  attempt_cases gpu.training.1 memcheck. "$sanitizer" --tool memcheck "${flags[@]}"
+  for tool in memcheck racecheck; do
+    attempt_cases 'gpu.kernels*' "$tool." "$sanitizer" --tool "$tool" "${flags[@]}"
+  done
+}
+
+check_host() {
+  local missing
+  if [[ $device == cuda ]]; then
+    export TESSERA_GPU_COUNT=${TESSERA_GPU_COUNT:-$("$TESSERA_BUNDLE/tests/bin/gpu_count")}
+    if ((TESSERA_GPU_COUNT == 0)); then
+      say "CUDA sees no GPU on this host, so nothing ran. --cpu tries the bundle without one."
+      exit 1
+    fi
+    missing=$(tessera_missing_libraries)
+    if [[ -n $missing ]]; then
+      say "Nothing ran: add the folders that hold these to LD_LIBRARY_PATH: ${missing//$'\n'/ }"
+      exit 1
+    fi
+  fi
+  deadline=$budget attempt info env TESSERA_DEVICE=$device mpiexec -n 1 tessera info || exit 1
+  cat info.log
+}
+
+limit=$((budget / 4 + 3))
+check_host
+weight=0
+for phase in "${phases[@]}"; do weight=$((weight + ${shares[$phase]})); done
+for phase in "${phases[@]}"; do
+  deadline=$((SECONDS + (budget - SECONDS) * ${shares[$phase]} / weight))
+  weight=$((weight - ${shares[$phase]}))
+  "phase_$phase"
+  wait
+done
+
+count() { grep -c "^$1 " "$out/summary.txt"; }
+[[ ! -f bench.log ]] || cat bench.log
+printf '\n==== On %s, in %d s\n' "$device" "$SECONDS"
+grep -v '^passed ' "$out/summary.txt"
+say "$(count passed) passed, $(count FAILED) failed, $(count skipped) skipped and $(count UNDONE) undone; see $out"
+(($(count FAILED) == 0)) || exit 1
+(($(count UNDONE) == 0)) || exit 2
