@@ -68,10 +68,8 @@ function(tessera_module target file)
     OUTPUT_NAME ${file} LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 endfunction()
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/kernels/cuda/CMakeLists.txt)
-  add_subdirectory(kernels/cuda)
-  tessera_module(tessera_cuda tessera-cuda
-    tessera_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
-  set_target_properties(tessera_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS tessera_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
-endif()
+add_subdirectory(kernels/cuda)
+tessera_module(tessera_cuda tessera-cuda
+  tessera_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
+set_target_properties(tessera_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+install(TARGETS tessera_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})

@@ -121,13 +121,17 @@ static bool create_streams(tess_backend *self, tess_problem *problem) {
          create_stream(&self->communication, highest, problem);
 }
 
-/* A new handle takes scalars from the host, and keeps f32 products in f32. */
+/* A new handle takes scalars from the host, and keeps f32 products in f32. Unless told, it may add
+ * the parts of a 16-bit product in 16 bits. */
 static bool create_blas(tess_queue *queue, tess_problem *problem) {
   cublasHandle_t handle = NULL;
   cublasStatus_t status = cublasCreate(&handle);
   if (status == CUBLAS_STATUS_SUCCESS) {
     queue->blas = handle;
     status = cublasSetStream(handle, queue->stream);
+  }
+  if (status == CUBLAS_STATUS_SUCCESS) {
+    status = cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   }
   return status == CUBLAS_STATUS_SUCCESS ||
          TESS_PROBLEM(problem, "cuBLAS did not start: %s", cublasGetStatusString(status));
