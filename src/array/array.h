@@ -39,8 +39,23 @@ tess_status tess_array_check_new(tess_context *ctx, tess_dtype dtype, tess_shape
 tess_array *tess_array_create(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                               const tess_sharding *sharding);
 
-/* Local. The same values, in the same buffer. */
+/* Local. The same, for a caller that gives it a buffer and data. */
+tess_array *tess_array_without_buffer(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                                      const tess_sharding *sharding);
+
+/* Local. The same values, in the same buffer. tess_array_hold's result is outside any scope, and
+ * the caller has its one reference. */
 tess_array *tess_array_alias(const tess_array *array);
+tess_array *tess_array_hold(const tess_array *array);
+
+/* Local. Waits for the move that is filling the array, if there is one. */
+void tess_array_arrive(tess_array *array);
+
+/* Local. Whether this rank's tile is contiguous, and can be overwritten without anyone seeing. */
+bool tess_array_is_sole_owner(const tess_array *array);
+
+/* Local. Copies this rank's tile over another of the same extents, in any kinds of memory. */
+void tess_array_copy_tile(tess_array *target, const tess_array *source);
 
 /* Local. Another array in the same buffer, with this rank's tile at `data` under `strides`. The
  * caller sets `strided` if it may now be. */
@@ -70,8 +85,42 @@ void tess_array_assign(tess_array *array, const tess_array *value);
 tess_array *tess_array_move(tess_array *array, const tess_sharding *sharding);
 tess_array *tess_array_move_begin(tess_array *array, const tess_sharding *sharding);
 
+/* Collective. Fills the target's tiles where they lie, from a ready source of its shape and dtype. */
+void tess_array_move_into(tess_array *target, tess_array *source);
+
+/* Collective. Fills the parts of the target's tiles that `map` lays over a ready source. Kernels
+ * can reach the target's memory, and `tile` is this rank's place and strides in it. */
+void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_buffer *buffer,
+                            tess_strided tile);
+
+/* Local. Shardings that last as long as the innermost scope and their argument: of a spec; with no
+ * reduction pending; and in another kind of memory. */
+const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *spec);
+const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_sharding *sharding);
+const tess_sharding *tess_sharding_in_memory(tess_context *ctx, const tess_sharding *sharding,
+                                             tess_memory_kind memory_kind);
+
+/* Local. A contiguous copy in any kind of memory. */
+tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind);
+
+/* Local. Overwrites this rank's tile, which is contiguous and the array's own. */
+void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed);
+
+/* Local. A box copy between any two kinds of memory. */
+void tess_copy_between(tess_device *device, int64_t element_size, const tess_copy *box,
+                       tess_space target, tess_space source);
+
+tess_space tess_space_of(const tess_context *ctx, tess_memory_kind memory_kind);
+
 /* Local. The array itself if kernels can reach its memory, or else a copy on the device. */
 tess_array *tess_array_reachable(tess_array *array);
+
+/* This rank's tile as it lies, for a user. The host may read pinned memory on return. */
+tess_tile tess_array_describe_tile(const tess_array *array);
+
+/* One element in host memory. */
+void tess_convert_element(const tess_context *ctx, tess_dtype to, void *result, tess_dtype from,
+                          const void *source);
 
 /* This rank's tile, for a kernel and for the executor. */
 tess_strided tess_array_strided(const tess_array *array);

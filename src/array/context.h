@@ -29,7 +29,8 @@ struct tess_context {
   tess_setup setup;
   tess_counters counters;
   char *device_note, *transport_note;
-  bool owns_mpi;
+  char *mpi_version;
+  int shared_file; /* the memfd that holds the pool, or -1 */
 
   tess_scope_level root;
   tess_scope_level *scope; /* the innermost */
@@ -41,6 +42,13 @@ struct tess_context {
 
 /* Refuses NULL and an imagined context. */
 tess_status tess_context_check(const tess_context *ctx);
+
+/* Opens the root scope; and closes every scope, the root too. */
+void tess_scopes_begin(tess_context *ctx);
+void tess_scopes_end(tess_context *ctx);
+
+/* Makes this thread's faults end the context's job. Returns the route that it replaces. */
+tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation);
 
 /* Hands the maker's reference to the innermost scope, and returns the object. NULL passes by. */
 void *tess_scope_adopt(tess_context *ctx, void *object);

@@ -27,6 +27,8 @@ typedef struct tess_comm {
 /* Collective over `parent`. It has no transports yet. */
 tess_comm *tess_comm_open(MPI_Comm parent);
 void tess_comm_close(tess_comm *comm);
+/* For closing them before the device that they use. */
+void tess_comm_close_transports(tess_comm *comm);
 
 /* Polls until `done`. Past the timeout it ends the job, saying that it waited for `what`. */
 void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
@@ -36,6 +38,8 @@ void tess_comm_wait_request(tess_comm *comm, MPI_Request *request, const char *w
 /* Ends the job if an MPI call failed. */
 void tess_mpi_check(int code, const char *call);
 #define TESS_MPI(call) tess_mpi_check((call), #call)
+
+MPI_Op tess_mpi_operation(tess_reduction reduction);
 
 /* TESS_OK if all ranks pass it. Otherwise every rank gets the first failing rank's status and
  * message, which names that rank unless all ranks failed. */

@@ -1,0 +1,60 @@
+/* What a program can ask of an open context. */
+#include "array/context.h"
+
+#include "array/executor.h"
+#include "core/options.h"
+
+tess_status tess_context_check(const tess_context *ctx) {
+  if (!ctx) return tess_passed_null();
+  if (ctx->comm) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "a context of imagined ranks has only shardings and prices");
+}
+
+int tess_rank(const tess_context *ctx) { return ctx ? ctx->rank : -1; }
+
+int tess_rank_count(const tess_context *ctx) { return ctx ? ctx->rank_count : -1; }
+
+tess_status tess_barrier(tess_context *ctx) {
+  TESS_TRY(tess_context_check(ctx));
+  TESS_ENTER(ctx);
+  tess_executor_drain(ctx->executor);
+  tess_device_finish(ctx->device);
+  tess_comm_barrier(ctx->comm);
+  return TESS_OK;
+}
+
+tess_status tess_agree(tess_context *ctx, tess_status mine) {
+  TESS_TRY(tess_context_check(ctx));
+  TESS_ENTER(ctx);
+  return tess_comm_agree(ctx->comm, mine);
+}
+
+tess_status tess_read_setup(const tess_context *ctx, tess_setup *setup) {
+  TESS_TRY(tess_context_check(ctx));
+  return TESS_WRITE_OPTIONS(tess_setup, setup, &ctx->setup);
+}
+
+tess_status tess_read_counters(const tess_context *ctx, tess_counters *counters) {
+  TESS_TRY(tess_context_check(ctx));
+  const tess_pool *pool = ctx->device->pools[TESS_SPACE_DEVICE];
+  tess_counters now = ctx->counters;
+  now.live_bytes = pool->live_bytes;
+  now.peak_bytes = pool->peak_bytes;
+  now.pool_bytes = pool->reserved_bytes;
+  now.device_waits = ctx->device->waits;
+  return TESS_WRITE_OPTIONS(tess_counters, counters, &now);
+}
+
+tess_status tess_reset_peak(tess_context *ctx) {
+  TESS_TRY(tess_context_check(ctx));
+  tess_pool *pool = ctx->device->pools[TESS_SPACE_DEVICE];
+  pool->peak_bytes = pool->live_bytes;
+  return TESS_OK;
+}
+
+tess_status tess_trim(tess_context *ctx) {
+  TESS_TRY(tess_context_check(ctx));
+  TESS_ENTER(ctx);
+  tess_device_trim(ctx->device);
+  return TESS_OK;
+}

@@ -1,0 +1,169 @@
+/* New arrays: generated, copied from the host, or built from each rank's own tile. */
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "array/array.h"
+#include "core/dtype.h"
+#include "core/options.h"
+#include "core/shape.h"
+#include "device/staging.h"
+
+void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed) {
+  if (array->count == 0) return;
+  const tess_layout whole = tess_layout_row_major(array->shape);
+  tess_generate call = {.sequence = sequence,
+                        .dtype = array->dtype,
+                        .shape = array->layout.shape,
+                        .result = array->data,
+                        .first = tess_layout_offset(&whole, array->origin),
+                        .value = value,
+                        .seed = seed};
+  memcpy(call.index_strides, whole.strides, sizeof call.index_strides);
+  TESS_LAUNCH(tess_context_of(array), generate, &call);
+}
+
+/* Values are made plain, and where kernels can write them. */
+static tess_array *create_plain(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                                const tess_sharding *sharding) {
+  const tess_sharding *plain = tess_sharding_settled(ctx, sharding);
+  if (tess_space_of(ctx, plain->spec.memory_kind) == TESS_SPACE_PAGEABLE) {
+    plain = tess_sharding_in_memory(ctx, plain, TESS_MEMORY_DEFAULT);
+  }
+  return tess_array_create(ctx, dtype, shape, plain);
+}
+
+static tess_array *deliver(tess_array *plain, const tess_sharding *sharding) {
+  if (plain->sharding == sharding) return plain;
+  if (sharding->spec.partial) return tess_array_move(plain, sharding);
+  return tess_array_copy(plain, sharding->spec.memory_kind);
+}
+
+typedef struct recipe {
+  const char *operation;
+  tess_sequence sequence;
+  double value;
+  uint64_t seed;
+} recipe;
+
+static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                            const tess_sharding *sharding, recipe how) {
+  TESS_TRY_HANDLE(tess_array_check_new(ctx, dtype, shape, sharding));
+  if (how.sequence >= TESS_SEQUENCE_UNIFORM && !tess_dtype_is_float(dtype)) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s makes floats, not %s", how.operation,
+                       tess_dtype_name(dtype));
+  }
+  if (how.sequence != TESS_SEQUENCE_CONSTANT && sharding->form == TESS_FORM_OPAQUE) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s needs a global index, and an opaque array has none",
+                       how.operation);
+  }
+  TESS_ENTER_AS(ctx, how.operation);
+  tess_array *plain = create_plain(ctx, dtype, shape, sharding);
+  tess_array_generate(plain, how.sequence, how.value, how.seed);
+  return TESS_YIELD(deliver(plain, sharding));
+}
+
+tess_array *tess_zeros(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                       const tess_sharding *sharding) {
+  return generate(ctx, dtype, shape, sharding, (recipe){__func__, TESS_SEQUENCE_CONSTANT});
+}
+
+tess_array *tess_full(tess_context *ctx, tess_dtype dtype, tess_shape shape, double value,
+                      const tess_sharding *sharding) {
+  return generate(ctx, dtype, shape, sharding, (recipe){__func__, TESS_SEQUENCE_CONSTANT, value});
+}
+
+tess_array *tess_iota(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                      const tess_sharding *sharding) {
+  return generate(ctx, dtype, shape, sharding, (recipe){__func__, TESS_SEQUENCE_IOTA});
+}
+
+tess_array *tess_random_uniform(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                                uint64_t seed, const tess_sharding *sharding) {
+  return generate(ctx, dtype, shape, sharding, (recipe){__func__, TESS_SEQUENCE_UNIFORM, 0, seed});
+}
+
+tess_array *tess_random_normal(tess_context *ctx, tess_dtype dtype, tess_shape shape, uint64_t seed,
+                               const tess_sharding *sharding) {
+  return generate(ctx, dtype, shape, sharding, (recipe){__func__, TESS_SEQUENCE_NORMAL, 0, seed});
+}
+
+static void fill_from(tess_array *array, tess_strided source, tess_space space) {
+  if (array->count == 0) return;
+  const tess_copy box = {array->layout.shape, tess_array_strided(array), source};
+  tess_copy_between(tess_context_of(array)->device, tess_dtype_size(array->dtype), &box,
+                    array->buffer->space, space);
+}
+
+tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                           const void *values, const tess_sharding *sharding) {
+  TESS_TRY_HANDLE(tess_array_check_new(ctx, dtype, shape, sharding));
+  if (!values && tess_shape_count(shape) > 0) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_from_host was given no values for shape %s",
+                       tess_shape_text(shape).text);
+  }
+  TESS_ENTER(ctx);
+  tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, sharding));
+  if (plain->count > 0) {
+    const tess_strided whole = tess_strided_row_major((void *)values, shape);
+    fill_from(plain, tess_strided_at(&whole, shape.ndim, plain->origin, tess_dtype_size(dtype)),
+              TESS_SPACE_PAGEABLE);
+  }
+  return TESS_YIELD(deliver(plain, sharding));
+}
+
+static tess_status check_tile(const tess_array *array, const void *data,
+                              const tess_tile_options *options) {
+  const int64_t size = tess_dtype_size(array->dtype);
+  if (array->count == 0) return TESS_OK;
+  if (!data) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "no data was given for a tile of shape %s",
+                     tess_shape_text(array->layout.shape).text);
+  }
+  if ((uintptr_t)data % (uintptr_t)size != 0) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "a tile of %s must be aligned to %" PRId64 " bytes",
+                     tess_dtype_name(array->dtype), size);
+  }
+  if (options->on_device && !tess_context_of(array)->device->backend) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the tile is on a GPU, but the context is on the CPU");
+  }
+  return TESS_OK;
+}
+
+/* A rank's data, its options and an opaque shape are its own, so the ranks agree on them. */
+static tess_status agree_on_tile(tess_context *ctx, tess_status mine, tess_tile_options *options,
+                                 bool *strided) {
+  const int64_t mode = (options->wrap != 0) + 2 * (options->wrap && options->on_device);
+  int64_t most[] = {mine != TESS_OK, mode, -mode, *strided};
+  tess_comm_all_reduce(ctx->comm, most, TESS_COUNT(most), TESS_MAX);
+  if (most[0]) return tess_comm_agree(ctx->comm, mine);
+  *strided = most[3];
+  if (most[1] == -most[2]) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "the ranks differ on `wrap` or `on_device` for one array");
+}
+
+tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape, void *data,
+                           const tess_sharding *sharding, const tess_tile_options *options) {
+  if (!sharding || tess_context_check(ctx) != TESS_OK) return NULL;
+  TESS_ENTER(ctx);
+  tess_tile_options given = {0};
+  tess_array *array = NULL;
+  tess_status mine = tess_array_check_new(ctx, dtype, shape, sharding);
+  if (mine == TESS_OK) mine = TESS_READ_OPTIONS(tess_tile_options, &given, options);
+  if (mine == TESS_OK) {
+    array = tess_array_without_buffer(ctx, dtype, shape, sharding);
+    if (given.strides) {
+      memcpy(array->layout.strides, given.strides, (size_t)shape.ndim * sizeof *given.strides);
+    }
+    mine = check_tile(array, data, &given);
+  }
+  bool strided = array && !tess_layout_is_contiguous(&array->layout);
+  if (agree_on_tile(ctx, mine, &given, &strided) != TESS_OK || !array) return NULL;
+
+  const tess_space space = given.on_device ? TESS_SPACE_DEVICE : TESS_SPACE_PAGEABLE;
+  array->buffer = tess_buffer_wrap(ctx->device, space, data);
+  array->data = array->count > 0 ? data : NULL;
+  array->strided = strided;
+  array->wrapped = true;
+  return TESS_YIELD(given.wrap ? array : tess_array_copy(array, sharding->spec.memory_kind));
+}

@@ -1,0 +1,205 @@
+/* The queue of moves. Each runs as one native collective where it can, and else stage by stage. */
+#include "array/executor.h"
+
+#include <xxhash.h>
+
+#include "array/stage.h"
+
+struct tess_move {
+  tess_handle handle;
+  tess_executor *executor;
+  const tess_plan *plan;
+  tess_dtype dtype;
+  tess_move_side source, target;
+  bool native;
+  int stages_started;
+  bool issued;       /* done or, on a GPU, all in the communication queue */
+  bool concluded;    /* the compute queue follows it, and it holds nothing */
+  tess_event *event; /* its end, between those two */
+  tess_move *next;
+};
+
+struct tess_executor {
+  tess_context *ctx;
+  tess_stage_runner *runner;
+  tess_move *first, *last; /* not yet issued */
+  int64_t unconcluded;
+  bool advancing;
+  uint64_t *groups; /* hashes of those that a native collective has been begun for */
+  int64_t group_count;
+};
+
+static tess_stage_work work_of(const tess_move *move, int stage) {
+  return (tess_stage_work){&move->plan->stages[stage], move->dtype, move->plan->reduction,
+                           stage == 0 ? &move->source : &move->target, &move->target};
+}
+
+static void conclude(tess_move *move) {
+  if (move->concluded) return;
+  tess_executor *executor = move->executor;
+  tess_device *device = executor->ctx->device;
+  move->concluded = true;
+  tess_device_follow(device, device->compute, TESS_TAKE(move->event));
+  tess_drop(move->source.buffer);
+  tess_drop(move->target.buffer);
+  tess_drop(move->plan);
+  if (--executor->unconcluded == 0) tess_stage_release_scratch(executor->runner);
+}
+
+static void destroy_move(void *self) {
+  conclude(self);
+  free(self);
+}
+
+/* Within a node, reading the peers in place beats any collective. The members decide alike. */
+static bool suits_native(const tess_context *ctx, const tess_move *move) {
+  const tess_group *group = &move->plan->group;
+  tess_transport *lender = ctx->comm->lender;
+  if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
+  if (ctx->device->backend && !ctx->comm->carrier->on_device) return false;
+  bool all_near = lender && move->source.pooled;
+  bool any_data = false;
+  for (int i = 0; i < group->size; i++) {
+    all_near = all_near && lender->reaches(lender, group->ranks[i]);
+    any_data = any_data || group->counts[i] > 0;
+  }
+  return any_data && !all_near;
+}
+
+static bool start_native(tess_context *ctx, const tess_move *move) {
+  const tess_plan *plan = move->plan;
+  const bool is_root = plan->group.own == plan->group.root;
+  const bool has_source = is_root || plan->pattern != TESS_PATTERN_BROADCAST;
+  const bool has_target = is_root || plan->pattern != TESS_PATTERN_REDUCE;
+  const tess_collective call = {.pattern = plan->pattern,
+                                .reduction = plan->reduction,
+                                .dtype = move->dtype,
+                                .group = &plan->group,
+                                .source = has_source ? move->source.tile.data : NULL,
+                                .target = has_target ? move->target.tile.data : NULL};
+  tess_device *device = ctx->device;
+  tess_device_follow(device, device->communication, tess_device_record(device, device->compute));
+  if (!ctx->comm->carrier->collective(ctx->comm->carrier, &call)) return false;
+  ctx->counters.native_moves++;
+  for (int stage = 0; stage < plan->stage_count; stage++) {
+    const tess_stage_work work = work_of(move, stage);
+    tess_stage_count(ctx, &work, false);
+  }
+  return true;
+}
+
+static bool issue(tess_executor *executor, tess_move *move) {
+  tess_context *ctx = executor->ctx;
+  if (move->native && move->stages_started == 0) {
+    move->native = start_native(ctx, move);
+    move->stages_started = move->native;
+  }
+  if (move->native) return ctx->comm->carrier->finished(ctx->comm->carrier);
+  while (move->stages_started == 0 || tess_stage_advance(executor->runner)) {
+    if (move->stages_started == move->plan->stage_count) return true;
+    const tess_stage_work work = work_of(move, move->stages_started++);
+    tess_stage_start(executor->runner, &work);
+  }
+  return false;
+}
+
+void tess_executor_advance(tess_executor *executor) {
+  if (!executor->first || executor->advancing) return;
+  tess_device *device = executor->ctx->device;
+  executor->advancing = true;
+  while (executor->first && issue(executor, executor->first)) {
+    tess_move *move = executor->first;
+    executor->first = move->next;
+    move->issued = true;
+    move->event = tess_device_record(device, device->communication);
+    if (!move->event) conclude(move);
+    tess_drop(move);
+  }
+  executor->advancing = false;
+}
+
+static void advance_from_wait(void *executor) { tess_executor_advance(executor); }
+
+static bool is_idle(void *executor) { return !((tess_executor *)executor)->first; }
+
+void tess_executor_drain(tess_executor *executor) {
+  tess_comm_wait(executor->ctx->comm, is_idle, executor, "the ranks that it trades tiles with");
+}
+
+/* Connecting a group blocks, so it must happen where all members are at the same call: now. */
+static void drain_before_new_group(tess_executor *executor, const tess_group *group) {
+  const uint64_t hash = XXH3_64bits(group->ranks, (size_t)group->size * sizeof *group->ranks);
+  for (int64_t i = 0; i < executor->group_count; i++) {
+    if (executor->groups[i] == hash) return;
+  }
+  *TESS_PUSH(executor->groups, executor->group_count) = hash;
+  tess_executor_drain(executor);
+}
+
+tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
+                           const tess_move_side *source, const tess_move_side *target) {
+  tess_executor *executor = ctx->executor;
+  tess_move *move = TESS_NEW(tess_move, 1);
+  *move = (tess_move){.handle = tess_handle_make(destroy_move),
+                      .executor = executor,
+                      .plan = plan,
+                      .dtype = dtype,
+                      .source = *source,
+                      .target = *target};
+  if (plan->pattern == TESS_PATTERN_IDENTITY || plan->pattern == TESS_PATTERN_LOCAL) {
+    for (int stage = 0; stage < plan->stage_count; stage++) {
+      const tess_stage_work work = work_of(move, stage);
+      tess_stage_run_locally(ctx, &work);
+    }
+    move->issued = move->concluded = true;
+    return move;
+  }
+
+  tess_retain(plan);
+  tess_retain(source->buffer);
+  tess_retain(target->buffer);
+  ctx->counters.moves++;
+  executor->unconcluded++;
+  move->native = suits_native(ctx, move);
+  if (move->native) drain_before_new_group(executor, &plan->group);
+  *(executor->first ? &executor->last->next : &executor->first) = tess_retain(move);
+  executor->last = move;
+  tess_executor_advance(executor);
+  return move;
+}
+
+static bool is_issued(void *move) { return ((tess_move *)move)->issued; }
+
+void tess_move_wait(tess_move *move) {
+  tess_comm_wait(move->executor->ctx->comm, is_issued, move, "the ranks that it trades tiles with");
+  conclude(move);
+}
+
+bool tess_move_poll(tess_move *move) {
+  tess_executor_advance(move->executor);
+  return move->issued;
+}
+
+void tess_move_run(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
+                   const tess_move_side *source, const tess_move_side *target) {
+  tess_move *move = tess_move_begin(ctx, plan, dtype, source, target);
+  tess_move_wait(move);
+  tess_drop(move);
+}
+
+tess_executor *tess_executor_create(tess_context *ctx) {
+  tess_executor *executor = TESS_NEW(tess_executor, 1);
+  executor->ctx = ctx;
+  executor->runner = tess_stage_runner_create(ctx);
+  ctx->comm->progress = advance_from_wait;
+  ctx->comm->progress_owner = executor;
+  return executor;
+}
+
+void tess_executor_free(tess_executor *executor) {
+  if (!executor) return;
+  executor->ctx->comm->progress = NULL;
+  tess_stage_runner_free(executor->runner);
+  free(executor->groups);
+  free(executor);
+}

@@ -1,0 +1,79 @@
+/* Moving an array's values into another sharding, or under any tile map. */
+#include "array/array.h"
+#include "array/plan_cache.h"
+
+static tess_move *begin_plan(const tess_plan *plan, tess_array *target, tess_array *source) {
+  tess_context *ctx = tess_context_of(target);
+  if (plan->zeroes_target && target->count > 0) {
+    /* A zero under strides of 0, since the target may be wrapped with strides of its own. */
+    const int64_t zero = 0;
+    const tess_copy fill = {target->layout.shape, tess_array_strided(target), {(void *)&zero}};
+    if (tess_layout_is_contiguous(&target->layout)) {
+      tess_array_generate(target, TESS_SEQUENCE_CONSTANT, -0.0, 0);
+    } else {
+      tess_device_upload(ctx->device, tess_dtype_size(target->dtype), &fill);
+    }
+  }
+  const tess_move_side from = tess_array_side(tess_array_reachable(source));
+  const tess_move_side to = tess_array_side(target);
+  return tess_move_begin(ctx, plan, target->dtype, &from, &to);
+}
+
+static const tess_plan *plan_for(const tess_array *array, const tess_sharding *sharding) {
+  return tess_plan_between(tess_context_of(array), array->sharding, sharding, array->shape);
+}
+
+void tess_array_move_into(tess_array *target, tess_array *source) {
+  if (target->buffer->space == TESS_SPACE_PAGEABLE) {
+    const tess_sharding *on_device =
+        tess_sharding_in_memory(tess_context_of(target), target->sharding, TESS_MEMORY_DEFAULT);
+    tess_array_copy_tile(target, tess_array_move(source, on_device));
+    return;
+  }
+  tess_move *move = begin_plan(plan_for(source, target->sharding), target, source);
+  tess_move_wait(move);
+  tess_drop(move);
+}
+
+tess_array *tess_array_move_begin(tess_array *array, const tess_sharding *sharding) {
+  tess_context *ctx = tess_context_of(array);
+  const tess_plan *plan = plan_for(array, sharding);
+  const bool stays = plan->pattern == TESS_PATTERN_IDENTITY;
+  if (stays && tess_space_of(ctx, sharding->spec.memory_kind) == array->buffer->space) {
+    return tess_array_view(array, array->shape, sharding, array->data, array->layout.strides);
+  }
+  tess_array *result = tess_array_create(ctx, array->dtype, array->shape, sharding);
+  if (stays) {
+    tess_array_copy_tile(result, array);
+  } else if (result->buffer->space == TESS_SPACE_PAGEABLE) {
+    tess_array_move_into(result, array);
+  } else {
+    result->arriving = begin_plan(plan, result, array);
+  }
+  return result;
+}
+
+tess_array *tess_array_move(tess_array *array, const tess_sharding *sharding) {
+  tess_array *result = tess_array_move_begin(array, sharding);
+  tess_array_arrive(result);
+  return result;
+}
+
+void tess_array_settle(tess_array *array) {
+  if (!array->sharding->spec.partial) return;
+  tess_context *ctx = tess_context_of(array);
+  const tess_scope scope = tess_scope_open(ctx);
+  tess_array_arrive(array);
+  tess_array_assign(array, tess_array_move(array, tess_sharding_settled(ctx, array->sharding)));
+  tess_scope_close(scope);
+}
+
+void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_buffer *buffer,
+                            tess_strided tile) {
+  tess_context *ctx = tess_context_of(source);
+  TESS_AUTO(tess_tile_map) own = tess_tile_map_of(source->sharding, source->shape);
+  TESS_AUTO(tess_plan) plan = tess_plan_create(own, map, ctx->topology, ctx->rank);
+  const tess_move_side from = tess_array_side(tess_array_reachable(source));
+  tess_move_run(ctx, plan, source->dtype, &from,
+                &(tess_move_side){.buffer = buffer, .tile = tile, .pooled = true});
+}

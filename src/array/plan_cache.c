@@ -1,0 +1,75 @@
+/* The plan cache: a hash table that starts again when it is full. */
+#include "array/plan_cache.h"
+
+#include <string.h>
+#include <xxhash.h>
+
+enum { BUCKETS = 4096, MOST_PLANS = 8192, MOST_PIECES = 1 << 20 };
+
+typedef struct entry {
+  uint64_t hash;
+  tess_shape shape;
+  const tess_sharding *source, *target;
+  tess_plan *plan;
+  struct entry *next;
+} entry;
+
+struct tess_plan_cache {
+  entry *buckets[BUCKETS];
+  int64_t plans, pieces;
+};
+
+tess_plan_cache *tess_plan_cache_create(void) { return TESS_NEW(tess_plan_cache, 1); }
+
+static void clear(tess_plan_cache *cache) {
+  for (int bucket = 0; bucket < BUCKETS; bucket++) {
+    while (cache->buckets[bucket]) {
+      entry *old = cache->buckets[bucket];
+      cache->buckets[bucket] = old->next;
+      tess_drop(old->source);
+      tess_drop(old->target);
+      tess_drop(old->plan);
+      free(old);
+    }
+  }
+  cache->plans = cache->pieces = 0;
+}
+
+void tess_plan_cache_free(tess_plan_cache *cache) {
+  if (cache) clear(cache);
+  free(cache);
+}
+
+static bool is_same(const tess_sharding *a, const tess_sharding *b) {
+  return a == b || tess_sharding_same(a, b);
+}
+
+const tess_plan *tess_plan_between(tess_context *ctx, const tess_sharding *source,
+                                   const tess_sharding *target, tess_shape shape) {
+  tess_plan_cache *cache = ctx->plans;
+  uint64_t key[2 + TESS_MAX_DIMS] = {source->hash, target->hash};
+  memcpy(key + 2, shape.dims, sizeof shape.dims);
+  const uint64_t hash = XXH3_64bits(key, (size_t)(2 + shape.ndim) * sizeof *key);
+  entry **bucket = &cache->buckets[hash % BUCKETS];
+  for (const entry *known = *bucket; known; known = known->next) {
+    if (known->hash == hash && tess_shape_equal(known->shape, shape) &&
+        is_same(known->source, source) && is_same(known->target, target)) {
+      return known->plan;
+    }
+  }
+
+  TESS_AUTO(tess_tile_map) from = tess_tile_map_of(source, shape);
+  TESS_AUTO(tess_tile_map) to = tess_tile_map_of(target, shape);
+  entry *made = TESS_NEW(entry, 1);
+  *made = (entry){hash, shape, tess_retain(source), tess_retain(target),
+                  tess_plan_create(from, to, ctx->topology, ctx->rank)};
+  if (cache->plans >= MOST_PLANS || cache->pieces >= MOST_PIECES) clear(cache);
+  made->next = *bucket;
+  *bucket = made;
+  cache->plans++;
+  for (int i = 0; i < made->plan->stage_count; i++) {
+    cache->pieces += made->plan->stages[i].receive_count + made->plan->stages[i].send_count;
+  }
+  ctx->counters.plans_made++;
+  return made->plan;
+}

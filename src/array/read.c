@@ -1,0 +1,93 @@
+/* Reading an array from the host: its own tile, or all of it. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "array/array.h"
+#include "core/shape.h"
+#include "device/staging.h"
+
+tess_tile tess_array_describe_tile(const tess_array *array) {
+  tess_tile tile = {.data = array->data,
+                    .shape = array->layout.shape,
+                    .on_host = tess_buffer_on_host(array->buffer),
+                    .held = array->held};
+  memcpy(tile.origin, array->origin, sizeof tile.origin);
+  memcpy(tile.strides, array->layout.strides, sizeof tile.strides);
+  if (array->buffer->space == TESS_SPACE_PINNED) tess_device_finish(array->buffer->device);
+  return tile;
+}
+
+static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
+                             const char *operation) {
+  if (!array) return tess_passed_null();
+  if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
+  TESS_ENTER_AS(tess_context_of(array), operation);
+  TESS_TRY(tess_array_await(array));
+  tess_array_settle(array);
+  if (writes || (!array->wrapped && !tess_layout_is_contiguous(&array->layout))) {
+    tess_array_own(array, true);
+  }
+  if (!array->wrapped) array->layout = tess_layout_row_major(array->layout.shape);
+  *tile = tess_array_describe_tile(array);
+  return TESS_OK;
+}
+
+tess_status tess_array_tile(tess_array *array, tess_tile *tile) {
+  return give_tile(array, tile, false, __func__);
+}
+
+tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile) {
+  return give_tile(array, tile, true, __func__);
+}
+
+static void fetch_whole(tess_array *array, void *values) {
+  tess_context *ctx = tess_context_of(array);
+  tess_array_settle(array);
+  if (tess_shape_count(array->shape) == 0) return;
+  const tess_array *whole =
+      tess_array_move(array, tess_sharding_in_scope(ctx, &(tess_spec){.mesh = ctx->all_ranks}));
+  const tess_copy box = {array->shape, tess_strided_row_major(values, array->shape),
+                         tess_array_strided(whole)};
+  tess_device_download(ctx->device, tess_dtype_size(array->dtype), &box);
+}
+
+tess_status tess_to_host(tess_array *array, void *values, size_t bytes) {
+  if (!array) return tess_passed_null();
+  TESS_ENTER(tess_context_of(array));
+  TESS_TRY(tess_array_ready(array));
+  const int64_t needed = tess_shape_count(array->shape) * tess_dtype_size(array->dtype);
+  if ((uint64_t)needed != bytes || (!values && bytes > 0)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "%s %s takes %" PRId64 " bytes, and %zu were given",
+                     tess_dtype_name(array->dtype), tess_shape_text(array->shape).text, needed,
+                     values ? bytes : 0);
+  }
+  fetch_whole(array, values);
+  return TESS_OK;
+}
+
+void tess_convert_element(const tess_context *ctx, tess_dtype to, void *result, tess_dtype from,
+                          const void *source) {
+  ctx->device->host_kernels->convert(
+      NULL, &(tess_convert){from, to, TESS_SCALAR, result, {.data = (void *)source}});
+}
+
+tess_status tess_item(tess_array *array, double *value) {
+  if (!array) return tess_passed_null();
+  if (!value) return tess_fail(TESS_ERROR_ARGUMENT, "tess_item has nowhere to put the value");
+  TESS_ENTER(tess_context_of(array));
+  TESS_TRY(tess_array_ready(array));
+  if (tess_shape_count(array->shape) != 1) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "tess_item takes one element, not shape %s",
+                     tess_shape_text(array->shape).text);
+  }
+  int64_t element = 0;
+  fetch_whole(array, &element);
+  tess_convert_element(tess_context_of(array), TESS_F64, value, array->dtype, &element);
+  return TESS_OK;
+}
+
+tess_status tess_wait(tess_array *array) {
+  if (!array) return tess_passed_null();
+  TESS_ENTER(tess_context_of(array));
+  return tess_array_await(array);
+}

@@ -1,0 +1,163 @@
+/* Scopes, which own handles, and the frames that public calls run in. */
+#include <stdio.h>
+
+#include "array/context.h"
+#include "array/executor.h"
+#include "core/options.h"
+
+static void unlink_handle(tess_handle *handle) {
+  handle->previous->next = handle->next;
+  handle->next->previous = handle->previous;
+  handle->previous = handle->next = NULL;
+}
+
+static void link_handle(tess_scope_level *level, tess_handle *handle) {
+  if (handle->next) unlink_handle(handle);
+  handle->previous = level->handles.previous;
+  handle->next = &level->handles;
+  handle->previous->next = handle->next->previous = handle;
+}
+
+void *tess_scope_adopt(tess_context *ctx, void *object) {
+  if (!object) return NULL;
+  ((tess_handle *)object)->context = ctx;
+  link_handle(ctx->scope, object);
+  return object;
+}
+
+void tess_release(void *handle) {
+  if (!handle || !((tess_handle *)handle)->next) return;
+  unlink_handle(handle);
+  tess_drop(handle);
+}
+
+tess_status tess_keep(void *handle) {
+  tess_handle *kept = handle;
+  if (!kept) return tess_passed_null();
+  if (!kept->next) tess_retain(kept);
+  link_handle(&kept->context->root, kept);
+  return TESS_OK;
+}
+
+static void empty_level(tess_scope_level *level) {
+  while (level->handles.previous != &level->handles) tess_release(level->handles.previous);
+}
+
+static void begin_level(tess_scope_level *level, tess_scope_level *outer, uint64_t id) {
+  *level = (tess_scope_level){.id = id,
+                              .outer = outer,
+                              .no_tape = outer && outer->no_tape,
+                              .forbids_reshards = outer && outer->forbids_reshards};
+  level->handles.previous = level->handles.next = &level->handles;
+}
+
+void tess_scopes_begin(tess_context *ctx) {
+  begin_level(&ctx->root, NULL, 0);
+  ctx->scope = &ctx->root;
+}
+
+static void close_innermost(tess_context *ctx) {
+  tess_scope_level *level = ctx->scope;
+  empty_level(level);
+  ctx->scope = level->outer;
+  level->outer = ctx->spare_scopes;
+  ctx->spare_scopes = level;
+}
+
+void tess_scopes_end(tess_context *ctx) {
+  while (ctx->scope != &ctx->root) close_innermost(ctx);
+  empty_level(&ctx->root);
+  while (ctx->spare_scopes) {
+    tess_scope_level *level = ctx->spare_scopes;
+    ctx->spare_scopes = level->outer;
+    free(level);
+  }
+}
+
+tess_scope tess_scope_open(tess_context *ctx) {
+  if (!ctx) return (tess_scope){0};
+  tess_scope_level *level = ctx->spare_scopes ? ctx->spare_scopes : TESS_NEW(tess_scope_level, 1);
+  ctx->spare_scopes = level->outer;
+  begin_level(level, ctx->scope, ++ctx->scopes_opened);
+  ctx->scope = level;
+  return (tess_scope){ctx, level->id};
+}
+
+tess_scope tess_scope_open_with(tess_context *ctx, const tess_scope_options *options) {
+  tess_scope_options modes;
+  if (!ctx || TESS_READ_OPTIONS(tess_scope_options, &modes, options) != TESS_OK) {
+    return (tess_scope){0};
+  }
+  const tess_scope scope = tess_scope_open(ctx);
+  ctx->scope->no_tape |= modes.no_tape != 0;
+  ctx->scope->forbids_reshards |= modes.forbid_reshards != 0;
+  return scope;
+}
+
+/* NULL once it is closed. */
+static tess_scope_level *find_level(tess_scope scope) {
+  if (!scope.context) return NULL;
+  tess_scope_level *level = scope.context->scope;
+  while (level->id > scope.id) level = level->outer;
+  return level->id == scope.id && level->outer ? level : NULL;
+}
+
+void tess_scope_close(tess_scope scope) {
+  if (!find_level(scope)) return;
+  while (scope.context->scope->id >= scope.id) close_innermost(scope.context);
+}
+
+/* A handle that an outer scope owns already stays with it. */
+static void promote(tess_scope scope, tess_handle *handle) {
+  tess_scope_level *level = find_level(scope);
+  if (!level || !handle) return;
+  for (tess_scope_level *inner = scope.context->scope; inner != level->outer; inner = inner->outer) {
+    for (tess_handle *at = inner->handles.previous; at != &inner->handles; at = at->previous) {
+      if (at != handle) continue;
+      link_handle(level->outer, handle);
+      return;
+    }
+  }
+}
+
+tess_array *tess_scope_yield(tess_scope scope, tess_array *result) {
+  promote(scope, (tess_handle *)result);
+  tess_scope_close(scope);
+  return result;
+}
+
+static void end_job(void *owner, tess_status status, const char *operation, const char *cause) {
+  tess_context *ctx = owner;
+  char message[TESS_MESSAGE_BYTES];
+  snprintf(message, sizeof message, "rank %d, in %s: %s", ctx->rank, operation, cause);
+  if (ctx->settings.on_fault) {
+    ctx->settings.on_fault(status, message, ctx->settings.fault_argument);
+  } else {
+    fprintf(stderr, "tessera: %s\n", message);
+  }
+  if (ctx->comm) tess_comm_abort(ctx->comm);
+  fflush(NULL);
+  _Exit(1);
+}
+
+tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation) {
+  return tess_route_faults((tess_fault_route){end_job, ctx, operation});
+}
+
+tess_frame tess_frame_open(tess_context *ctx, const char *operation) {
+  tess_frame frame = {.scope = tess_scope_open(ctx)};
+  if (ctx->frame_depth++ > 0) return frame;
+  frame.outer_route = tess_context_route_faults(ctx, operation);
+  if (ctx->executor) tess_executor_advance(ctx->executor);
+  return frame;
+}
+
+void tess_frame_close(tess_frame *frame) {
+  tess_scope_close(frame->scope);
+  if (--frame->scope.context->frame_depth == 0) tess_route_faults(frame->outer_route);
+}
+
+void *tess_frame_yield(tess_frame *frame, void *result) {
+  promote(frame->scope, result);
+  return result;
+}

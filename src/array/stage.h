@@ -1,0 +1,36 @@
+/* One stage of a plan as it runs. Each piece takes one of three routes: it is this rank's own, a
+ * node peer lends it, or it travels in messages, a slice in each round. */
+#ifndef TESS_ARRAY_STAGE_H
+#define TESS_ARRAY_STAGE_H
+
+#include "array/executor.h"
+
+typedef struct tess_stage_work {
+  const tess_stage *stage;
+  tess_dtype dtype;
+  tess_reduction reduction;
+  const tess_move_side *source, *target;
+} tess_stage_work;
+
+/* It runs one stage at a time, and keeps its lists and its scratch from one to the next. */
+typedef struct tess_stage_runner tess_stage_runner;
+
+tess_stage_runner *tess_stage_runner_create(tess_context *ctx);
+void tess_stage_runner_free(tess_stage_runner *runner);
+
+void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work);
+
+/* Does what it can without blocking. True once the work is done or, on a GPU, in the communication
+ * queue, and every loan is back. */
+bool tess_stage_advance(tess_stage_runner *runner);
+
+/* For when the compute queue has followed every stage so far. */
+void tess_stage_release_scratch(tess_stage_runner *runner);
+
+/* Runs a stage that has only this rank's own pieces, at once, on the compute queue. */
+void tess_stage_run_locally(tess_context *ctx, const tess_stage_work *work);
+
+/* Adds a stage's pieces to the counters, those of node peers as lent if `lends`. */
+void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends);
+
+#endif

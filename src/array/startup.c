@@ -1,0 +1,248 @@
+/* Opening and closing a context: MPI, the settings, the device and the transports. */
+#include <string.h>
+#include <tessera/mpi.h>
+#include <unistd.h>
+
+#include "array/context.h"
+#include "array/executor.h"
+#include "array/plan_cache.h"
+#include "comm/gpu.h"
+#include "comm/mpi_transport.h"
+#include "comm/shared_transport.h"
+#include "core/options.h"
+
+enum { DEFAULT_SCRATCH_BYTES = 64 << 20, LEAST_SCRATCH_BYTES = 4096, MOST_IMAGINED = 1 << 24 };
+
+static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
+static const char *const transports[] = {"auto", "mpi", "nccl", NULL};
+static const char *const levels[] = {"auto", "baseline", "avx2", "avx512", NULL};
+
+static bool started_mpi;
+static int open_contexts;
+
+typedef struct choices {
+  int device, transport, level; /* indices in the lists above */
+} choices;
+
+static tess_status read_settings(const tess_init_options *given, tess_init_options *settings,
+                                 choices *chosen) {
+  TESS_TRY(TESS_READ_OPTIONS(tess_init_options, settings, given));
+  TESS_TRY(tess_setting_choice("TESSERA_DEVICE", TESS_TAKE(settings->device), devices,
+                               &chosen->device));
+  TESS_TRY(tess_setting_choice("TESSERA_TRANSPORT", TESS_TAKE(settings->transport), transports,
+                               &chosen->transport));
+  TESS_TRY(
+      tess_setting_choice("TESSERA_CPU", TESS_TAKE(settings->cpu_level), levels, &chosen->level));
+  TESS_TRY(tess_setting_integer("TESSERA_THREADS", 4096, &settings->threads));
+  TESS_TRY(tess_setting_real("TESSERA_TIMEOUT", 1e9, &settings->timeout));
+  TESS_TRY(tess_setting_integer("TESSERA_SCRATCH_BYTES", 1LL << 40, &settings->scratch_bytes));
+  TESS_TRY(tess_setting_integer("TESSERA_POISON", 1, &settings->poison));
+  if (settings->scratch_bytes == 0) settings->scratch_bytes = DEFAULT_SCRATCH_BYTES;
+  if (settings->scratch_bytes < LEAST_SCRATCH_BYTES) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "TESSERA_SCRATCH_BYTES is %d, and must be at least %d",
+                     (int)settings->scratch_bytes, LEAST_SCRATCH_BYTES);
+  }
+  if (chosen->level - 1 > (int)tess_cpu_best_level()) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "TESSERA_CPU is %s, but this processor has only %s",
+                     levels[chosen->level], levels[tess_cpu_best_level() + 1]);
+  }
+  return TESS_OK;
+}
+
+/* mpirun passes variables to other nodes only when told to, and the ranks would then hang. */
+static tess_status check_same_everywhere(const tess_context *ctx, const choices *chosen) {
+  static const char *const names[] = {"TESSERA_DEVICE", "TESSERA_TRANSPORT", "TESSERA_CPU",
+                                      "TESSERA_SCRATCH_BYTES"};
+  const int64_t mine[] = {chosen->device, chosen->transport, chosen->level,
+                          ctx->settings.scratch_bytes};
+  int64_t first[TESS_COUNT(mine)];
+  memcpy(first, mine, sizeof first);
+  tess_comm_broadcast(ctx->comm, first, sizeof first, 0);
+  tess_status status = TESS_OK;
+  for (int i = 0; i < TESS_COUNT(mine) && status == TESS_OK; i++) {
+    if (mine[i] == first[i]) continue;
+    status = tess_fail(TESS_ERROR_ARGUMENT, "%s differs from rank 0's: pass it with mpirun -x %s",
+                       names[i], names[i]);
+  }
+  return tess_comm_agree(ctx->comm, status);
+}
+
+static void wait_on_comm(void *comm, bool (*done)(void *), void *argument, const char *what) {
+  tess_comm_wait(comm, done, argument, what);
+}
+
+/* Replicas must be bit-identical, so all ranks compute at the lowest level among them. */
+static tess_cpu_level agree_on_level(tess_comm *comm, const choices *chosen) {
+  int64_t level = chosen->level ? chosen->level - 1 : (int)tess_cpu_best_level();
+  tess_comm_all_reduce(comm, &level, 1, TESS_MIN);
+  return (tess_cpu_level)level;
+}
+
+static tess_status open_device_and_transports(tess_context *ctx, const choices *chosen) {
+  tess_comm *comm = ctx->comm;
+  tess_gpu gpu = {0};
+  const tess_status status = tess_gpu_open(comm, (tess_device_wish)chosen->device,
+                                           (tess_transport_wish)chosen->transport, &gpu);
+  ctx->device_note = gpu.device_note;
+  ctx->transport_note = gpu.transport_note;
+  TESS_TRY(status);
+  comm->carrier = gpu.nccl ? gpu.nccl : tess_mpi_transport_open(comm, ctx->settings.scratch_bytes);
+  if (!gpu.backend && chosen->transport == TESS_CARRY_AUTO) {
+    comm->lender = tess_shared_transport_open(comm, &ctx->shared_file);
+    if (!comm->lender) {
+      free(ctx->transport_note);
+      ctx->transport_note = tess_format("%s", tess_last_error());
+    }
+  }
+  ctx->device = tess_device_open(&(tess_device_settings){.backend = gpu.backend,
+                                                         .level = agree_on_level(comm, chosen),
+                                                         .shared_file = ctx->shared_file,
+                                                         .poisons = ctx->settings.poison != 0,
+                                                         .waiter = {wait_on_comm, comm}});
+  return TESS_OK;
+}
+
+static void describe(tess_context *ctx) {
+  char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
+  int length = 0;
+  TESS_MPI(MPI_Get_library_version(version, &length));
+  ctx->mpi_version = tess_format("%.*s", (int)strcspn(version, ",\n"), version);
+  const char *level = levels[ctx->device->settings.level + 1];
+  ctx->setup = (tess_setup){
+      .node_count = ctx->topology->node_count,
+      .threads = (int)ctx->settings.threads,
+      .device = ctx->device->name,
+      .device_name = ctx->device->backend ? ctx->device->backend->device_name : level,
+      .device_note = ctx->device_note ? ctx->device_note : "",
+      .cpu_level = level,
+      .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
+      .transport_note = ctx->transport_note ? ctx->transport_note : "",
+      .mpi_version = ctx->mpi_version,
+      .blas_version = tess_cpu_blas_version()};
+}
+
+static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_init_options *given) {
+  choices chosen = {0};
+  const tess_status read = read_settings(given, &ctx->settings, &chosen);
+  ctx->comm = tess_comm_open(parent);
+  ctx->rank = ctx->comm->rank;
+  ctx->rank_count = ctx->comm->rank_count;
+  ctx->topology = ctx->comm->topology;
+  TESS_TRY(tess_comm_agree(ctx->comm, read));
+  ctx->comm->timeout = ctx->settings.timeout;
+  TESS_TRY(check_same_everywhere(ctx, &chosen));
+  TESS_TRY(open_device_and_transports(ctx, &chosen));
+  if (ctx->settings.threads == 0) ctx->settings.threads = ctx->comm->cores;
+  tess_cpu_set_threads((int)ctx->settings.threads);
+  ctx->all_ranks = tess_mesh_parse("ranks=-1", NULL, ctx->rank_count, ctx->rank_count);
+  ctx->executor = tess_executor_create(ctx);
+  ctx->plans = tess_plan_cache_create();
+  describe(ctx);
+  return TESS_OK;
+}
+
+static tess_context *create_context(void) {
+  tess_context *ctx = TESS_NEW(tess_context, 1);
+  ctx->shared_file = -1;
+  tess_scopes_begin(ctx);
+  return ctx;
+}
+
+static void close_context(tess_context *ctx) {
+  const tess_fault_route outer = tess_context_route_faults(ctx, "tess_finalize");
+  if (ctx->executor) tess_executor_drain(ctx->executor);
+  tess_scopes_end(ctx);
+  tess_executor_free(TESS_TAKE(ctx->executor));
+  tess_plan_cache_free(ctx->plans);
+  tess_drop(ctx->all_ranks);
+  if (ctx->device) tess_device_finish(ctx->device);
+  if (ctx->comm) {
+    tess_comm_barrier(ctx->comm);
+    tess_comm_close_transports(ctx->comm);
+  } else {
+    tess_topology_free(ctx->topology);
+  }
+  tess_device_close(ctx->device);
+  tess_route_faults(outer);
+  tess_comm_close(ctx->comm);
+  if (ctx->shared_file >= 0) close(ctx->shared_file);
+  free(ctx->device_note);
+  free(ctx->transport_note);
+  free(ctx->mpi_version);
+  free(ctx);
+}
+
+static tess_status check_mpi_running(bool *running) {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  *running = started && !ended;
+  if (!ended) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "MPI has been finalized, and cannot start again");
+}
+
+tess_context *tess_init_mpi(MPI_Comm comm, const tess_init_options *options) {
+  bool running;
+  TESS_TRY_HANDLE(check_mpi_running(&running));
+  if (!running) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "call MPI_Init before tess_init_mpi");
+  if (comm == MPI_COMM_NULL) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the communicator is null");
+  tess_context *ctx = create_context();
+  const tess_fault_route outer = tess_context_route_faults(ctx, "tess_init");
+  const tess_status status = open_ranks(ctx, comm, options);
+  tess_route_faults(outer);
+  if (status != TESS_OK) {
+    close_context(ctx);
+    return NULL;
+  }
+  open_contexts++;
+  return ctx;
+}
+
+/* After a failed tess_init the program has no context to finalize, and may yet try again. */
+static void end_idle_mpi(void) {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (started_mpi && !ended && open_contexts == 0) MPI_Finalize();
+}
+
+tess_context *tess_init(int *argc, char ***argv, const tess_init_options *options) {
+  bool running;
+  TESS_TRY_HANDLE(check_mpi_running(&running));
+  if (!running) {
+    int provided = 0;
+    TESS_MPI(MPI_Init_thread(argc, argv, MPI_THREAD_FUNNELED, &provided));
+    started_mpi = true;
+    atexit(end_idle_mpi);
+  }
+  return tess_init_mpi(MPI_COMM_WORLD, options);
+}
+
+tess_context *tess_imagine(int rank_count, int ranks_per_node) {
+  if (rank_count < 1 || rank_count > MOST_IMAGINED || ranks_per_node < 0) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "cannot imagine %d ranks, %d to a node: use 1 to %d",
+                       rank_count, ranks_per_node, MOST_IMAGINED);
+  }
+  tess_context *ctx = create_context();
+  TESS_AUTO_FREE int *nodes = TESS_NEW(int, rank_count);
+  for (int rank = 0; ranks_per_node > 0 && rank < rank_count; rank++) {
+    nodes[rank] = rank / ranks_per_node;
+  }
+  ctx->rank_count = rank_count;
+  ctx->topology = tess_topology_create(nodes, rank_count);
+  ctx->all_ranks = tess_mesh_parse("ranks=-1", NULL, rank_count, rank_count);
+  ctx->settings.scratch_bytes = DEFAULT_SCRATCH_BYTES;
+  return ctx;
+}
+
+tess_status tess_finalize(tess_context *ctx) {
+  if (!ctx) return tess_passed_null();
+  const bool real = ctx->comm != NULL;
+  bool running = true;
+  if (real) TESS_TRY(check_mpi_running(&running));
+  close_context(ctx);
+  if (!real) return TESS_OK;
+  open_contexts--;
+  end_idle_mpi();
+  return TESS_OK;
+}

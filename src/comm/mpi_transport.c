@@ -1,0 +1,222 @@
+/* Messages and native collectives over MPI, all non-blocking so that every wait has a deadline. */
+#include "comm/mpi_transport.h"
+
+#include <limits.h>
+#include <string.h>
+
+#include "core/integer.h"
+
+enum { CHUNK_BYTES = 1 << 30, DATA_TAG = 1, MEETING_TAG = 2 };
+
+typedef struct connected_group {
+  int size;
+  int *ranks;
+  MPI_Comm comm;
+} connected_group;
+
+typedef struct mpi_transport {
+  tess_transport table;
+  tess_comm *comm;
+  MPI_Comm world; /* apart from the context's, since moves overlap its small exchanges */
+  int64_t scratch_bytes;
+  connected_group *groups;
+  int64_t group_count;
+
+  MPI_Request *requests;
+  int64_t request_count;
+
+  /* The collective under way, which goes a chunk at a time. */
+  tess_collective call;
+  MPI_Comm call_comm;
+  int64_t started, total; /* elements */
+  int *counts, *offsets;
+} mpi_transport;
+
+static MPI_Request *new_request(mpi_transport *mpi) {
+  return TESS_PUSH(mpi->requests, mpi->request_count);
+}
+
+static bool requests_complete(void *argument) {
+  mpi_transport *mpi = argument;
+  int complete = 0;
+  TESS_MPI(MPI_Testall((int)mpi->request_count, mpi->requests, &complete, MPI_STATUSES_IGNORE));
+  if (complete) mpi->request_count = 0;
+  return complete;
+}
+
+static void post(mpi_transport *mpi, const tess_message *message, bool sends) {
+  for (int64_t at = 0; at < message->bytes; at += CHUNK_BYTES) {
+    char *data = (char *)message->data + at;
+    const int count = (int)tess_least(message->bytes - at, CHUNK_BYTES);
+    MPI_Request *request = new_request(mpi);
+    if (sends) {
+      TESS_MPI(MPI_Isend(data, count, MPI_BYTE, message->peer, DATA_TAG, mpi->world, request));
+    } else {
+      TESS_MPI(MPI_Irecv(data, count, MPI_BYTE, message->peer, DATA_TAG, mpi->world, request));
+    }
+  }
+}
+
+static void exchange(tess_transport *self, const tess_exchange *messages) {
+  mpi_transport *mpi = (mpi_transport *)self;
+  for (int64_t i = 0; i < messages->receive_count; i++) post(mpi, &messages->receives[i], false);
+  for (int64_t i = 0; i < messages->send_count; i++) post(mpi, &messages->sends[i], true);
+}
+
+/* MPI_Comm_create_group blocks with no deadline, so the members first see that all have come. */
+static void meet(mpi_transport *mpi, const tess_group *group) {
+  for (int distance = 1; distance < group->size; distance *= 2) {
+    const int to = group->ranks[(group->own + distance) % group->size];
+    const int from = group->ranks[(group->own + group->size - distance) % group->size];
+    TESS_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, from, MEETING_TAG, mpi->world, new_request(mpi)));
+    TESS_MPI(MPI_Isend(NULL, 0, MPI_BYTE, to, MEETING_TAG, mpi->world, new_request(mpi)));
+    tess_comm_wait(mpi->comm, requests_complete, mpi, "the other ranks of a mesh axis");
+  }
+}
+
+static MPI_Comm connect_group(mpi_transport *mpi, const tess_group *group) {
+  const size_t bytes = (size_t)group->size * sizeof *group->ranks;
+  for (int64_t i = 0; i < mpi->group_count; i++) {
+    const connected_group *known = &mpi->groups[i];
+    if (known->size == group->size && !memcmp(known->ranks, group->ranks, bytes)) return known->comm;
+  }
+  meet(mpi, group);
+  MPI_Group all;
+  MPI_Group members;
+  connected_group made = {group->size, tess_duplicate(group->ranks, 1, bytes)};
+  TESS_MPI(MPI_Comm_group(mpi->world, &all));
+  TESS_MPI(MPI_Group_incl(all, group->size, group->ranks, &members));
+  TESS_MPI(MPI_Comm_create_group(mpi->world, members, 0, &made.comm));
+  TESS_MPI(MPI_Comm_set_errhandler(made.comm, MPI_ERRORS_RETURN));
+  TESS_MPI(MPI_Group_free(&members));
+  TESS_MPI(MPI_Group_free(&all));
+  *TESS_PUSH(mpi->groups, mpi->group_count) = made;
+  return made.comm;
+}
+
+static bool reduces(tess_pattern pattern) {
+  return pattern == TESS_PATTERN_ALL_REDUCE || pattern == TESS_PATTERN_REDUCE_SCATTER ||
+         pattern == TESS_PATTERN_REDUCE;
+}
+
+/* MPI has no 16-bit floats, lets a NaN lose a maximum, and in some builds saturates narrow sums. */
+static MPI_Datatype type_of(const tess_collective *call) {
+  const bool sums = call->reduction == TESS_SUM;
+  if (!reduces(call->pattern)) {
+    MPI_Datatype by_size[] = {MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T};
+    return by_size[__builtin_ctzll((uint64_t)tess_dtype_size(call->dtype))];
+  }
+  switch (call->dtype) {
+    case TESS_F32: return sums ? MPI_FLOAT : MPI_DATATYPE_NULL;
+    case TESS_F64: return sums ? MPI_DOUBLE : MPI_DATATYPE_NULL;
+    case TESS_I32: return sums ? MPI_UINT32_T : MPI_INT32_T;
+    case TESS_I64: return sums ? MPI_UINT64_T : MPI_INT64_T;
+    default: return MPI_DATATYPE_NULL;
+  }
+}
+
+/* A reduction takes up to twice its size in temporary memory. */
+static int64_t chunk_elements(const mpi_transport *mpi, const tess_collective *call) {
+  const int64_t bytes = reduces(call->pattern) ? mpi->scratch_bytes / 2 : INT_MAX;
+  return tess_clamp(bytes / tess_dtype_size(call->dtype), 1, INT_MAX);
+}
+
+static void start_chunk(mpi_transport *mpi) {
+  const tess_collective *call = &mpi->call;
+  const tess_group *group = call->group;
+  const int count = (int)tess_least(mpi->total - mpi->started, chunk_elements(mpi, call));
+  const int64_t skipped = mpi->started * tess_dtype_size(call->dtype);
+  char *source = call->source ? (char *)call->source + skipped : NULL;
+  char *target = call->target ? (char *)call->target + skipped : NULL;
+  MPI_Datatype type = type_of(call);
+  MPI_Op op = tess_mpi_operation(call->reduction);
+  MPI_Comm comm = mpi->call_comm;
+  MPI_Request *request = new_request(mpi);
+  mpi->started += count;
+  switch (call->pattern) {
+    case TESS_PATTERN_ALL_GATHER:
+      TESS_MPI(MPI_Iallgatherv(source, mpi->counts[group->own], type, target, mpi->counts,
+                               mpi->offsets, type, comm, request));
+      break;
+    case TESS_PATTERN_REDUCE_SCATTER:
+      TESS_MPI(MPI_Ireduce_scatter(source, target, mpi->counts, type, op, comm, request));
+      break;
+    case TESS_PATTERN_ALL_TO_ALL:
+      TESS_MPI(MPI_Ialltoall(source, mpi->counts[0], type, target, mpi->counts[0], type, comm,
+                             request));
+      break;
+    case TESS_PATTERN_ALL_REDUCE:
+      TESS_MPI(MPI_Iallreduce(source, target, count, type, op, comm, request));
+      break;
+    case TESS_PATTERN_REDUCE:
+      TESS_MPI(MPI_Ireduce(source, target, count, type, op, group->root, comm, request));
+      break;
+    default: {
+      const bool is_root = group->own == group->root;
+      TESS_MPI(MPI_Ibcast(is_root ? source : target, count, type, group->root, comm, request));
+      if (is_root && source && target) {
+        memcpy(target, source, (size_t)(count * tess_dtype_size(call->dtype)));
+      }
+    }
+  }
+}
+
+static bool collective(tess_transport *self, const tess_collective *call) {
+  mpi_transport *mpi = (mpi_transport *)self;
+  const tess_group *group = call->group;
+  const bool has_parts = call->pattern == TESS_PATTERN_ALL_GATHER ||
+                         call->pattern == TESS_PATTERN_REDUCE_SCATTER ||
+                         call->pattern == TESS_PATTERN_ALL_TO_ALL;
+  int64_t total = 0;
+  for (int i = 0; i < (has_parts ? group->size : 1); i++) total += group->counts[i];
+  if (type_of(call) == MPI_DATATYPE_NULL) return false;
+  if (has_parts && total > chunk_elements(mpi, call)) return false;
+
+  for (int i = 0, offset = 0; has_parts && i < group->size; offset += mpi->counts[i++]) {
+    mpi->counts[i] = (int)group->counts[i];
+    mpi->offsets[i] = offset;
+  }
+  mpi->call_comm = connect_group(mpi, group);
+  mpi->call = *call;
+  mpi->started = 0;
+  mpi->total = total;
+  start_chunk(mpi);
+  return true;
+}
+
+static bool finished(tess_transport *self) {
+  mpi_transport *mpi = (mpi_transport *)self;
+  if (!requests_complete(mpi)) return false;
+  if (mpi->started == mpi->total) return true;
+  start_chunk(mpi);
+  return false;
+}
+
+static void close_transport(tess_transport *self) {
+  mpi_transport *mpi = (mpi_transport *)self;
+  for (int64_t i = 0; i < mpi->group_count; i++) {
+    TESS_MPI(MPI_Comm_free(&mpi->groups[i].comm));
+    free(mpi->groups[i].ranks);
+  }
+  TESS_MPI(MPI_Comm_free(&mpi->world));
+  free(mpi->groups);
+  free(mpi->requests);
+  free(mpi->counts);
+  free(mpi->offsets);
+  free(mpi);
+}
+
+tess_transport *tess_mpi_transport_open(tess_comm *comm, int64_t scratch_bytes) {
+  mpi_transport *mpi = TESS_NEW(mpi_transport, 1);
+  *mpi = (mpi_transport){.table = {.name = "mpi",
+                                   .exchange = exchange,
+                                   .collective = collective,
+                                   .finished = finished,
+                                   .close = close_transport},
+                         .comm = comm,
+                         .scratch_bytes = scratch_bytes,
+                         .counts = TESS_NEW(int, comm->rank_count),
+                         .offsets = TESS_NEW(int, comm->rank_count)};
+  TESS_MPI(MPI_Comm_dup(comm->world, &mpi->world));
+  return &mpi->table;
+}

@@ -1,0 +1,218 @@
+/* Lending tiles within a node. Each rank has one memfd, which takes no room in /dev/shm and goes
+ * with the job. It begins with a mailbox for each peer, and the pool's segments follow. Peers open
+ * it through /proc, and map each segment when they first borrow from it. */
+#include "comm/shared_transport.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/integer.h"
+#include "core/status.h"
+
+enum { LINE = 128, HUGE_PAGE = 2 << 20, MOST_MAPPINGS = 256, MISSES_PER_CHECK = 1 << 16 };
+
+/* The lender writes the first line and the borrower the second. */
+typedef struct mailbox {
+  alignas(LINE) _Atomic uint64_t lent;
+  int64_t segment_offset, segment_bytes, tile_offset;
+  int64_t strides[TESS_MAX_DIMS];
+  alignas(LINE) _Atomic uint64_t returned;
+} mailbox;
+
+typedef struct identity {
+  int64_t process, file;
+  uint64_t inode;
+} identity;
+
+typedef struct node_peer {
+  identity identity;
+  int file;
+  mailbox *mailboxes;
+  uint64_t lent, borrowed; /* by this rank, to and from the peer */
+  tess_segment *mappings;
+  int64_t mapping_count;
+} node_peer;
+
+typedef struct shared_transport {
+  tess_transport table;
+  tess_comm *comm;
+  int64_t mailbox_bytes;
+  node_peer *peers; /* by local rank, this one included */
+  int *local_ranks; /* of each rank, or -1 */
+  uint64_t misses;
+} shared_transport;
+
+static node_peer *peer_of(tess_transport *self, int rank) {
+  shared_transport *shared = (shared_transport *)self;
+  return &shared->peers[shared->local_ranks[rank]];
+}
+
+static mailbox *mailbox_between(tess_transport *self, int lender, int borrower) {
+  return &peer_of(self, lender)->mailboxes[((shared_transport *)self)->local_ranks[borrower]];
+}
+
+static int own_rank(tess_transport *self) { return ((shared_transport *)self)->comm->rank; }
+
+/* A launcher need not end the job when one rank dies, so a long wait looks for itself. */
+static bool has_reached(tess_transport *self, int rank, _Atomic uint64_t *counter, uint64_t count) {
+  if (atomic_load_explicit(counter, memory_order_acquire) >= count) return true;
+  if (++((shared_transport *)self)->misses % MISSES_PER_CHECK != 0) return false;
+  const bool gone = kill((pid_t)peer_of(self, rank)->identity.process, 0) != 0 && errno == ESRCH;
+  if (!gone || atomic_load_explicit(counter, memory_order_acquire) >= count) return false;
+  tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died", rank);
+}
+
+static bool reaches(tess_transport *self, int rank) {
+  return ((shared_transport *)self)->local_ranks[rank] >= 0;
+}
+
+static void lend(tess_transport *self, int rank, const tess_buffer *buffer,
+                 const tess_strided *tile) {
+  mailbox *box = mailbox_between(self, own_rank(self), rank);
+  const tess_segment *segment = &buffer->block->segment;
+  box->segment_offset = segment->file_offset;
+  box->segment_bytes = segment->bytes;
+  box->tile_offset = (char *)tile->data - segment->data;
+  memcpy(box->strides, tile->strides, sizeof box->strides);
+  atomic_store_explicit(&box->lent, ++peer_of(self, rank)->lent, memory_order_release);
+}
+
+static void unmap_segments(node_peer *peer) {
+  for (int64_t i = 0; i < peer->mapping_count; i++) {
+    munmap(peer->mappings[i].data, (size_t)peer->mappings[i].bytes);
+  }
+  peer->mapping_count = 0;
+}
+
+static char *map_segment(node_peer *peer, int64_t offset, int64_t bytes) {
+  for (int64_t i = 0; i < peer->mapping_count; i++) {
+    if (peer->mappings[i].file_offset == offset) return peer->mappings[i].data;
+  }
+  if (peer->mapping_count == MOST_MAPPINGS) unmap_segments(peer);
+  char *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, peer->file, offset);
+  if (data == MAP_FAILED) {
+    tess_fatal(TESS_ERROR_MEMORY, "cannot map a peer's memory (%s): try TESSERA_TRANSPORT=mpi",
+               strerror(errno));
+  }
+  *TESS_PUSH(peer->mappings, peer->mapping_count) = (tess_segment){data, bytes, offset};
+  return data;
+}
+
+static bool borrow(tess_transport *self, int rank, tess_strided *tile) {
+  node_peer *peer = peer_of(self, rank);
+  mailbox *box = mailbox_between(self, rank, own_rank(self));
+  if (!has_reached(self, rank, &box->lent, peer->borrowed + 1)) return false;
+  tile->data = map_segment(peer, box->segment_offset, box->segment_bytes) + box->tile_offset;
+  memcpy(tile->strides, box->strides, sizeof tile->strides);
+  return true;
+}
+
+static void give_back(tess_transport *self, int rank) {
+  atomic_store_explicit(&mailbox_between(self, rank, own_rank(self))->returned,
+                        ++peer_of(self, rank)->borrowed, memory_order_release);
+}
+
+static bool returned(tess_transport *self, int rank) {
+  return has_reached(self, rank, &mailbox_between(self, own_rank(self), rank)->returned,
+                     peer_of(self, rank)->lent);
+}
+
+static void close_transport(tess_transport *self) {
+  shared_transport *shared = (shared_transport *)self;
+  for (int i = 0; i < shared->comm->local_count; i++) {
+    node_peer *peer = &shared->peers[i];
+    unmap_segments(peer);
+    free(peer->mappings);
+    if (peer->mailboxes) munmap(peer->mailboxes, (size_t)shared->mailbox_bytes);
+    if (peer->file >= 0) close(peer->file);
+  }
+  free(shared->peers);
+  free(shared->local_ranks);
+  free(shared);
+}
+
+static tess_status create_file(const shared_transport *shared, int *file, identity *mine) {
+  struct rlimit limit;
+  if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "`ulimit -f` would also limit shared memory");
+  }
+  struct stat state;
+  *file = memfd_create("tessera", MFD_CLOEXEC);
+  if (*file < 0 || ftruncate(*file, shared->mailbox_bytes) != 0 || fstat(*file, &state) != 0) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "cannot make shared memory: %s", strerror(errno));
+  }
+  *mine = (identity){getpid(), *file, state.st_ino};
+  return TESS_OK;
+}
+
+/* In another PID namespace the same path may name another file, so it is looked at before it is
+ * opened. */
+static tess_status open_peer(const shared_transport *shared, node_peer *peer) {
+  TESS_AUTO_FREE char *path =
+      tess_format("/proc/%d/fd/%d", (int)peer->identity.process, (int)peer->identity.file);
+  struct stat state;
+  errno = ESRCH;
+  if (stat(path, &state) == 0 && state.st_ino == peer->identity.inode) {
+    peer->file = open(path, O_RDWR | O_CLOEXEC);
+  }
+  void *mailboxes = peer->file < 0 ? MAP_FAILED
+                                   : mmap(NULL, (size_t)shared->mailbox_bytes,
+                                          PROT_READ | PROT_WRITE, MAP_SHARED, peer->file, 0);
+  if (mailboxes == MAP_FAILED) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "cannot open a peer's memory at %s: %s", path,
+                     strerror(errno));
+  }
+  peer->mailboxes = mailboxes;
+  return TESS_OK;
+}
+
+static tess_status connect_peers(shared_transport *shared, int *file) {
+  tess_comm *comm = shared->comm;
+  const bool alone = comm->local_count == 1;
+  identity mine = {0};
+  TESS_TRY(tess_comm_agree(comm, alone ? TESS_OK : create_file(shared, file, &mine)));
+  TESS_AUTO_FREE identity *all = TESS_NEW(identity, comm->rank_count);
+  tess_comm_all_gather(comm, &mine, all, sizeof mine);
+
+  const int *nodes = comm->topology->nodes;
+  tess_status status = TESS_OK;
+  for (int rank = 0, local = 0; rank < comm->rank_count && status == TESS_OK; rank++) {
+    shared->local_ranks[rank] = nodes[rank] == nodes[comm->rank] ? local : -1;
+    if (alone || shared->local_ranks[rank] < 0) continue;
+    shared->peers[local].identity = all[rank];
+    status = open_peer(shared, &shared->peers[local++]);
+  }
+  return tess_comm_agree(comm, status);
+}
+
+tess_transport *tess_shared_transport_open(tess_comm *comm, int *file) {
+  shared_transport *shared = TESS_NEW(shared_transport, 1);
+  *shared = (shared_transport){
+      .table = {.name = "shared",
+                .reaches = reaches,
+                .lend = lend,
+                .borrow = borrow,
+                .give_back = give_back,
+                .returned = returned,
+                .close = close_transport},
+      .comm = comm,
+      .mailbox_bytes = tess_round_up(comm->local_count * (int64_t)sizeof(mailbox), HUGE_PAGE),
+      .peers = TESS_NEW(node_peer, comm->local_count),
+      .local_ranks = TESS_NEW(int, comm->rank_count)};
+  for (int i = 0; i < comm->local_count; i++) shared->peers[i].file = -1;
+  *file = -1;
+  if (connect_peers(shared, file) == TESS_OK) return &shared->table;
+  close_transport(&shared->table);
+  if (*file >= 0) close(*file);
+  *file = -1;
+  return NULL;
+}
