@@ -2,9 +2,11 @@
 #ifndef TESSERA_TESSERA_H
 #define TESSERA_TESSERA_H
 
+#include <tessera/apply.h>
 #include <tessera/array.h>
 #include <tessera/autograd.h>
 #include <tessera/checkpoint.h>
+#include <tessera/collectives.h>
 #include <tessera/context.h>
 #include <tessera/core.h>
 #include <tessera/nn.h>
