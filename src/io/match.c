@@ -61,7 +61,7 @@ static void note_misfit(tess_findings *findings, const tess_slot *slot, const te
 /* At the first slot of an opaque array: the file has none of it, or as many values. */
 static void count_devices(tess_findings *findings, const tess_listing *listing,
                           const tess_slot *first, const char *name) {
-  const int wanted = first->member->array->sharding->spec.mesh->device_count;
+  const int wanted = first->device_count;
   tess_slot probe = *first;
   while (find(listing, &probe, name)) probe.device++;
   if (probe.device == 0 || probe.device == wanted) return;
@@ -82,6 +82,47 @@ static void note_unwanted(tess_findings *findings, const tess_listing *listing,
   }
 }
 
+typedef struct pairing {
+  uintptr_t array;
+  int device;
+  const tess_entry *entry;
+  int64_t slot;
+} pairing;
+
+static int by_target(const void *left, const void *right) {
+  const pairing *a = left;
+  const pairing *b = right;
+  if (a->array != b->array) return a->array < b->array ? -1 : 1;
+  if (a->device != b->device) return a->device - b->device;
+  return a->slot < b->slot ? -1 : a->slot > b->slot;
+}
+
+static bool known_to_differ(const tess_listing *listing, const tess_entry *a, const tess_entry *b) {
+  if (!listing->checks) return false;
+  return tess_entry_bytes(a) != tess_entry_bytes(b) ||
+         memcmp(listing->checks + a->first_tile, listing->checks + b->first_tile,
+                tess_entry_tiles(a) * sizeof(uint64_t)) != 0;
+}
+
+/* An array under several names is read once, by the first of them. */
+static void drop_ties(tess_findings *findings, const tess_listing *listing, const tess_slot *slots,
+                      const tess_entry **entries, int64_t count) {
+  TESS_AUTO_FREE pairing *pairs = TESS_NEW(pairing, count);
+  int64_t paired = 0;
+  for (int64_t i = 0; i < count; i++) {
+    if (!entries[i] || !slots[i].member->array) continue;
+    pairs[paired++] = (pairing){(uintptr_t)slots[i].member->array, slots[i].device, entries[i], i};
+  }
+  qsort(pairs, paired, sizeof *pairs, by_target);
+  for (const pairing *pair = pairs + 1; pair < pairs + paired; pair++) {
+    if (pair->array != pair[-1].array || pair->device != pair[-1].device) continue;
+    entries[pair->slot] = NULL;
+    if (!known_to_differ(listing, pair[-1].entry, pair->entry)) continue;
+    tess_findings_add(findings, "\"%s\" and \"%s\" differ in the file, and are one array",
+                      pair[-1].entry->name, pair->entry->name);
+  }
+}
+
 tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int64_t count,
                        const tess_restore_options *options, const tess_entry **entries) {
   TESS_TRY(check_renames(options));
@@ -97,5 +138,6 @@ tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int6
     }
   }
   if (options->exact) note_unwanted(&findings, listing, entries, count);
+  drop_ties(&findings, listing, slots, entries, count);
   return tess_findings_status(&findings, TESS_ERROR_MISMATCH);
 }

@@ -4,7 +4,7 @@
 
 #include "io/state.h"
 
-/* Local, and alike on every rank. Gives each slot its entry, or NULL if it may be and is missing.
+/* Local, and alike on every rank. Gives each slot its entry, or NULL if it is not to be read.
  * TESS_ERROR_MISMATCH lists all that does not fit. */
 tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int64_t count,
                        const tess_restore_options *options, const tess_entry **entries);

@@ -12,7 +12,7 @@ typedef struct tess_mpio tess_mpio;
  * A failed write is kept for the close, which frees the engine and gives this rank's status. */
 tess_status tess_mpio_open(tess_comm *comm, const tess_draft *draft, const tess_outline *outline,
                            const tess_save_options *options, tess_mpio **opened);
-void tess_mpio_write(tess_mpio *mpio, const tess_transfer *transfer, int64_t round);
+void tess_mpio_write(tess_mpio *mpio, const tess_transfer *transfer, int64_t index);
 tess_status tess_mpio_close(tess_mpio *mpio);
 
 /* Local. MPI-IO has been known to lose data without a word, so this rank reads its tiles back. */

@@ -106,7 +106,8 @@ tess_slot *tess_state_slots(const tess_state *state, int64_t *count) {
     tess_comm_all_gather(ctx->comm, &member->array->shape, shapes, sizeof *shapes);
     for (int device = 0; device < mesh->device_count; device++) {
       const int holder = mesh->devices[device];
-      *TESS_PUSH(slots, *count) = (tess_slot){member, shapes[holder], device, holder};
+      *TESS_PUSH(slots, *count) =
+          (tess_slot){member, shapes[holder], device, holder, mesh->device_count};
     }
   }
   return slots;

@@ -34,6 +34,7 @@ typedef struct tess_slot {
   tess_shape shape; /* of a string, its capacity */
   int device;       /* opaque only: its place among the sharding's devices, and its rank; else -1 */
   int holder;
+  int device_count;
 } tess_slot;
 
 /* Collective, since only its holder knows the shape of an opaque value. The caller frees them. */
