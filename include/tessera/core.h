@@ -47,6 +47,10 @@ TESS_API tess_status tess_last_status(void);
 TESS_API tess_status tess_fail(tess_status status, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* Local. Copies `text` for a terminal, with each byte of a control character written as \xNN, and
+ * returns `escaped`. What does not fit ends in "..."; 4 * strlen(text) + 8 bytes always do. */
+TESS_API const char *tess_escape(char *escaped, size_t capacity, const char *text);
+
 /* Local. The library's version, as "major.minor.patch". */
 TESS_API const char *tess_version(void);
 

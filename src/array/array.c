@@ -10,6 +10,7 @@
 static void destroy_array(void *self) {
   tess_array *array = self;
   tess_drop(array->node);
+  tess_drop(array->prefetched);
   tess_drop(array->arriving);
   tess_drop(array->buffer);
   tess_drop(array->sharding);
@@ -72,13 +73,16 @@ tess_array *tess_array_view(const tess_array *array, tess_shape shape,
 }
 
 void tess_array_assign(tess_array *array, const tess_array *value) {
+  if (array == value) return;
   const tess_array old = *array;
   *array = *value;
   array->handle = old.handle;
   array->node = old.node;
+  array->prefetched = NULL;
   tess_retain(array->sharding);
   tess_retain(array->buffer);
   tess_retain(array->arriving);
+  tess_drop(old.prefetched);
   tess_drop(old.arriving);
   tess_drop(old.buffer);
   tess_drop(old.sharding);
@@ -142,6 +146,7 @@ void tess_copy_between(tess_device *device, int64_t element_size, const tess_cop
 }
 
 void tess_array_copy_tile(tess_array *target, const tess_array *source) {
+  tess_drop(TESS_TAKE(target->prefetched));
   if (target->count == 0) return;
   const tess_copy box = {target->layout.shape, tess_array_strided(target),
                          tess_array_strided(source)};
@@ -149,7 +154,7 @@ void tess_array_copy_tile(tess_array *target, const tess_array *source) {
                     target->buffer->space, source->buffer->space);
 }
 
-const tess_sharding *tess_sharding_in_memory(tess_context *ctx, const tess_sharding *sharding,
+const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
                                              tess_memory_kind memory_kind) {
   if (sharding->spec.memory_kind == memory_kind) return sharding;
   return tess_scope_adopt(ctx, tess_sharding_copy(sharding, memory_kind));
@@ -170,7 +175,7 @@ const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_shardin
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind) {
   tess_context *ctx = tess_context_of(array);
   tess_array *copy = tess_array_create(ctx, array->dtype, array->shape,
-                                       tess_sharding_in_memory(ctx, array->sharding, memory_kind));
+                                       tess_sharding_placed(ctx, array->sharding, memory_kind));
   tess_array_copy_tile(copy, array);
   return copy;
 }
@@ -178,14 +183,15 @@ tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind) {
 /* Ranks whose tile was contiguous already skip the copy, so it keeps the flags that they have. */
 static tess_array *with_flags_of(tess_array *copy, const tess_array *array) {
   copy->strided = array->strided;
-  copy->wrapped = array->wrapped;
   copy->invalid = array->invalid;
   return copy;
 }
 
 tess_array *tess_array_contiguous(tess_array *array) {
+  const tess_memory_kind memory_kind = array->sharding->spec.memory_kind;
+  if (array->wrapped && array->strided) return tess_array_copy(array, memory_kind);
   if (array->count == 0 || tess_layout_is_contiguous(&array->layout)) return array;
-  return with_flags_of(tess_array_copy(array, array->sharding->spec.memory_kind), array);
+  return with_flags_of(tess_array_copy(array, memory_kind), array);
 }
 
 tess_array *tess_array_reachable(tess_array *array) {
@@ -200,6 +206,7 @@ bool tess_array_is_sole_owner(const tess_array *array) {
 
 void tess_array_own(tess_array *array, bool keeps_values) {
   tess_array_arrive(array);
+  tess_drop(TESS_TAKE(array->prefetched));
   if (array->wrapped) {
     /* No copy can protect a reader of the caller's memory, so moves in flight finish first. */
     if (array->buffer->handle.references > 1) tess_executor_drain(tess_context_of(array)->executor);

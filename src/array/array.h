@@ -28,6 +28,9 @@ struct tess_array {
 
   tess_move *arriving;    /* the move that is filling it, or NULL */
   struct tess_node *node; /* its place on the tape (a handle), or NULL */
+  /* A held copy in another sharding, perhaps still arriving, or NULL. Operations set and take it.
+   * A write drops it, and an alias or a view starts without one. */
+  tess_array *prefetched;
 };
 TESS_DEFINE_AUTO(tess_array, tess_drop)
 
@@ -70,7 +73,8 @@ tess_status tess_array_ready(tess_array *array);
 /* Collective. Does any pending reduction, and keeps the result in place of the terms. */
 void tess_array_settle(tess_array *array);
 
-/* Local. The array itself if this rank's tile is contiguous, or else a copy. */
+/* Local. The array itself if this rank's tile is contiguous, or else a copy. A wrapped array is
+ * copied on every rank or on none. */
 tess_array *tess_array_contiguous(tess_array *array);
 
 /* Local. Gives the array a contiguous buffer that nothing else shares, with its values if
@@ -97,7 +101,7 @@ void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_b
  * reduction pending; and in another kind of memory. */
 const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *spec);
 const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_sharding *sharding);
-const tess_sharding *tess_sharding_in_memory(tess_context *ctx, const tess_sharding *sharding,
+const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
                                              tess_memory_kind memory_kind);
 
 /* Local. A contiguous copy in any kind of memory. */

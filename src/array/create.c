@@ -10,6 +10,7 @@
 #include "device/staging.h"
 
 void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed) {
+  tess_drop(TESS_TAKE(array->prefetched));
   if (array->count == 0) return;
   const tess_layout whole = tess_layout_row_major(array->shape);
   tess_generate call = {.sequence = sequence,
@@ -28,7 +29,7 @@ static tess_array *create_plain(tess_context *ctx, tess_dtype dtype, tess_shape 
                                 const tess_sharding *sharding) {
   const tess_sharding *plain = tess_sharding_settled(ctx, sharding);
   if (tess_space_of(ctx, plain->spec.memory_kind) == TESS_SPACE_PAGEABLE) {
-    plain = tess_sharding_in_memory(ctx, plain, TESS_MEMORY_DEFAULT);
+    plain = tess_sharding_placed(ctx, plain, TESS_MEMORY_DEFAULT);
   }
   return tess_array_create(ctx, dtype, shape, plain);
 }

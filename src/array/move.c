@@ -24,9 +24,10 @@ static const tess_plan *plan_for(const tess_array *array, const tess_sharding *s
 }
 
 void tess_array_move_into(tess_array *target, tess_array *source) {
+  tess_drop(TESS_TAKE(target->prefetched));
   if (target->buffer->space == TESS_SPACE_PAGEABLE) {
     const tess_sharding *on_device =
-        tess_sharding_in_memory(tess_context_of(target), target->sharding, TESS_MEMORY_DEFAULT);
+        tess_sharding_placed(tess_context_of(target), target->sharding, TESS_MEMORY_DEFAULT);
     tess_array_copy_tile(target, tess_array_move(source, on_device));
     return;
   }

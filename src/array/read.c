@@ -17,6 +17,13 @@ tess_tile tess_array_describe_tile(const tess_array *array) {
   return tile;
 }
 
+/* The values stay, and only some ranks may copy, so all of them keep what was prefetched. */
+static void pack_in_place(tess_array *array) {
+  tess_array *prefetched = TESS_TAKE(array->prefetched);
+  tess_array_assign(array, tess_array_contiguous(array));
+  array->prefetched = prefetched;
+}
+
 static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
                              const char *operation) {
   if (!array) return tess_passed_null();
@@ -24,8 +31,10 @@ static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
   TESS_ENTER_AS(tess_context_of(array), operation);
   TESS_TRY(tess_array_await(array));
   tess_array_settle(array);
-  if (writes || (!array->wrapped && !tess_layout_is_contiguous(&array->layout))) {
+  if (writes) {
     tess_array_own(array, true);
+  } else if (!array->wrapped) {
+    pack_in_place(array);
   }
   if (!array->wrapped) array->layout = tess_layout_row_major(array->layout.shape);
   *tile = tess_array_describe_tile(array);

@@ -121,6 +121,11 @@ static void describe(tess_context *ctx) {
       .blas_version = tess_cpu_blas_version()};
 }
 
+static void make_all_ranks(tess_context *ctx) {
+  ctx->all_ranks = tess_mesh_parse("ranks=-1", NULL, ctx->rank_count, ctx->rank_count);
+  ctx->all_ranks->handle.context = ctx;
+}
+
 static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_init_options *given) {
   choices chosen = {0};
   const tess_status read = read_settings(given, &ctx->settings, &chosen);
@@ -134,7 +139,7 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   TESS_TRY(open_device_and_transports(ctx, &chosen));
   if (ctx->settings.threads == 0) ctx->settings.threads = ctx->comm->cores;
   tess_cpu_set_threads((int)ctx->settings.threads);
-  ctx->all_ranks = tess_mesh_parse("ranks=-1", NULL, ctx->rank_count, ctx->rank_count);
+  make_all_ranks(ctx);
   ctx->executor = tess_executor_create(ctx);
   ctx->plans = tess_plan_cache_create();
   describe(ctx);
@@ -230,7 +235,7 @@ tess_context *tess_imagine(int rank_count, int ranks_per_node) {
   }
   ctx->rank_count = rank_count;
   ctx->topology = tess_topology_create(nodes, rank_count);
-  ctx->all_ranks = tess_mesh_parse("ranks=-1", NULL, rank_count, rank_count);
+  make_all_ranks(ctx);
   ctx->settings.scratch_bytes = DEFAULT_SCRATCH_BYTES;
   return ctx;
 }

@@ -8,7 +8,7 @@
 
 typedef struct tess_handle {
   struct tess_handle *previous, *next; /* NULL outside any scope */
-  tess_context *context;               /* NULL until a scope has owned it */
+  tess_context *context;               /* NULL until a scope has owned it, or its mesh */
   int64_t references;
   void (*destroy)(void *self); /* frees the whole object */
 } tess_handle;

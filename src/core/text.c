@@ -13,14 +13,16 @@ static bool starts_c1(const unsigned char *at) {
   return at[0] == 0xc2 && at[1] >= 0x80 && at[1] <= 0x9f;
 }
 
-void tess_escape(char *escaped, size_t capacity, const char *text) {
+const char *tess_escape(char *escaped, size_t capacity, const char *text) {
+  if (!escaped || capacity == 0) return "";
+  if (!text) text = "";
   const size_t reserve = sizeof "\\xNN...";
   size_t length = 0;
   bool inside_c1 = false;
   for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
     if (length + reserve > capacity) {
-      memcpy(escaped + length, "...", sizeof "...");
-      return;
+      snprintf(escaped + length, capacity - length, "%s", "...");
+      return escaped;
     }
     const bool control = inside_c1 || *at < 0x20 || *at == 0x7f || starts_c1(at);
     inside_c1 = starts_c1(at);
@@ -31,6 +33,7 @@ void tess_escape(char *escaped, size_t capacity, const char *text) {
     }
   }
   escaped[length] = '\0';
+  return escaped;
 }
 
 void tess_warn(const char *format, ...) {

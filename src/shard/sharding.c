@@ -101,6 +101,7 @@ tess_sharding *tess_sharding_make(const tess_sharding *draft) {
   tess_sharding *sharding = tess_allocate(1, bytes);
   *sharding = *draft;
   sharding->handle = tess_handle_make(destroy);
+  sharding->handle.context = mesh->handle.context;
   sharding->text = NULL;
   tess_retain(mesh);
   if (!sharding->spec.partial) sharding->spec.reduction = TESS_SUM;
