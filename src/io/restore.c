@@ -81,7 +81,11 @@ static tess_status fill_through_stand_in(const restoring *job, int64_t slot) {
   const tess_status mine =
       tess_fill(job->file, tess_duplicate(&parcel, 1, sizeof parcel), 1, job->damaged);
   TESS_TRY(tess_comm_agree(ctx->comm, mine));
-  if (target->sharding->spec.partial) return tess_reshard_into(target, stand_in);
+  if (target->sharding->spec.partial) {
+    tess_array_own(target, false);
+    tess_array_move_into(target, stand_in);
+    return TESS_OK;
+  }
   if (target->count > 0 && (parcel.holder < 0 || parcel.holder == ctx->rank)) {
     const tess_copy tile = {target->layout.shape, tess_array_strided(target),
                             tess_array_strided(stand_in)};
