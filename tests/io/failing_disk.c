@@ -1,0 +1,118 @@
+/* The program's own definitions of the calls take the place of the C library's. */
+#include "io/failing_disk.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <mpi.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define INTERPOSED __attribute__((visibility("default")))
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static struct {
+  disk_call call;
+  int passes, error;
+  bool armed, struck, stutters;
+  unsigned stutter_count;
+  char history[64];
+} disk;
+
+void disk_fail(disk_call call, int passes, int error) {
+  disk.call = call;
+  disk.passes = passes;
+  disk.error = error;
+  disk.armed = true;
+  disk.struck = false;
+}
+
+bool disk_mend(void) {
+  disk.armed = false;
+  return disk.struck;
+}
+
+void disk_stutter(bool stutters) { disk.stutters = stutters; }
+
+const char *disk_history(void) {
+  static char taken[sizeof disk.history];
+  memcpy(taken, disk.history, sizeof taken);
+  memset(disk.history, 0, sizeof disk.history);
+  return taken;
+}
+
+static bool strikes(disk_call call, char letter) {
+  pthread_mutex_lock(&lock);
+  const size_t length = strlen(disk.history);
+  if (length + 1 < sizeof disk.history && (length == 0 || disk.history[length - 1] != letter)) {
+    disk.history[length] = letter;
+  }
+  const bool now = disk.armed && disk.call == call && disk.passes-- == 0;
+  disk.struck |= now;
+  pthread_mutex_unlock(&lock);
+  if (now) errno = disk.error;
+  return now;
+}
+
+/* Files in memory have no name, and are not the disk's. */
+static bool on_disk(int descriptor) {
+  struct stat status;
+  return fstat(descriptor, &status) == 0 && status.st_nlink > 0;
+}
+
+static bool interrupts(size_t *count) {
+  if (!disk.stutters) return false;
+  *count -= *count / 3;
+  errno = EINTR;
+  return disk.stutter_count++ % 2;
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
+INTERPOSED ssize_t pwrite(int descriptor, const void *data, size_t count, off_t offset) {
+  if (on_disk(descriptor) && (strikes(DISK_WRITE, 'w') || interrupts(&count))) return -1;
+  return syscall(SYS_pwrite64, descriptor, data, count, offset);
+}
+
+INTERPOSED ssize_t pread(int descriptor, void *data, size_t count, off_t offset) {
+  if (on_disk(descriptor) && (strikes(DISK_READ, 0) || interrupts(&count))) return -1;
+  return syscall(SYS_pread64, descriptor, data, count, offset);
+}
+
+/* Nothing here outlives the test, so it does not wait for the disk. */
+INTERPOSED int fsync(int descriptor) {
+  struct stat status;
+  if (fstat(descriptor, &status) != 0) return -1;
+  return strikes(DISK_FSYNC, S_ISDIR(status.st_mode) ? 'd' : 'f') ? -1 : 0;
+}
+
+INTERPOSED int rename(const char *from, const char *to) {
+  return strikes(DISK_RENAME, 'r') ? -1 : renameat(AT_FDCWD, from, AT_FDCWD, to);
+}
+
+INTERPOSED int ftruncate(int descriptor, off_t bytes) {
+  if (on_disk(descriptor) && strikes(DISK_RESIZE, 0)) return -1;
+  return (int)syscall(SYS_ftruncate, descriptor, bytes);
+}
+
+INTERPOSED int posix_fallocate(int descriptor, off_t offset, off_t bytes) {
+  if (on_disk(descriptor) && strikes(DISK_RESIZE, 0)) return errno;
+  return fallocate(descriptor, 0, offset, bytes) == 0 ? 0 : errno;
+}
+
+INTERPOSED int flock(int descriptor, int operation) {
+  errno = (descriptor + operation) % 2 ? ENOLCK : ENOSYS;
+  return -1;
+}
+
+INTERPOSED int MPI_File_write_at_all(MPI_File file, MPI_Offset offset, const void *data, int count,
+                                     MPI_Datatype type, MPI_Status *status) {
+  const bool loses = count > 0 && strikes(DISK_MPIO_WRITE, 0);
+  const int code = PMPI_File_write_at_all(file, offset, data, loses ? 0 : count, type, status);
+  if (loses) MPI_Status_set_elements(status, type, count);
+  return code;
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

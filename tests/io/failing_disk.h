@@ -1,0 +1,31 @@
+/* Stands between the whole program and the system's file calls, and fails one when told to. Locks
+ * always fail, as on a file system that has none. */
+#ifndef TESS_TESTS_IO_FAILING_DISK_H
+#define TESS_TESTS_IO_FAILING_DISK_H
+
+#include <stdbool.h>
+
+typedef enum disk_call {
+  DISK_WRITE,
+  DISK_FSYNC,
+  DISK_RENAME,
+  DISK_RESIZE,
+  DISK_READ,
+  DISK_MPIO_WRITE, /* it claims success, and writes nothing */
+  DISK_CALLS
+} disk_call;
+
+/* After `passes` more of that call on this rank, one fails with the errno. */
+void disk_fail(disk_call call, int passes, int error);
+
+/* Calls that off, and says whether it had struck. */
+bool disk_mend(void);
+
+/* While set, reads and writes are interrupted and cut short. */
+void disk_stutter(bool stutters);
+
+/* A letter for each call since the last time, with repeats dropped: w(rite), f(sync of a file),
+ * r(ename), and d for the fsync of a folder. */
+const char *disk_history(void);
+
+#endif
