@@ -42,7 +42,7 @@ struct Row {
 };
 
 template <tess_dtype D>
-KERNEL weigh(PARAMETER(Step) step) {
+KERNEL_IN_BLOCKS(D == TESS_F64 ? 3 : 4) weigh(PARAMETER(Step) step) {
   using W = Wide<D>;
   constexpr tess_dtype WIDE = WIDENED<D>;
   constexpr int N = PACK<WIDE>;

@@ -24,16 +24,19 @@ typedef struct operand {
   int64_t leading;
 } operand;
 
-/* Both strides can be 1, and then only one of the two readings has room for the rows. */
-static operand operand_of(tess_matrices x, int64_t rows) {
-  if (x.row_stride == 1 && x.column_stride >= rows) return (operand){CUBLAS_OP_N, x.column_stride};
-  return (operand){CUBLAS_OP_T, x.row_stride};
+/* Both strides can be 1, and then only one of the two readings has room for the rows. A stride that
+ * is never stepped may be anything, so cuBLAS does not see it. */
+static operand operand_of(tess_matrices x, int64_t rows, int64_t columns) {
+  if (x.row_stride == 1 && x.column_stride >= rows) {
+    return (operand){CUBLAS_OP_N, columns == 1 ? rows : x.column_stride};
+  }
+  return (operand){CUBLAS_OP_T, rows == 1 ? columns : x.row_stride};
 }
 
 /* cuBLAS cannot transpose c, but c' = b' a'. */
 static tess_product with_column_major_result(const tess_product *product) {
   tess_product result = *product;
-  if (operand_of(product->c, product->m).operation == CUBLAS_OP_N) return result;
+  if (operand_of(product->c, product->m, product->n).operation == CUBLAS_OP_N) return result;
   result.m = product->n;
   result.n = product->m;
   result.a = transposed(product->b);
@@ -45,8 +48,9 @@ static tess_product with_column_major_result(const tess_product *product) {
 void tess_cuda_gemm(tess_queue *queue, const char *name, const tess_product *product,
                     tess_dtype c_dtype, double scale) {
   const tess_product p = with_column_major_result(product);
-  const operand a = operand_of(p.a, p.m);
-  const operand b = operand_of(p.b, p.k);
+  const operand a = operand_of(p.a, p.m, p.k);
+  const operand b = operand_of(p.b, p.k, p.n);
+  const operand c = operand_of(p.c, p.m, p.n);
   const cudaDataType type = type_of(p.dtype);
 
   const bool doubles = p.dtype == TESS_F64;
@@ -60,11 +64,11 @@ void tess_cuda_gemm(tess_queue *queue, const char *name, const tess_product *pro
       p.batch == 1
           ? cublasGemmEx_64(queue->blas, a.operation, b.operation, p.m, p.n, p.k, alpha, p.a.data,
                             type, a.leading, p.b.data, type, b.leading, beta, p.c.data,
-                            type_of(c_dtype), p.c.column_stride, compute, CUBLAS_GEMM_DEFAULT)
+                            type_of(c_dtype), c.leading, compute, CUBLAS_GEMM_DEFAULT)
           : cublasGemmStridedBatchedEx_64(
                 queue->blas, a.operation, b.operation, p.m, p.n, p.k, alpha, p.a.data, type,
                 a.leading, p.a.batch_stride, p.b.data, type, b.leading, p.b.batch_stride, beta,
-                p.c.data, type_of(c_dtype), p.c.column_stride, p.c.batch_stride, p.batch, compute,
+                p.c.data, type_of(c_dtype), c.leading, p.c.batch_stride, p.batch, compute,
                 CUBLAS_GEMM_DEFAULT);
   if (status == CUBLAS_STATUS_SUCCESS) return;
   tess_fatal(TESS_ERROR_DEVICE,

@@ -17,6 +17,8 @@ extern "C" {
 /* KERNEL name(PARAMETER(Type) value). The parameter stays in constant memory, even when it is
  * indexed at run time. */
 #define KERNEL __global__ void __launch_bounds__(tess::BLOCK)
+/* Where ptxas would spill to fit one more block on a multiprocessor, this says how many will do. */
+#define KERNEL_IN_BLOCKS(count) __global__ void __launch_bounds__(tess::BLOCK, count)
 #define PARAMETER(...) const __grid_constant__ __VA_ARGS__
 #define DEVICE __device__ __forceinline__
 

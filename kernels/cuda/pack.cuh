@@ -18,7 +18,7 @@ template <tess_dtype D, int N = PACK<D>>
 struct alignas(N * sizeof(Stored<D>)) Pack {
   static constexpr size_t SIZE = sizeof(Stored<D>);
   using Bits = Stored<BITS<SIZE>>;
-  using Word = Stored<BITS<SIZE == 8 || N * SIZE < 4 ? SIZE * (SIZE == 8 ? 1 : N) : 4>>;
+  using Word = std::conditional_t<SIZE == 8, Bits, Stored<BITS<N * SIZE < 4 ? N * SIZE : 4>>>;
   static constexpr int PER_WORD = sizeof(Word) / SIZE;
 
   Word words[N / PER_WORD];
@@ -84,6 +84,7 @@ DEVICE void store(void *data, Slice slice, Pack<D, N> pack) {
   Stored<D> *first = at<D>(data, slice.first);
   if (moves_whole<N>(first, slice)) {
     *reinterpret_cast<Pack<D, N> *>(first) = pack;
+    asm volatile(""); /* or the compiler may split this store, to share a part with those below */
     return;
   }
   UNROLLED for (int i = 0; i < N; i++) {

@@ -18,46 +18,47 @@ inline Grid grid_of_rows(int64_t rows, int64_t width) {
 /* A team whose row is past the last returns at once. Only a team that is a warp can be. */
 DEVICE int64_t row_of_team() { return int64_t{blockIdx.x} * blockDim.y + threadIdx.y; }
 
+DEVICE int exponent_of(int power_of_two) { return __ffs(power_of_two) - 1; }
+
 /* The part of a row that a team goes over, in packs of N. Where rows may be aligned, a pack is N
  * neighbours. Where they cannot all be, a pack's elements are a team apart, so that a warp's
  * narrow accesses still fall side by side. */
 template <int N>
-struct Span {
-  int64_t width;
-  bool dense;
+class Span {
+ public:
+  DEVICE explicit Span(int64_t width) : Span(width, width % N == 0) {}
 
-  DEVICE explicit Span(int64_t of) : width(of), dense(of % N == 0) {}
-  DEVICE Span(int64_t of, bool is_dense) : width(of), dense(is_dense) {}
+  DEVICE Span(int64_t width, bool dense)
+      : offset_(static_cast<int>(threadIdx.x) * (dense ? N : 1)),
+        step_(dense ? 1 : static_cast<int>(blockDim.x)),
+        shift_(exponent_of(step_)),
+        stop_(width - offset_ + step_ - 1) {}
 
   DEVICE int round() const { return static_cast<int>(blockDim.x) * N; }
 
   /* This thread's pack in the round that starts at `start`. */
   DEVICE Slice slice(int64_t start) const {
-    if (dense) {
-      const int64_t first = start + threadIdx.x * N;
-      return {first, 1, count_within<N>(width - first)};
-    }
-    const int64_t first = start + threadIdx.x;
-    const int64_t left = width - first + blockDim.x - 1;
-    return {first, blockDim.x, count_within<N>(blockDim.x == WARP ? left / WARP : left / BLOCK)};
+    return {start + offset_, step_, count_within<N>((stop_ - start) >> shift_)};
   }
+
+  DEVICE bool reaches(int64_t start) const { return stop_ - start >= step_; }
+
+ private:
+  int offset_, step_, shift_;
+  int64_t stop_;
 };
 
 /* Calls use(slice) for each of this thread's packs. */
 template <int N, typename Use>
 DEVICE void each_slice(Span<N> span, Use use) {
-  ROLLED for (int64_t start = 0;; start += span.round()) {
-    const Slice slice = span.slice(start);
-    if (slice.count == 0) return;
-    use(slice);
-  }
+  ROLLED for (int64_t start = 0; span.reaches(start); start += span.round()) use(span.slice(start));
 }
 
 /* Calls use(slice, pack) for each of this thread's packs of one row, with several in flight. */
 template <tess_dtype D, int N, typename Use>
 DEVICE void read_row(const void *row, Span<N> span, Use use) {
-  constexpr int DEPTH = 4;
-  ROLLED for (int64_t start = 0; start < span.width; start += DEPTH * span.round()) {
+  constexpr int DEPTH = sizeof(Stored<D>) == 8 ? 2 : 4; /* as many as the registers allow */
+  ROLLED for (int64_t start = 0; span.reaches(start); start += DEPTH * span.round()) {
     Pack<D, N> packs[DEPTH];
     UNROLLED for (int i = 0; i < DEPTH; i++) {
       packs[i] = load<D, N>(row, span.slice(start + i * span.round()));

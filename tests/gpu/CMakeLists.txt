@@ -11,6 +11,7 @@ endif()
 
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(launch ${here}/launch.sh)
+set(fails_with ${here}/fails_with.sh)
 
 add_executable(gpu_count count.c)
 target_link_libraries(gpu_count PRIVATE CUDA::cudart_static)
@@ -103,7 +104,6 @@ emulated_test(training.fsdp-tp COMMAND ${training} 4 nccl --parallel fsdp --mesh
   ENVIRONMENT ${others_first})
 
 # Each fault must end the whole job, with the rank, the operation and the cause.
-set(fails_with ${here}/fails_with.sh)
 set(fault $<TARGET_FILE:test_gpu_fault>)
 set(no_memory "rank 1.* tess_zeros.*out of .*memory")
 gpu_test(fault.memory COMMAND ${fails_with} ${no_memory} ${launch} 2 mpi ${fault} memory)

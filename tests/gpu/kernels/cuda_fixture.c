@@ -3,6 +3,7 @@
 
 #include <cublas_v2.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "core/status.h"
 #include "kernels/cuda/table.h"
@@ -25,6 +26,21 @@ static void *workspace(tess_queue *of, int64_t bytes) {
   return workspace_memory;
 }
 
+int64_t last_workspace_bytes(void) { return workspace_bytes; }
+
+void begin_counting_launches(void) {
+  require_cuda(cudaStreamBeginCapture(queue.stream, cudaStreamCaptureModeThreadLocal));
+}
+
+int64_t end_counting_launches(void) {
+  cudaGraph_t graph = NULL;
+  size_t nodes = 0;
+  require_cuda(cudaStreamEndCapture(queue.stream, &graph));
+  require_cuda(cudaGraphGetNodes(graph, NULL, &nodes));
+  require_cuda(cudaGraphDestroy(graph));
+  return (int64_t)nodes;
+}
+
 const kernel_fixture *fixture_open(void) {
   int devices = 0;
   const cudaError_t error = cudaGetDeviceCount(&devices);
@@ -44,7 +60,8 @@ const kernel_fixture *fixture_open(void) {
   }
   queue = (tess_queue){.stream = stream, .blas = blas, .workspace = workspace};
   static kernel_fixture fixture;
-  fixture = (kernel_fixture){properties.name, tess_cuda_kernels(), &queue, TESSERA_IS_EMULATED};
+  const bool slow = TESSERA_IS_EMULATED && !getenv("TESSERA_EMULATED_LARGE");
+  fixture = (kernel_fixture){properties.name, tess_cuda_kernels(), &queue, slow};
   return &fixture;
 }
 

@@ -9,4 +9,10 @@
 /* Ends the program on a failure. */
 void require_cuda(cudaError_t error);
 
+/* How many kernels the queue is given between these two calls. They need not run. */
+void begin_counting_launches(void);
+int64_t end_counting_launches(void);
+
+int64_t last_workspace_bytes(void);
+
 #endif

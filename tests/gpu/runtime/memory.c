@@ -8,7 +8,8 @@
 
 #include "gpu/runtime/state.h"
 
-enum { ALIGNMENT = 256, GARBAGE = 0xfff5 /* repeated, it is a NaN in every float dtype */ };
+enum { ALIGNMENT = 256, HUGE_PAGE = 2 << 20 };
+enum { GARBAGE = 0xfff5 }; /* repeated, it is a NaN in every float dtype */
 
 typedef struct allocation {
   char *pages, *data;
@@ -66,7 +67,7 @@ static cudaError_t allocate(void **data, size_t bytes, tess_emulator_memory kind
   const size_t page_bytes = rounded(bytes, page_size());
   char *pages = mmap(NULL, page_bytes + page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return noted(cudaErrorMemoryAllocation);
-  madvise(pages, page_bytes, MADV_HUGEPAGE); /* changing protection costs by the page */
+  if (bytes >= HUGE_PAGE) madvise(pages, page_bytes, MADV_HUGEPAGE); /* mprotect costs by the page */
   allocation *block = malloc(sizeof *block);
   *block = (allocation){
       pages, pages + page_bytes - rounded(bytes, ALIGNMENT), page_bytes, bytes, kind, allocations};
@@ -114,13 +115,18 @@ cudaError_t cudaFree(void *devPtr) { return deallocate(devPtr, TESS_EMULATOR_DEV
 
 cudaError_t cudaFreeHost(void *ptr) { return deallocate(ptr, TESS_EMULATOR_PINNED); }
 
-tess_emulator_memory tess_emulator_memory_of(const void *data, size_t bytes) {
-  LOCKED;
+static const allocation *holder_of(const void *data, size_t bytes) {
   for (const allocation *block = allocations; block; block = block->next) {
     const size_t offset = (uintptr_t)data - (uintptr_t)block->data;
-    if (offset < block->bytes && bytes <= block->bytes - offset) return block->kind;
+    if (offset < block->bytes && bytes <= block->bytes - offset) return block;
   }
-  return TESS_EMULATOR_HOST;
+  return NULL;
+}
+
+tess_emulator_memory tess_emulator_memory_of(const void *data, size_t bytes) {
+  LOCKED;
+  const allocation *block = holder_of(data, bytes);
+  return block ? block->kind : TESS_EMULATOR_HOST;
 }
 
 typedef struct transfer {
@@ -139,6 +145,17 @@ static void run_transfer(void *closure) {
   }
 }
 
+/* It opens only what it touches, which is far cheaper than opening all. */
+static void copy_now(void *target, const void *source, size_t bytes) {
+  LOCKED;
+  const allocation *block = holder_of(target, bytes);
+  if (!block) block = holder_of(source, bytes);
+  const bool closed = block && block->kind == TESS_EMULATOR_DEVICE && !is_open;
+  if (closed) protect(block, true);
+  memcpy(target, source, bytes);
+  if (closed) protect(block, false);
+}
+
 /* A copy with pageable memory on either side is done on return, which CUDA allows. */
 cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind,
                             cudaStream_t stream) {
@@ -151,9 +168,11 @@ cudaError_t cudaMemcpyAsync(void *dst, const void *src, size_t count, enum cudaM
     return noted(cudaErrorInvalidValue);
   }
   const transfer call = {dst, src, count, 0};
-  CUDA_TRY(enqueue(stream, run_transfer, &call, sizeof call));
   const bool pageable = to == TESS_EMULATOR_HOST || from == TESS_EMULATOR_HOST;
-  return pageable ? cudaStreamSynchronize(stream) : cudaSuccess;
+  if (!pageable) return enqueue(stream, run_transfer, &call, sizeof call);
+  CUDA_TRY(cudaStreamSynchronize(stream));
+  copy_now(dst, src, count);
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpyKind kind) {

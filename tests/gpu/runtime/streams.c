@@ -14,7 +14,8 @@
 enum {
   CLOSURE_ALIGNMENT = 64,
   IDLE_QUERIES = 2, /* so many queries of an event say "not ready" without running anything */
-  RESCUE_MICROSECONDS = 20000
+  RESCUE_MICROSECONDS = 20000,
+  MOST_QUEUED = 1024 /* a launch blocks while its stream holds so much */
 };
 
 /* The point at which a stream has done its first `count` pieces of work. */
@@ -36,7 +37,8 @@ typedef struct work {
 struct CUstream_st {
   int device;
   bool blocking, destroyed;
-  int64_t given, done, last_polled;
+  int64_t given, last_polled;
+  _Atomic int64_t done;
   work *first, *last;
   cudaStream_t next;
 };
@@ -191,6 +193,21 @@ cudaError_t enqueue(cudaStream_t stream, void (*run)(void *closure), const void 
   return give(stream, &(work){.run = run}, closure, bytes);
 }
 
+static cudaError_t mark_stream(cudaStream_t stream, mark *point) {
+  LOCKED;
+  CUDA_TRY(enter(&stream));
+  *point = end_of(stream);
+  return cudaSuccess;
+}
+
+static cudaError_t make_room(cudaStream_t stream) {
+  mark point = {0};
+  CUDA_TRY(mark_stream(stream, &point));
+  if (point.count - point.stream->done < MOST_QUEUED) return cudaSuccess;
+  point.count -= MOST_QUEUED / 2;
+  return synchronize(point);
+}
+
 static void run_faulty_kernel(void *closure) {
   (void)closure;
   set_standing_error(cudaErrorIllegalAddress);
@@ -200,6 +217,7 @@ cudaError_t tess_emulator_launch(cudaStream_t stream, const char *name, void (*r
                                  const void *closure, size_t bytes) {
   if (!run) tess_emulator_refuse("%s has nothing to run", name);
   if (tess_emulator_injects("launch")) return noted(cudaErrorLaunchOutOfResources);
+  CUDA_TRY(make_room(stream));
   return enqueue(stream, tess_emulator_injects("kernel") ? run_faulty_kernel : run, closure, bytes);
 }
 
@@ -234,13 +252,6 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
   if (!stream) return noted(cudaErrorInvalidResourceHandle);
   CUDA_TRY(enter(&stream));
   stream->destroyed = true;
-  return cudaSuccess;
-}
-
-static cudaError_t mark_stream(cudaStream_t stream, mark *point) {
-  LOCKED;
-  CUDA_TRY(enter(&stream));
-  *point = end_of(stream);
   return cudaSuccess;
 }
 
@@ -308,4 +319,30 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return event ? synchronize(event->recorded) : noted(cudaErrorInvalidResourceHandle);
+}
+
+/* A graph here is only a count of the work that was given, which still runs. */
+struct CUgraph_st {
+  mark start, end;
+};
+
+static struct CUgraph_st captured;
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {
+  (void)mode;
+  return mark_stream(stream, &captured.start);
+}
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *pGraph) {
+  *pGraph = &captured;
+  return mark_stream(stream, &captured.end);
+}
+
+cudaError_t cudaGraphGetNodes(cudaGraph_t graph, cudaGraphNode_t *nodes, size_t *numNodes) {
+  *numNodes = (size_t)(graph->end.count - graph->start.count);
+  return noted(nodes ? cudaErrorNotSupported : cudaSuccess);
+}
+
+cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
+  return noted(graph == &captured ? cudaSuccess : cudaErrorInvalidValue);
 }

@@ -16,10 +16,15 @@ target_compile_options(tessera_emulated_threads INTERFACE "$<$<COMPILE_LANGUAGE:
 target_compile_features(tessera_emulated_threads INTERFACE cxx_std_17)
 
 get_target_property(sources tessera_cuda_kernels SOURCES)
-add_library(tessera_emulated_kernels STATIC ${sources})
+add_library(tessera_emulated_kernels STATIC ${sources} checked_table.c)
+set_source_files_properties(${PROJECT_SOURCE_DIR}/kernels/cuda/table.cu PROPERTIES
+  COMPILE_DEFINITIONS tess_cuda_kernels=tess_unchecked_kernels)
 list(FILTER sources INCLUDE REGEX "\\.cu$")
 set_source_files_properties(${sources} PROPERTIES LANGUAGE CXX)
 target_include_directories(tessera_emulated_kernels PRIVATE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(tessera_emulated_kernels
   PRIVATE tessera_emulated_threads Random123 PUBLIC tessera_emulated_cublas)
+
+tessera_test_program(emulated_threads SOURCES threads_test.cpp LIBRARIES tessera_emulated_threads)
+tessera_test(emulated.threads COMMAND $<TARGET_FILE:test_emulated_threads> LABELS emulated-gpu)

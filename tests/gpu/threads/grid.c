@@ -29,6 +29,7 @@ typedef struct queued_grid {
   cudaLaunchConfig_t config;
   tess_grid_kernel kernel;
   int direction; /* 1 or -1 */
+  bool drops_barriers;
   _Alignas(16) unsigned char parameter[MOST_PARAMETER_BYTES];
 } queued_grid;
 
@@ -76,7 +77,9 @@ static void run_thread(void) {
   }
 }
 
-void tess_grid_barrier(tess_grid_site site) { stop_at(AT_BARRIER, site); }
+void tess_grid_barrier(tess_grid_site site) {
+  if (!grid->drops_barriers) stop_at(AT_BARRIER, site);
+}
 
 uint64_t tess_grid_shuffle(unsigned mask, uint64_t bits, int flip, tess_grid_site site) {
   if (mask != UINT32_MAX || flip < 0 || flip >= WARP) {
@@ -203,6 +206,7 @@ cudaError_t tess_grid_launch(const cudaLaunchConfig_t *config, const tess_grid_k
   queued.config = *config;
   queued.kernel = *kernel;
   queued.direction = chosen_direction();
+  queued.drops_barriers = tess_emulator_injects("no-barriers");
   memcpy(queued.parameter, kernel->parameter, kernel->parameter_bytes);
   return tess_emulator_launch(config->stream, "a kernel", run_grid, &queued,
                               offsetof(queued_grid, parameter) + kernel->parameter_bytes);

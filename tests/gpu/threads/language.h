@@ -30,6 +30,8 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, const char *file = __builtin
   return value;
 }
 
+inline int __ffs(int bits) { return __builtin_ffs(bits); }
+
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {
   return static_cast<uint64_t>(static_cast<unsigned __int128>(a) * b >> 64);
 }

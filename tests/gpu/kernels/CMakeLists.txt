@@ -1,0 +1,39 @@
+# The kernel suite of tests/kernels, on the CUDA table: on a GPU, and emulated.
+
+# The table is named after its fixture, so that it comes before src/core when a program is linked.
+function(kernel_suite backend is_emulated table)
+  add_library(tessera_${backend}_fixture OBJECT cuda_fixture.c)
+  target_compile_definitions(tessera_${backend}_fixture PRIVATE TESSERA_IS_EMULATED=${is_emulated})
+  target_link_libraries(tessera_${backend}_fixture
+    PUBLIC tessera_harness tessera_private ${table} ${ARGN})
+  tessera_test_program(${backend}_kernels SOURCES large_test.c launches_test.c
+    LIBRARIES tessera_kernel_tests tessera_${backend}_fixture ${table})
+endfunction()
+
+kernel_suite(gpu false tessera_cuda_kernels CUDA::cudart_static CUDA::cublas)
+
+# A fault on a GPU ends the process, so the suite runs in parts, which together cover every name.
+foreach(part a-b c d-l m n-r rest)
+  string(REPLACE rest !a-r letters ${part})
+  tessera_test(gpu.kernels.${part} COMMAND $<TARGET_FILE:test_gpu_kernels> "[${letters}]*" LABELS gpu)
+endforeach()
+
+add_test(NAME cuda.spills COMMAND_EXPAND_LISTS
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/spills.sh $<TARGET_OBJECTS:tessera_cuda_kernels>)
+
+if(NOT TESSERA_EMULATED_GPU)
+  return()
+endif()
+kernel_suite(emulated true tessera_emulated_kernels tessera_emulated_runtime)
+set(program $<TARGET_FILE:test_emulated_kernels>)
+set(orders forwards backwards)
+set(racing reduce copy)
+foreach(order kernel IN ZIP_LISTS orders racing)
+  set(settings TESSERA_EMULATED_THREADS=${order} OPENBLAS_NUM_THREADS=1)
+  tessera_test(emulated.kernels.${order} COMMAND ${program} LABELS emulated-gpu
+    ENVIRONMENT ${settings})
+  # Without their barriers, the real kernels must fail their tests.
+  tessera_test(emulated.dropped-barrier.${kernel} LABELS emulated-gpu
+    COMMAND ${fails_with} "FAILED.*${kernel}" ${program} ${kernel}*
+    ENVIRONMENT ${settings} TESSERA_EMULATED_FAULT=no-barriers)
+endforeach()
