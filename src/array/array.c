@@ -61,7 +61,8 @@ tess_array *tess_array_create(tess_context *ctx, tess_dtype dtype, tess_shape sh
 
 tess_array *tess_array_view(const tess_array *array, tess_shape shape,
                             const tess_sharding *sharding, char *data, const int64_t *strides) {
-  tess_array *view = tess_array_without_buffer(tess_context_of(array), array->dtype, shape, sharding);
+  tess_array *view =
+      tess_array_without_buffer(tess_context_of(array), array->dtype, shape, sharding);
   view->buffer = tess_retain(array->buffer);
   view->data = view->count > 0 ? data : NULL;
   memcpy(view->layout.strides, strides, (size_t)shape.ndim * sizeof *strides);
@@ -110,14 +111,17 @@ tess_status tess_array_await(tess_array *array) {
   if (!array) return tess_passed_null();
   tess_array_arrive(array);
   if (!array->invalid) return TESS_OK;
-  return tess_fail(TESS_ERROR_DAMAGED, "an array of shape %s is invalid, since a restore into it "
-                   "failed: restore it again", tess_shape_text(array->shape).text);
+  return tess_fail(TESS_ERROR_DAMAGED,
+                   "an array of shape %s is invalid, since a restore into it "
+                   "failed: restore it again",
+                   tess_shape_text(array->shape).text);
 }
 
 tess_status tess_array_ready(tess_array *array) {
   TESS_TRY(tess_array_await(array));
   if (array->sharding->form != TESS_FORM_OPAQUE) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT, "an opaque array has no global index, which this call "
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "an opaque array has no global index, which this call "
                    "needs: only its own tile can be read, saved and restored");
 }
 
@@ -155,7 +159,7 @@ void tess_array_copy_tile(tess_array *target, const tess_array *source) {
 }
 
 const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
-                                             tess_memory_kind memory_kind) {
+                                          tess_memory_kind memory_kind) {
   if (sharding->spec.memory_kind == memory_kind) return sharding;
   return tess_scope_adopt(ctx, tess_sharding_copy(sharding, memory_kind));
 }
@@ -207,12 +211,7 @@ bool tess_array_is_sole_owner(const tess_array *array) {
 void tess_array_own(tess_array *array, bool keeps_values) {
   tess_array_arrive(array);
   tess_drop(TESS_TAKE(array->prefetched));
-  if (array->wrapped) {
-    /* No copy can protect a reader of the caller's memory, so moves in flight finish first. */
-    if (array->buffer->handle.references > 1) tess_executor_drain(tess_context_of(array)->executor);
-    return;
-  }
-  if (tess_array_is_sole_owner(array)) return;
+  if (array->wrapped || tess_array_is_sole_owner(array)) return;
   tess_array *own =
       tess_array_create(tess_context_of(array), array->dtype, array->shape, array->sharding);
   if (keeps_values) tess_array_copy_tile(own, array);

@@ -89,7 +89,8 @@ void tess_array_assign(tess_array *array, const tess_array *value);
 tess_array *tess_array_move(tess_array *array, const tess_sharding *sharding);
 tess_array *tess_array_move_begin(tess_array *array, const tess_sharding *sharding);
 
-/* Collective. Fills the target's tiles where they lie, from a ready source of its shape and dtype. */
+/* Collective. Fills the target's tiles where they lie, from a ready source of its shape and dtype.
+ */
 void tess_array_move_into(tess_array *target, tess_array *source);
 
 /* Collective. Fills the parts of the target's tiles that `map` lays over a ready source. Kernels
@@ -102,7 +103,7 @@ void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_b
 const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *spec);
 const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_sharding *sharding);
 const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
-                                             tess_memory_kind memory_kind);
+                                          tess_memory_kind memory_kind);
 
 /* Local. A contiguous copy in any kind of memory. */
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind);

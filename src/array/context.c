@@ -7,7 +7,8 @@
 tess_status tess_context_check(const tess_context *ctx) {
   if (!ctx) return tess_passed_null();
   if (ctx->comm) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT, "a context of imagined ranks has only shardings and prices");
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "a context of imagined ranks has only shardings and prices");
 }
 
 int tess_rank(const tess_context *ctx) { return ctx ? ctx->rank : -1; }

@@ -149,7 +149,7 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
   if (plan->pattern == TESS_PATTERN_IDENTITY || plan->pattern == TESS_PATTERN_LOCAL) {
     for (int stage = 0; stage < plan->stage_count; stage++) {
       const tess_stage_work work = work_of(move, stage);
-      tess_stage_run_locally(ctx, &work);
+      tess_stage_run_locally(executor->runner, &work);
     }
     move->issued = move->concluded = true;
     return move;

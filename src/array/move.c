@@ -2,21 +2,25 @@
 #include "array/array.h"
 #include "array/plan_cache.h"
 
-static tess_move *begin_plan(const tess_plan *plan, tess_array *target, tess_array *source) {
-  tess_context *ctx = tess_context_of(target);
-  if (plan->zeroes_target && target->count > 0) {
-    /* A zero under strides of 0, since the target may be wrapped with strides of its own. */
-    const int64_t zero = 0;
-    const tess_copy fill = {target->layout.shape, tess_array_strided(target), {(void *)&zero}};
-    if (tess_layout_is_contiguous(&target->layout)) {
-      tess_array_generate(target, TESS_SEQUENCE_CONSTANT, -0.0, 0);
-    } else {
-      tess_device_upload(ctx->device, tess_dtype_size(target->dtype), &fill);
-    }
+/* The term that adds nothing, and keeps the sign of a zero. */
+static void fill_with_nothing(tess_array *target) {
+  const double nothing = -0.0;
+  if (tess_layout_is_contiguous(&target->layout)) {
+    tess_array_generate(target, TESS_SEQUENCE_CONSTANT, nothing, 0);
+    return;
   }
+  tess_context *ctx = tess_context_of(target);
+  int64_t element = 0;
+  tess_convert_element(ctx, target->dtype, &element, TESS_F64, &nothing);
+  const tess_copy fill = {target->layout.shape, tess_array_strided(target), {&element}};
+  tess_device_upload(ctx->device, tess_dtype_size(target->dtype), &fill);
+}
+
+static tess_move *begin_plan(const tess_plan *plan, tess_array *target, tess_array *source) {
+  if (plan->zeroes_target && target->count > 0) fill_with_nothing(target);
   const tess_move_side from = tess_array_side(tess_array_reachable(source));
   const tess_move_side to = tess_array_side(target);
-  return tess_move_begin(ctx, plan, target->dtype, &from, &to);
+  return tess_move_begin(tess_context_of(target), plan, target->dtype, &from, &to);
 }
 
 static const tess_plan *plan_for(const tess_array *array, const tess_sharding *sharding) {
@@ -25,6 +29,10 @@ static const tess_plan *plan_for(const tess_array *array, const tess_sharding *s
 
 void tess_array_move_into(tess_array *target, tess_array *source) {
   tess_drop(TESS_TAKE(target->prefetched));
+  if (target->wrapped && target->buffer == source->buffer) {
+    source = tess_array_copy(source, TESS_MEMORY_DEFAULT);
+  }
+  if (target == source) return;
   if (target->buffer->space == TESS_SPACE_PAGEABLE) {
     const tess_sharding *on_device =
         tess_sharding_placed(tess_context_of(target), target->sharding, TESS_MEMORY_DEFAULT);
@@ -36,26 +44,39 @@ void tess_array_move_into(tess_array *target, tess_array *source) {
   tess_drop(move);
 }
 
-tess_array *tess_array_move_begin(tess_array *array, const tess_sharding *sharding) {
-  tess_context *ctx = tess_context_of(array);
+/* Two shardings may have the same tiles on one rank count alone. Sharing the caller's memory
+ * between them would let the rank count show. */
+static bool can_share(const tess_array *array, const tess_sharding *sharding) {
+  if (array->wrapped && !tess_sharding_same(array->sharding, sharding)) return false;
+  return tess_space_of(tess_context_of(array), sharding->spec.memory_kind) == array->buffer->space;
+}
+
+static tess_array *start(tess_array *array, const tess_sharding *sharding, bool overlaps) {
   const tess_plan *plan = plan_for(array, sharding);
   const bool stays = plan->pattern == TESS_PATTERN_IDENTITY;
-  if (stays && tess_space_of(ctx, sharding->spec.memory_kind) == array->buffer->space) {
+  if (stays && can_share(array, sharding)) {
     return tess_array_view(array, array->shape, sharding, array->data, array->layout.strides);
   }
-  tess_array *result = tess_array_create(ctx, array->dtype, array->shape, sharding);
+  tess_array *result =
+      tess_array_create(tess_context_of(array), array->dtype, array->shape, sharding);
   if (stays) {
     tess_array_copy_tile(result, array);
   } else if (result->buffer->space == TESS_SPACE_PAGEABLE) {
     tess_array_move_into(result, array);
   } else {
+    /* Nothing tells of a write to the caller's memory, so a move that outlasts the call copies. */
+    if (overlaps && array->wrapped) array = tess_array_copy(array, TESS_MEMORY_DEFAULT);
     result->arriving = begin_plan(plan, result, array);
   }
   return result;
 }
 
+tess_array *tess_array_move_begin(tess_array *array, const tess_sharding *sharding) {
+  return start(array, sharding, true);
+}
+
 tess_array *tess_array_move(tess_array *array, const tess_sharding *sharding) {
-  tess_array *result = tess_array_move_begin(array, sharding);
+  tess_array *result = start(array, sharding, false);
   tess_array_arrive(result);
   return result;
 }

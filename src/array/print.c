@@ -36,7 +36,8 @@ static tess_buffer *fetch(tess_array *array, const excerpt *shown) {
     tess_box_stretch(array->shape, flat, flat + 1, element);
     boxes[i] = (tess_placed_box){.box = element[0], .rank = 0, .offset = i};
   }
-  TESS_AUTO(tess_tile_map) map = tess_tile_map_from_boxes(array->shape, boxes, count, ctx->rank_count);
+  TESS_AUTO(tess_tile_map)
+  map = tess_tile_map_from_boxes(array->shape, boxes, count, ctx->rank_count);
   tess_buffer *values =
       tess_buffer_create(ctx->device, TESS_SPACE_PINNED, count * tess_dtype_size(array->dtype));
   tess_array_move_to_map(array, map, values, (tess_strided){.data = values->data});

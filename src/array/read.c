@@ -27,10 +27,10 @@ static void pack_in_place(tess_array *array) {
 static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
                              const char *operation) {
   if (!array) return tess_passed_null();
-  if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
   TESS_ENTER_AS(tess_context_of(array), operation);
   TESS_TRY(tess_array_await(array));
   tess_array_settle(array);
+  if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
   if (writes) {
     tess_array_own(array, true);
   } else if (!array->wrapped) {
@@ -49,15 +49,27 @@ tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile) {
   return give_tile(array, tile, true, __func__);
 }
 
+/* Collective. A rank that has nowhere to put the values still sends the others its own. */
 static void fetch_whole(tess_array *array, void *values) {
   tess_context *ctx = tess_context_of(array);
   tess_array_settle(array);
   if (tess_shape_count(array->shape) == 0) return;
-  const tess_array *whole =
-      tess_array_move(array, tess_sharding_in_scope(ctx, &(tess_spec){.mesh = ctx->all_ranks}));
+  const tess_sharding *replicated =
+      tess_sharding_in_scope(ctx, &(tess_spec){.mesh = ctx->all_ranks});
+  const int64_t size = tess_dtype_size(array->dtype);
+  const bool receives_in_place = values && !ctx->device->backend && (uintptr_t)values % size == 0;
+  if (receives_in_place) {
+    tess_array *whole = tess_array_without_buffer(ctx, array->dtype, array->shape, replicated);
+    whole->buffer = tess_buffer_wrap(ctx->device, TESS_SPACE_DEVICE, values);
+    whole->data = values;
+    tess_array_move_into(whole, array); /* a plain move never lends its target */
+    return;
+  }
+  const tess_array *whole = tess_array_move(array, replicated);
+  if (!values) return;
   const tess_copy box = {array->shape, tess_strided_row_major(values, array->shape),
                          tess_array_strided(whole)};
-  tess_device_download(ctx->device, tess_dtype_size(array->dtype), &box);
+  tess_copy_between(ctx->device, size, &box, TESS_SPACE_PAGEABLE, whole->buffer->space);
 }
 
 tess_status tess_to_host(tess_array *array, void *values, size_t bytes) {
@@ -65,13 +77,13 @@ tess_status tess_to_host(tess_array *array, void *values, size_t bytes) {
   TESS_ENTER(tess_context_of(array));
   TESS_TRY(tess_array_ready(array));
   const int64_t needed = tess_shape_count(array->shape) * tess_dtype_size(array->dtype);
-  if ((uint64_t)needed != bytes || (!values && bytes > 0)) {
-    return tess_fail(TESS_ERROR_ARGUMENT, "%s %s takes %" PRId64 " bytes, and %zu were given",
-                     tess_dtype_name(array->dtype), tess_shape_text(array->shape).text, needed,
-                     values ? bytes : 0);
-  }
-  fetch_whole(array, values);
-  return TESS_OK;
+  if (!values) bytes = 0;
+  const bool fits = (uint64_t)needed == bytes;
+  fetch_whole(array, fits ? values : NULL);
+  if (fits) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "%s %s takes %" PRId64 " bytes, and %zu were given",
+                   tess_dtype_name(array->dtype), tess_shape_text(array->shape).text, needed,
+                   bytes);
 }
 
 void tess_convert_element(const tess_context *ctx, tess_dtype to, void *result, tess_dtype from,
@@ -82,7 +94,6 @@ void tess_convert_element(const tess_context *ctx, tess_dtype to, void *result, 
 
 tess_status tess_item(tess_array *array, double *value) {
   if (!array) return tess_passed_null();
-  if (!value) return tess_fail(TESS_ERROR_ARGUMENT, "tess_item has nowhere to put the value");
   TESS_ENTER(tess_context_of(array));
   TESS_TRY(tess_array_ready(array));
   if (tess_shape_count(array->shape) != 1) {
@@ -91,6 +102,7 @@ tess_status tess_item(tess_array *array, double *value) {
   }
   int64_t element = 0;
   fetch_whole(array, &element);
+  if (!value) return tess_fail(TESS_ERROR_ARGUMENT, "tess_item has nowhere to put the value");
   tess_convert_element(tess_context_of(array), TESS_F64, value, array->dtype, &element);
   return TESS_OK;
 }

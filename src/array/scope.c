@@ -111,7 +111,8 @@ void tess_scope_close(tess_scope scope) {
 static void promote(tess_scope scope, tess_handle *handle) {
   tess_scope_level *level = find_level(scope);
   if (!level || !handle) return;
-  for (tess_scope_level *inner = scope.context->scope; inner != level->outer; inner = inner->outer) {
+  for (tess_scope_level *inner = scope.context->scope; inner != level->outer;
+       inner = inner->outer) {
     for (tess_handle *at = inner->handles.previous; at != &inner->handles; at = at->previous) {
       if (at != handle) continue;
       link_handle(level->outer, handle);

@@ -1,16 +1,8 @@
-/* One stage of a plan as it runs. Each piece takes one of three routes: it is this rank's own, a
- * node peer lends it, or it travels in messages, a slice in each round. */
+/* One stage of a plan as it runs, round by round and without blocking. */
 #ifndef TESS_ARRAY_STAGE_H
 #define TESS_ARRAY_STAGE_H
 
-#include "array/executor.h"
-
-typedef struct tess_stage_work {
-  const tess_stage *stage;
-  tess_dtype dtype;
-  tess_reduction reduction;
-  const tess_move_side *source, *target;
-} tess_stage_work;
+#include "array/round.h"
 
 /* It runs one stage at a time, and keeps its lists and its scratch from one to the next. */
 typedef struct tess_stage_runner tess_stage_runner;
@@ -28,7 +20,7 @@ bool tess_stage_advance(tess_stage_runner *runner);
 void tess_stage_release_scratch(tess_stage_runner *runner);
 
 /* Runs a stage that has only this rank's own pieces, at once, on the compute queue. */
-void tess_stage_run_locally(tess_context *ctx, const tess_stage_work *work);
+void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *work);
 
 /* Adds a stage's pieces to the counters, those of node peers as lent if `lends`. */
 void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends);

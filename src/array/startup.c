@@ -27,8 +27,8 @@ typedef struct choices {
 static tess_status read_settings(const tess_init_options *given, tess_init_options *settings,
                                  choices *chosen) {
   TESS_TRY(TESS_READ_OPTIONS(tess_init_options, settings, given));
-  TESS_TRY(tess_setting_choice("TESSERA_DEVICE", TESS_TAKE(settings->device), devices,
-                               &chosen->device));
+  TESS_TRY(
+      tess_setting_choice("TESSERA_DEVICE", TESS_TAKE(settings->device), devices, &chosen->device));
   TESS_TRY(tess_setting_choice("TESSERA_TRANSPORT", TESS_TAKE(settings->transport), transports,
                                &chosen->transport));
   TESS_TRY(
@@ -108,17 +108,17 @@ static void describe(tess_context *ctx) {
   TESS_MPI(MPI_Get_library_version(version, &length));
   ctx->mpi_version = tess_format("%.*s", (int)strcspn(version, ",\n"), version);
   const char *level = levels[ctx->device->settings.level + 1];
-  ctx->setup = (tess_setup){
-      .node_count = ctx->topology->node_count,
-      .threads = (int)ctx->settings.threads,
-      .device = ctx->device->name,
-      .device_name = ctx->device->backend ? ctx->device->backend->device_name : level,
-      .device_note = ctx->device_note ? ctx->device_note : "",
-      .cpu_level = level,
-      .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
-      .transport_note = ctx->transport_note ? ctx->transport_note : "",
-      .mpi_version = ctx->mpi_version,
-      .blas_version = tess_cpu_blas_version()};
+  ctx->setup =
+      (tess_setup){.node_count = ctx->topology->node_count,
+                   .threads = (int)ctx->settings.threads,
+                   .device = ctx->device->name,
+                   .device_name = ctx->device->backend ? ctx->device->backend->device_name : level,
+                   .device_note = ctx->device_note ? ctx->device_note : "",
+                   .cpu_level = level,
+                   .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
+                   .transport_note = ctx->transport_note ? ctx->transport_note : "",
+                   .mpi_version = ctx->mpi_version,
+                   .blas_version = tess_cpu_blas_version()};
 }
 
 static void make_all_ranks(tess_context *ctx) {

@@ -22,8 +22,7 @@ typedef struct mpi_transport {
   connected_group *groups;
   int64_t group_count;
 
-  MPI_Request *requests;
-  int64_t request_count;
+  TESS_VECTOR(MPI_Request) requests;
 
   /* The collective under way, which goes a chunk at a time. */
   tess_collective call;
@@ -32,15 +31,14 @@ typedef struct mpi_transport {
   int *counts, *offsets;
 } mpi_transport;
 
-static MPI_Request *new_request(mpi_transport *mpi) {
-  return TESS_PUSH(mpi->requests, mpi->request_count);
-}
+static MPI_Request *new_request(mpi_transport *mpi) { return TESS_APPEND(mpi->requests); }
 
 static bool requests_complete(void *argument) {
   mpi_transport *mpi = argument;
   int complete = 0;
-  TESS_MPI(MPI_Testall((int)mpi->request_count, mpi->requests, &complete, MPI_STATUSES_IGNORE));
-  if (complete) mpi->request_count = 0;
+  TESS_MPI(
+      MPI_Testall((int)mpi->requests.count, mpi->requests.items, &complete, MPI_STATUSES_IGNORE));
+  if (complete) mpi->requests.count = 0;
   return complete;
 }
 
@@ -78,7 +76,8 @@ static MPI_Comm connect_group(mpi_transport *mpi, const tess_group *group) {
   const size_t bytes = (size_t)group->size * sizeof *group->ranks;
   for (int64_t i = 0; i < mpi->group_count; i++) {
     const connected_group *known = &mpi->groups[i];
-    if (known->size == group->size && !memcmp(known->ranks, group->ranks, bytes)) return known->comm;
+    if (known->size == group->size && !memcmp(known->ranks, group->ranks, bytes))
+      return known->comm;
   }
   meet(mpi, group);
   MPI_Group all;
@@ -142,8 +141,8 @@ static void start_chunk(mpi_transport *mpi) {
       TESS_MPI(MPI_Ireduce_scatter(source, target, mpi->counts, type, op, comm, request));
       break;
     case TESS_PATTERN_ALL_TO_ALL:
-      TESS_MPI(MPI_Ialltoall(source, mpi->counts[0], type, target, mpi->counts[0], type, comm,
-                             request));
+      TESS_MPI(
+          MPI_Ialltoall(source, mpi->counts[0], type, target, mpi->counts[0], type, comm, request));
       break;
     case TESS_PATTERN_ALL_REDUCE:
       TESS_MPI(MPI_Iallreduce(source, target, count, type, op, comm, request));
@@ -169,6 +168,7 @@ static bool collective(tess_transport *self, const tess_collective *call) {
                          call->pattern == TESS_PATTERN_ALL_TO_ALL;
   int64_t total = 0;
   for (int i = 0; i < (has_parts ? group->size : 1); i++) total += group->counts[i];
+  mpi->call_comm = connect_group(mpi, group); /* the first call is the one that may block */
   if (type_of(call) == MPI_DATATYPE_NULL) return false;
   if (has_parts && total > chunk_elements(mpi, call)) return false;
 
@@ -176,7 +176,6 @@ static bool collective(tess_transport *self, const tess_collective *call) {
     mpi->counts[i] = (int)group->counts[i];
     mpi->offsets[i] = offset;
   }
-  mpi->call_comm = connect_group(mpi, group);
   mpi->call = *call;
   mpi->started = 0;
   mpi->total = total;
@@ -200,7 +199,7 @@ static void close_transport(tess_transport *self) {
   }
   TESS_MPI(MPI_Comm_free(&mpi->world));
   free(mpi->groups);
-  free(mpi->requests);
+  free(mpi->requests.items);
   free(mpi->counts);
   free(mpi->offsets);
   free(mpi);

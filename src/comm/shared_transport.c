@@ -38,8 +38,7 @@ typedef struct node_peer {
   int file;
   mailbox *mailboxes;
   uint64_t lent, borrowed; /* by this rank, to and from the peer */
-  tess_segment *mappings;
-  int64_t mapping_count;
+  TESS_VECTOR(tess_segment) mappings;
 } node_peer;
 
 typedef struct shared_transport {
@@ -87,23 +86,23 @@ static void lend(tess_transport *self, int rank, const tess_buffer *buffer,
 }
 
 static void unmap_segments(node_peer *peer) {
-  for (int64_t i = 0; i < peer->mapping_count; i++) {
-    munmap(peer->mappings[i].data, (size_t)peer->mappings[i].bytes);
+  for (int64_t i = 0; i < peer->mappings.count; i++) {
+    munmap(peer->mappings.items[i].data, (size_t)peer->mappings.items[i].bytes);
   }
-  peer->mapping_count = 0;
+  peer->mappings.count = 0;
 }
 
 static char *map_segment(node_peer *peer, int64_t offset, int64_t bytes) {
-  for (int64_t i = 0; i < peer->mapping_count; i++) {
-    if (peer->mappings[i].file_offset == offset) return peer->mappings[i].data;
+  for (int64_t i = 0; i < peer->mappings.count; i++) {
+    if (peer->mappings.items[i].file_offset == offset) return peer->mappings.items[i].data;
   }
-  if (peer->mapping_count == MOST_MAPPINGS) unmap_segments(peer);
+  if (peer->mappings.count == MOST_MAPPINGS) unmap_segments(peer);
   char *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, peer->file, offset);
   if (data == MAP_FAILED) {
     tess_fatal(TESS_ERROR_MEMORY, "cannot map a peer's memory (%s): try TESSERA_TRANSPORT=mpi",
                strerror(errno));
   }
-  *TESS_PUSH(peer->mappings, peer->mapping_count) = (tess_segment){data, bytes, offset};
+  *TESS_APPEND(peer->mappings) = (tess_segment){data, bytes, offset};
   return data;
 }
 
@@ -131,7 +130,7 @@ static void close_transport(tess_transport *self) {
   for (int i = 0; i < shared->comm->local_count; i++) {
     node_peer *peer = &shared->peers[i];
     unmap_segments(peer);
-    free(peer->mappings);
+    free(peer->mappings.items);
     if (peer->mailboxes) munmap(peer->mailboxes, (size_t)shared->mailbox_bytes);
     if (peer->file >= 0) close(peer->file);
   }

@@ -24,6 +24,16 @@ __attribute__((returns_nonnull)) void *tess_extend(void *items, int64_t count, s
 #define TESS_PUSH(items, count) \
   ((items) = tess_extend((items), (count), sizeof *(items)), &(items)[(count)++])
 
+/* A list whose count may be lowered, and which then keeps its room. `*TESS_APPEND(list) = item;` */
+#define TESS_VECTOR(type)    \
+  struct {                   \
+    type *items;             \
+    int64_t count, capacity; \
+  }
+#define TESS_APPEND(list)                                             \
+  ((list).count++ < (list).capacity ? &(list).items[(list).count - 1] \
+                                    : TESS_PUSH((list).items, (list).capacity))
+
 /* `TESS_AUTO(tess_plan) plan = ...;` calls tess_plan_free on it, unless NULL, when the block ends.
  * TESS_DEFINE_AUTO declares that pairing. Cleanup is local and never communicates. */
 #define TESS_DEFINE_AUTO(type, release)         \

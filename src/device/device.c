@@ -55,16 +55,16 @@ void tess_device_finish(tess_device *device) {
 static int64_t reclaim(tess_device *device) {
   int64_t kept = 0;
   int64_t bytes = 0;
-  for (int64_t i = 0; i < device->retired_count; i++) {
-    tess_retired_block retired = device->retired[i];
+  for (int64_t i = 0; i < device->retired.count; i++) {
+    tess_retired_block retired = device->retired.items[i];
     if (kept == 0 && tess_device_reached(device, &retired.event)) {
       tess_pool_give(device->pools[TESS_SPACE_PINNED], retired.block);
     } else {
-      device->retired[kept++] = retired;
+      device->retired.items[kept++] = retired;
       bytes += retired.block->bytes;
     }
   }
-  device->retired_count = kept;
+  device->retired.count = kept;
   return bytes;
 }
 
@@ -104,7 +104,7 @@ static void destroy_buffer(void *self) {
   tess_device *device = buffer->device;
   if (buffer->block) poison(buffer);
   if (buffer->block && buffer->space == TESS_SPACE_PINNED) {
-    *TESS_PUSH(device->retired, device->retired_count) =
+    *TESS_APPEND(device->retired) =
         (tess_retired_block){buffer->block, tess_device_record(device, device->compute)};
   } else if (buffer->block) {
     tess_pool_give(device->pools[buffer->space], buffer->block);
@@ -170,8 +170,9 @@ void tess_device_trim(tess_device *device) {
 void tess_device_close(tess_device *device) {
   if (!device) return;
   tess_device_trim(device);
-  for (tess_space space = 0; space < TESS_SPACE_COUNT; space++) tess_pool_free(device->pools[space]);
+  for (tess_space space = 0; space < TESS_SPACE_COUNT; space++)
+    tess_pool_free(device->pools[space]);
   if (device->backend) device->backend->close(device->backend);
-  free(device->retired);
+  free(device->retired.items);
   free(device);
 }

@@ -58,8 +58,7 @@ struct tess_device {
   tess_pool *pools[TESS_SPACE_COUNT];
   tess_queue host_queue;
   tess_buffer *workspace;
-  struct tess_retired_block *retired; /* pinned blocks that a kernel may still be using */
-  int64_t retired_count;
+  TESS_VECTOR(struct tess_retired_block) retired; /* pinned, and a kernel may still use them */
 };
 
 tess_device *tess_device_open(const tess_device_settings *settings);

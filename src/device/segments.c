@@ -42,7 +42,8 @@ static bool acquire_shared(void *owner, tess_segment *segment) {
   const int file = device->settings.shared_file;
   struct stat state;
   if (!could_fit(device->pools[TESS_SPACE_DEVICE], segment->bytes)) return false;
-  if (fstat(file, &state) != 0 || ftruncate(file, state.st_size + segment->bytes) != 0) return false;
+  if (fstat(file, &state) != 0 || ftruncate(file, state.st_size + segment->bytes) != 0)
+    return false;
   segment->file_offset = state.st_size;
   return map(segment, MAP_SHARED, file);
 }

@@ -24,10 +24,10 @@ int tess_pack(const tess_packing *packing, tess_copy *copies) {
   char *packed = packing->packed;
   for (int i = 0; i < count; i++) {
     const tess_shape shape = boxes[i].shape;
-    copies[i] = (tess_copy){
-        .shape = shape,
-        .target = tess_strided_row_major(packed, shape),
-        .source = tess_strided_at(&packing->box, shape.ndim, boxes[i].origin, packing->element_size)};
+    copies[i] = (tess_copy){.shape = shape,
+                            .target = tess_strided_row_major(packed, shape),
+                            .source = tess_strided_at(&packing->box, shape.ndim, boxes[i].origin,
+                                                      packing->element_size)};
     packed += tess_shape_count(shape) * packing->element_size;
   }
   return count;
@@ -36,7 +36,8 @@ int tess_pack(const tess_packing *packing, tess_copy *copies) {
 int tess_unpack(const tess_packing *packing, tess_copy *copies) {
   const int count = tess_pack(packing, copies);
   for (int i = 0; i < count; i++) {
-    copies[i] = (tess_copy){copies[i].shape, .target = copies[i].source, .source = copies[i].target};
+    copies[i] =
+        (tess_copy){copies[i].shape, .target = copies[i].source, .source = copies[i].target};
   }
   return count;
 }
@@ -52,11 +53,12 @@ static void stream(tess_device *device, int64_t element_size, const tess_copy *b
   const tess_kernels *unpacker = uploads ? device->kernels : device->host_kernels;
   for (int64_t start = 0; start < count; start += chunk) {
     const int64_t stop = tess_least(start + chunk, count);
-    TESS_AUTO(tess_buffer) pinned =
-        tess_buffer_create(device, TESS_SPACE_PINNED, (stop - start) * element_size);
+    TESS_AUTO(tess_buffer)
+    pinned = tess_buffer_create(device, TESS_SPACE_PINNED, (stop - start) * element_size);
     tess_packing packing = {box->shape, box->source, start, stop, pinned->data, element_size};
     tess_copy copies[TESS_MAX_STRETCH_BOXES];
-    packer->copy(uploads ? NULL : device->compute, element_size, copies, tess_pack(&packing, copies));
+    packer->copy(uploads ? NULL : device->compute, element_size, copies,
+                 tess_pack(&packing, copies));
     if (!uploads) tess_device_finish(device);
     packing.box = box->target;
     unpacker->copy(uploads ? device->compute : NULL, element_size, copies,

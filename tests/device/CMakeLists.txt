@@ -1,0 +1,1 @@
+tessera_unit(device SOURCES pool_test.c buffer_test.c)

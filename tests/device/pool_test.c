@@ -1,0 +1,97 @@
+/* The block allocator, over addresses that are never touched. */
+#include "device/pool.h"
+
+#include "core/memory.h"
+#include "harness/check.h"
+
+enum { MIB = 1 << 20 };
+
+typedef struct address_space {
+  int64_t limit, lent;
+  uintptr_t next;
+} address_space;
+
+static bool acquire(void *owner, tess_segment *segment) {
+  address_space *space = owner;
+  if (space->lent + segment->bytes > space->limit) return false;
+  space->lent += segment->bytes;
+  segment->data = (char *)space->next;
+  space->next += (uintptr_t)segment->bytes;
+  return true;
+}
+
+static void release(void *owner, const tess_segment *segment) {
+  ((address_space *)owner)->lent -= segment->bytes;
+}
+
+static tess_pool *pool_over(address_space *space, int64_t limit) {
+  *space = (address_space){.limit = limit, .next = MIB};
+  return tess_pool_create((tess_segment_source){acquire, release, space});
+}
+
+static void check_apart(tess_block *const *blocks, int count, const tess_block *block) {
+  assert_int_equal((uintptr_t)block->data % TESS_BLOCK_ALIGNMENT, 0);
+  assert_true(block->data + block->bytes <= block->segment.data + block->segment.bytes);
+  for (int i = 0; i < count; i++) {
+    const tess_block *other = blocks[i];
+    if (!other || other == block) continue;
+    assert_true(other->data >= block->data + block->bytes ||
+                block->data >= other->data + other->bytes);
+  }
+}
+
+TEST(blocks_never_overlap_and_all_join_again) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  tess_block *blocks[64] = {0};
+  uint64_t seed = 1;
+  for (int step = 0; step < 20000; step++) {
+    tess_block **slot = &blocks[draw_below(&seed, TESS_COUNT(blocks))];
+    if (*slot) {
+      tess_pool_give(pool, TESS_TAKE(*slot));
+      continue;
+    }
+    const int64_t scale = INT64_C(1) << draw_below(&seed, 27);
+    const int64_t bytes = 1 + draw_below(&seed, scale);
+    *slot = tess_pool_take(pool, bytes, true);
+    assert_true((*slot)->bytes >= bytes);
+    check_apart(blocks, TESS_COUNT(blocks), *slot);
+    if (step % 1000 == 0) tess_pool_trim(pool);
+  }
+  for (int i = 0; i < TESS_COUNT(blocks); i++) {
+    if (blocks[i]) tess_pool_give(pool, blocks[i]);
+  }
+  assert_int_equal(pool->live_bytes, 0);
+  assert_int_equal(pool->reserved_bytes, space.lent);
+  tess_pool_free(pool);
+  assert_int_equal(space.lent, 0);
+}
+
+TEST(a_trim_keeps_segments_that_are_in_use) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  assert_null(tess_pool_take(pool, 1, false));
+  tess_block *small = tess_pool_take(pool, 1, true);
+  tess_pool_give(pool, tess_pool_take(pool, 100 * MIB, true));
+  tess_pool_trim(pool);
+  assert_int_equal(space.lent, small->segment.bytes);
+  assert_int_equal(pool->peak_bytes, 100 * MIB + TESS_BLOCK_ALIGNMENT);
+  tess_pool_give(pool, small);
+  tess_pool_free(pool);
+}
+
+TEST(when_memory_is_short_unused_segments_go_back_first) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, 100 * MIB);
+  tess_pool_give(pool, tess_pool_take(pool, 60 * MIB, true));
+  tess_block *most = tess_pool_take(pool, 96 * MIB, true);
+  tess_block *rest = tess_pool_take(pool, 4 * MIB, true);
+  assert_non_null(most);
+  assert_non_null(rest);
+  assert_null(tess_pool_take(pool, 1, true));
+  tess_pool_give(pool, most);
+  tess_pool_give(pool, rest);
+  tess_pool_free(pool);
+}
+
+UNIT_MAIN
