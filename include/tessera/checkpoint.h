@@ -30,7 +30,7 @@ TESS_API tess_state *tess_state_create(tess_context *ctx);
 TESS_API tess_status tess_state_add(tess_state *state, const char *name, tess_array *array);
 
 /* Local, but alike on every rank. A save reads the variable and a restore writes it, so it must
- * outlive the state. It is the same on every rank. A string ends in a NUL within `capacity`. */
+ * outlive the state. The first rank's value is saved. A string ends in a NUL within `capacity`. */
 TESS_API tess_status tess_state_add_integer(tess_state *state, const char *name, int64_t *value);
 TESS_API tess_status tess_state_add_real(tess_state *state, const char *name, double *value);
 TESS_API tess_status tess_state_add_string(tess_state *state, const char *name, char *text,
@@ -40,13 +40,17 @@ TESS_API tess_status tess_state_add_string(tess_state *state, const char *name, 
 typedef struct tess_save_options {
   size_t size;
   int64_t step;
-  const char *format;       /* by default the one that the path's ending names, or "checkpoint" */
-  const char *engine;       /* TESSERA_IO_ENGINE: "direct" or "mpio" */
-  const char *layout;       /* TESSERA_IO_LAYOUT: "balanced" or "owner" */
-  int64_t channels;         /* TESSERA_IO_CHANNELS: the most ranks that write; all of them */
-  int64_t stripe_count;     /* TESSERA_IO_STRIPE_COUNT: storage targets; the folder's */
-  int64_t stripe_bytes;     /* TESSERA_IO_STRIPE_BYTES: the folder's */
-  int64_t staging_bytes;    /* tiles on their way to the disk; 32 MiB, or 256 in the background */
+  const char *format;    /* by default the one that the path's ending names, or "checkpoint" */
+  const char *engine;    /* TESSERA_IO_ENGINE: "direct" or "mpio" */
+  const char *layout;    /* TESSERA_IO_LAYOUT: "balanced" or "owner" */
+  int64_t channels;      /* TESSERA_IO_CHANNELS: the most ranks that write; all of them */
+  int64_t stripe_count;  /* TESSERA_IO_STRIPE_COUNT: storage targets; the folder's */
+  int64_t stripe_bytes;  /* TESSERA_IO_STRIPE_BYTES: the folder's */
+  int64_t staging_bytes; /* TESSERA_IO_STAGING_BYTES: 32 MiB, or 256 in the background */
+  const char *cache;     /* TESSERA_IO_CACHE: "auto", "use" or "bypass" the page cache */
+  /* TESSERA_IO_SNAPSHOT: where a background save keeps its copy of arrays that are on a GPU:
+   * "unpinned_host", "pinned_host" or "device". */
+  const char *snapshot;
   const char *const *hints; /* for MPI-IO: key, value, key, value, ..., NULL */
   /* Called on the first rank, in the caller's thread, when the file is durable and about to take
    * its name. A failure abandons the save. It makes no collective call. */
@@ -127,6 +131,7 @@ typedef struct tess_file_options {
   size_t size;
   const char *format; /* by default the file's first bytes decide */
   int64_t salvage;    /* opens a truncated checkpoint, if its records are whole */
+  const char *cache;  /* TESSERA_IO_CACHE: "auto", "use" or "bypass" the page cache */
 } tess_file_options;
 
 /* Collective. The file belongs to the innermost scope. */

@@ -5,10 +5,8 @@
 #include <stdio.h>
 
 #include "core/shape.h"
-#include "io/file.h"
 #include "io/findings.h"
-
-enum { VERIFIED_AT_A_TIME = 8 };
+#include "io/reading.h"
 
 tess_damage tess_damage_of(const tess_entry *entry, tess_run run) {
   const tess_stretch stretch = tess_run_stretch(entry, run);
@@ -75,17 +73,21 @@ static tess_status read_share(tess_file *file, int64_t *damaged) {
   const tess_listing *listing = &file->listing;
   const int64_t start = tess_deal(listing->tile_count, file->comm->rank_count, file->comm->rank);
   const int64_t stop = tess_deal(listing->tile_count, file->comm->rank_count, file->comm->rank + 1);
-  TESS_AUTO_FREE char *scratch = tess_allocate(VERIFIED_AT_A_TIME, TESS_TILE_BYTES);
-  for (int64_t i = 0; i < listing->count; i++) {
-    const tess_entry *entry = &listing->entries[i];
+  TESS_AUTO_FREE tess_portion *portions = NULL;
+  int64_t count = 0;
+  for (const tess_entry *entry = listing->entries; entry < listing->entries + listing->count;
+       entry++) {
     const int64_t last = tess_least(stop - entry->first_tile, tess_entry_tiles(entry));
     for (int64_t tile = tess_most(start - entry->first_tile, 0); tile < last;
-         tile += VERIFIED_AT_A_TIME) {
-      const tess_run run = {tile, tess_least(last - tile, VERIFIED_AT_A_TIME)};
-      TESS_TRY(tess_file_read_run(file, entry, run, scratch, damaged));
+         tile += TESS_PORTION_TILES) {
+      *TESS_PUSH(portions, count) = (tess_portion){
+          .entry = entry, .run = {tile, tess_least(last - tile, TESS_PORTION_TILES)}};
     }
   }
-  return TESS_OK;
+  tess_reading reading = {file, damaged, .lanes[TESS_LANE_OWN] = {portions, count}};
+  TESS_AUTO(tess_crew) crew = NULL;
+  TESS_TRY(tess_reading_start(&reading, &crew));
+  return tess_crew_finish(crew);
 }
 
 tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage, void *argument) {

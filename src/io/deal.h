@@ -9,7 +9,7 @@
 typedef struct tess_holding {
   const tess_entry *entry;
   tess_shape shape;              /* of as many elements as the entry's */
-  const tess_sharding *sharding; /* not opaque; or NULL, and then: */
+  const tess_sharding *sharding; /* neither opaque nor partial; or NULL, and then: */
   int holder;                    /* the one rank that has it all, or -1 if every rank does */
   bool replicated;               /* set by the dealing: some part is on several ranks */
 } tess_holding;
@@ -28,8 +28,7 @@ typedef struct tess_dealing {
 /* The caller frees both lists. */
 tess_dealing tess_deal_tiles(tess_holding *holdings, int64_t count, tess_channels channels);
 
-/* Where a stretch begins among the row-major elements of the rank's own tile, or -1 unless the rank
- * holds all of it. */
-int64_t tess_holding_locate(const tess_holding *holding, int rank, tess_stretch stretch);
+/* What the rank holds of a stretch of the entry, as a stretch of its own tile. */
+tess_stretch tess_holding_share(const tess_holding *holding, int rank, tess_stretch stretch);
 
 #endif

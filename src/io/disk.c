@@ -1,10 +1,17 @@
-/* Whole reads and writes. */
+/* Whole reads and writes, through the page cache or past it. */
 #include "io/disk.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/vfs.h>
+
+#include "core/memory.h"
+#include "core/options.h"
+#include "core/status.h"
 
 tess_status tess_fail_errno(const char *action) {
   char words[128];
@@ -32,6 +39,75 @@ tess_status tess_disk_write(int descriptor, const void *data, int64_t bytes, int
     if (put == 0) errno = ENOSPC;
     if (put <= 0) return tess_fail_errno("a write failed");
     done += put;
+  }
+  return TESS_OK;
+}
+
+/* posix_fallocate would write to every block where the file system cannot reserve. */
+tess_status tess_disk_reserve(int descriptor, int64_t bytes) {
+  while (bytes > 0 && fallocate(descriptor, 0, 0, bytes) != 0) {
+    if (errno == EOPNOTSUPP || errno == ENOSYS) break;
+    if (errno != EINTR) return tess_fail_errno("cannot reserve its space");
+  }
+  return TESS_OK;
+}
+
+tess_status tess_cache_setting(const char *given, tess_cache *cache) {
+  static const char *const names[] = {"auto", "use", "bypass", NULL};
+  int index = 0;
+  const tess_status status = tess_setting_choice("TESSERA_IO_CACHE", given, names, &index);
+  *cache = index;
+  return status;
+}
+
+/* Network file systems gather small requests in the cache, and may be slower without it. */
+static bool is_on_local_disk(int descriptor) {
+  struct statfs system;
+  return fstatfs(descriptor, &system) == 0 &&
+         (system.f_type == EXT4_SUPER_MAGIC || system.f_type == XFS_SUPER_MAGIC);
+}
+
+tess_status tess_disk_bypass(int descriptor, tess_cache cache, int *uncached) {
+  *uncached = -1;
+  if (cache == TESS_CACHE_USE || (cache == TESS_CACHE_AUTO && !is_on_local_disk(descriptor))) {
+    return TESS_OK;
+  }
+  TESS_AUTO_FREE char *same_file = tess_format("/proc/self/fd/%d", descriptor);
+  *uncached = open(same_file, (fcntl(descriptor, F_GETFL) & O_ACCMODE) | O_DIRECT | O_CLOEXEC);
+  if (*uncached >= 0 || cache == TESS_CACHE_AUTO) return TESS_OK;
+  return tess_fail_errno("its file system does not let the cache be bypassed");
+}
+
+/* What one uncached call leaves undone goes through the cache, which takes any range. */
+tess_status tess_disk_fetch(const tess_access *access, char *bounce, char **data) {
+  const int64_t skipped = access->offset % TESS_LINE_BYTES;
+  int64_t done = 0;
+  *data = bounce + skipped;
+  if (tess_access_bypasses(access)) {
+    const int64_t lines = tess_round_up(skipped + access->bytes, TESS_LINE_BYTES);
+    const ssize_t got = pread(access->uncached, bounce, lines, access->offset - skipped);
+    if (got < 0 && errno != EINTR) return tess_fail_errno("a read failed");
+    done = tess_clamp(got - skipped, 0, access->bytes);
+  }
+  return tess_disk_read(access->descriptor, *data + done, access->bytes - done,
+                        access->offset + done);
+}
+
+/* The disk starts on cached bytes at once, so that the fsync at the end finds little left. An error
+ * of that early start is the fsync's to report. */
+tess_status tess_disk_store(const tess_access *access, char *bounce, const char *data) {
+  int64_t done = 0;
+  if (tess_access_bypasses(access) && access->offset % TESS_LINE_BYTES == 0) {
+    const int64_t lines = access->bytes / TESS_LINE_BYTES * TESS_LINE_BYTES;
+    const ssize_t put =
+        pwrite(access->uncached, memcpy(bounce, data, lines), lines, access->offset);
+    if (put < 0 && errno != EINTR) return tess_fail_errno("a write failed");
+    done = tess_most(put, 0);
+  }
+  const int64_t rest = access->bytes - done;
+  TESS_TRY(tess_disk_write(access->descriptor, data + done, rest, access->offset + done));
+  if (rest >= TESS_LEAST_UNCACHED) {
+    sync_file_range(access->descriptor, access->offset + done, rest, SYNC_FILE_RANGE_WRITE);
   }
   return TESS_OK;
 }

@@ -2,8 +2,9 @@
 #ifndef TESS_IO_DISK_H
 #define TESS_IO_DISK_H
 
-#include <tessera/core.h>
 #include <unistd.h>
+
+#include "io/listing.h"
 
 /* `TESS_AUTO_CLOSE int descriptor = open(...);` for one whose closing cannot lose data. */
 static inline void tess_close_auto(const int *descriptor) {
@@ -17,6 +18,33 @@ tess_status tess_fail_errno(const char *action);
 /* A file that ends too soon is TESS_ERROR_DAMAGED. */
 tess_status tess_disk_read(int descriptor, void *data, int64_t bytes, int64_t offset);
 tess_status tess_disk_write(int descriptor, const void *data, int64_t bytes, int64_t offset);
+
+/* Reserves the file's blocks, on a file system that can. */
+tess_status tess_disk_reserve(int descriptor, int64_t bytes);
+
+/* Whether tiles pass through the system's page cache. */
+typedef enum tess_cache { TESS_CACHE_AUTO, TESS_CACHE_USE, TESS_CACHE_BYPASS } tess_cache;
+tess_status tess_cache_setting(const char *given, tess_cache *cache);
+
+/* A second descriptor for the file that goes past the cache; or -1 if the cache is to be used. */
+tess_status tess_disk_bypass(int descriptor, tess_cache cache, int *uncached);
+
+/* Such a descriptor takes whole lines only, so a tile goes through a buffer that begins on one.
+ * Waiting for the disk costs a short tile more than the cache does. */
+enum { TESS_BOUNCE_BYTES = TESS_TILE_BYTES + TESS_LINE_BYTES, TESS_LEAST_UNCACHED = 128 << 10 };
+
+typedef struct tess_access {
+  int descriptor, uncached;
+  int64_t bytes, offset; /* of one tile at most */
+} tess_access;
+
+static inline bool tess_access_bypasses(const tess_access *access) {
+  return access->uncached >= 0 && access->bytes >= TESS_LEAST_UNCACHED;
+}
+
+/* Each goes past the cache as far as it can. A read leaves `*data` somewhere in the buffer. */
+tess_status tess_disk_fetch(const tess_access *access, char *bounce, char **data);
+tess_status tess_disk_store(const tess_access *access, char *bounce, const char *data);
 
 /* Refuses a file larger than the process may write, since trying would raise a signal. */
 tess_status tess_check_size_limit(int64_t bytes);

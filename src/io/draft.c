@@ -10,7 +10,6 @@
 #include <sys/stat.h>
 
 #include "core/status.h"
-#include "io/disk.h"
 
 static const char ending[] = ".partial";
 enum { TOKEN_DIGITS = 8 };
@@ -61,7 +60,7 @@ static tess_status create_striped(tess_draft *draft, const tess_save_options *op
   MPI_Info_free(&hints);
   draft->owned = code == MPI_SUCCESS;
   if (draft->owned) code = MPI_File_close(&file);
-  if (code == MPI_SUCCESS) return tess_draft_open(draft);
+  if (code == MPI_SUCCESS) return TESS_OK;
   char words[MPI_MAX_ERROR_STRING];
   int length;
   MPI_Error_string(code, words, &length);
@@ -87,9 +86,12 @@ static tess_status create_here(tess_draft *draft, const tess_save_options *optio
   draft->partial = partial_name(draft->path, *token);
   const bool striped = options->stripe_count > 0 || options->stripe_bytes > 0 || options->hints;
   TESS_TRY(striped ? create_striped(draft, options) : create_plain(draft));
+  TESS_TRY(tess_draft_open(draft));
   /* A private file stays so. Some file systems have no modes, and refuse. */
   if (replaces) fchmod(draft->descriptor, (old.st_mode & 0777) | S_IRUSR | S_IWUSR);
-  return ftruncate(draft->descriptor, bytes) == 0 ? TESS_OK : tess_fail_errno("cannot size it");
+  if (ftruncate(draft->descriptor, bytes) != 0) return tess_fail_errno("cannot size it");
+  /* Uncached writes that have to find blocks would take turns. */
+  return draft->uncached >= 0 ? tess_disk_reserve(draft->descriptor, bytes) : TESS_OK;
 }
 
 static tess_status make_absolute(tess_draft *draft, const char *path) {
@@ -112,15 +114,19 @@ tess_status tess_draft_create(tess_draft *draft, tess_comm *comm, const char *pa
 
 tess_status tess_draft_open(tess_draft *draft) {
   if (draft->descriptor < 0) draft->descriptor = open(draft->partial, O_RDWR | O_CLOEXEC);
-  if (draft->descriptor >= 0) return TESS_OK;
-  return tess_fail_errno("cannot open the new file (do all ranks share its folder?)");
+  if (draft->descriptor < 0) {
+    return tess_fail_errno("cannot open the new file (do all ranks share its folder?)");
+  }
+  if (draft->uncached >= 0) return TESS_OK;
+  return tess_disk_bypass(draft->descriptor, draft->cache, &draft->uncached);
 }
 
 tess_status tess_draft_flush(tess_draft *draft) {
   if (draft->descriptor < 0) return TESS_OK;
   if (fsync(draft->descriptor) != 0) return tess_fail_errno("fsync failed");
   const int descriptor = draft->descriptor;
-  draft->descriptor = -1;
+  TESS_AUTO_CLOSE const int uncached = draft->uncached;
+  draft->descriptor = draft->uncached = -1;
   return close(descriptor) == 0 ? TESS_OK : tess_fail_errno("closing it failed");
 }
 
@@ -155,8 +161,9 @@ tess_status tess_draft_commit(tess_draft *draft) {
 
 void tess_draft_clear(tess_draft *draft) {
   if (draft->descriptor >= 0) close(draft->descriptor);
+  if (draft->uncached >= 0) close(draft->uncached);
   if (draft->owned) unlink(draft->partial);
   free(draft->path);
   free(draft->partial);
-  *draft = (tess_draft){.descriptor = -1};
+  *draft = TESS_NO_DRAFT;
 }

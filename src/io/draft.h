@@ -5,14 +5,16 @@
 #include <tessera/checkpoint.h>
 
 #include "comm/comm.h"
+#include "io/disk.h"
 
-/* Before it is created, all zeros but for a descriptor of -1. */
 typedef struct tess_draft {
   char *path; /* absolute, like `partial`, so that the process may change its folder meanwhile */
   char *partial;
-  int descriptor;
-  bool owned; /* this rank made the file, and it has not been committed */
+  int descriptor, uncached;
+  tess_cache cache; /* set by the caller */
+  bool owned;       /* this rank made the file, and it has not been committed */
 } tess_draft;
+#define TESS_NO_DRAFT ((tess_draft){.descriptor = -1, .uncached = -1})
 
 /* Collective. The first rank makes a file of `bytes`, which another that writes then opens. */
 tess_status tess_draft_create(tess_draft *draft, tess_comm *comm, const char *path,

@@ -1,6 +1,4 @@
-/* Opening a file on every rank, listing it, and reading its tiles. */
-#include "io/file.h"
-
+/* Opening a file on every rank, listing it, and reading a stretch of it. */
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -8,13 +6,15 @@
 #include <sys/stat.h>
 
 #include "core/options.h"
-#include "io/damage.h"
+#include "io/alike.h"
 #include "io/disk.h"
+#include "io/reading.h"
 
 static void destroy_file(void *self) {
   tess_file *file = self;
   if (file->reader && file->format->close) file->format->close(file->reader);
   if (file->descriptor >= 0) close(file->descriptor);
+  if (file->uncached >= 0) close(file->uncached);
   tess_listing_clear(&file->listing);
   free(file->path);
   free(file);
@@ -22,6 +22,8 @@ static void destroy_file(void *self) {
 
 /* O_NONBLOCK means nothing to a file, and keeps a pipe from hanging the job. */
 static tess_status open_here(tess_file *file) {
+  tess_cache cache;
+  TESS_TRY(tess_cache_setting(TESS_TAKE(file->options.cache), &cache));
   file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file->descriptor < 0 && (errno == ENOENT || errno == ENOTDIR)) {
     if (file->comm->rank == 0) return tess_fail(TESS_ERROR_NOT_FOUND, "No such file or directory");
@@ -35,30 +37,27 @@ static tess_status open_here(tess_file *file) {
     return tess_fail(TESS_ERROR_IO, "it is %s, not a file",
                      S_ISDIR(status.st_mode) ? "a folder" : "a device or a pipe");
   }
-  if (file->comm->rank != 0) return TESS_OK;
+  TESS_TRY(tess_disk_bypass(file->descriptor, cache, &file->uncached));
   file->bytes = status.st_size;
   return tess_disk_read(file->descriptor, file->start,
                         tess_least(file->bytes, TESS_FILE_START_BYTES), 0);
 }
 
-static tess_status check_same_listing(tess_file *file) {
-  const int64_t mine = (int64_t)tess_listing_digest(&file->listing);
-  int64_t first = mine;
-  tess_comm_broadcast(file->comm, &first, sizeof first, 0);
-  if (mine == first) return TESS_OK;
+/* Otherwise a file that is being replaced, or one on each node's own disk, would seem damaged. */
+static tess_status check_same_file(const tess_file *file, uint64_t word) {
+  if (tess_alike(file->comm, word)) return TESS_OK;
   return tess_fail(TESS_ERROR_IO, "the ranks see different files at that path");
 }
 
 static tess_status open_everywhere(tess_file *file, const char *format) {
   TESS_TRY(tess_comm_agree(file->comm, open_here(file)));
-  tess_comm_broadcast(file->comm, &file->bytes, sizeof file->bytes, 0);
-  tess_comm_broadcast(file->comm, file->start, sizeof file->start, 0);
+  TESS_TRY(check_same_file(file, tess_check_word(file->start, sizeof file->start) + file->bytes));
   file->format = tess_format_to_read(format, file);
   if (!file->format) return tess_passed_null();
   tess_status mine = file->format->open(file);
   if (mine == TESS_OK) mine = tess_listing_finish(&file->listing);
   TESS_TRY(tess_comm_agree(file->comm, mine));
-  return tess_comm_agree(file->comm, check_same_listing(file));
+  return check_same_file(file, tess_listing_digest(&file->listing));
 }
 
 tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
@@ -69,7 +68,7 @@ tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_o
   file->handle = tess_handle_make(destroy_file);
   file->comm = ctx->comm;
   file->path = tess_format("%s", path);
-  file->descriptor = -1;
+  file->descriptor = file->uncached = -1;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_file_options, &file->options, options));
   if (open_everywhere(file, TESS_TAKE(file->options.format)) != TESS_OK) {
     tess_fail_within("cannot read %s", path);
@@ -147,52 +146,6 @@ int64_t tess_file_find(const tess_file *file, const char *name) {
   const int64_t index = tess_listing_find(&file->listing, name);
   if (index < 0) tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\"", file->path, name);
   return index;
-}
-
-static tess_status read_unchecked(tess_file *file, const tess_entry *entry, tess_run run,
-                                  char *values) {
-  if (file->format->read) {
-    return file->format->read(file, entry, tess_run_stretch(entry, run), values);
-  }
-  return tess_disk_read(file->descriptor, values, tess_run_bytes(entry, run),
-                        entry->offset + run.tile * TESS_TILE_BYTES);
-}
-
-static tess_status read_checked(tess_file *file, const tess_entry *entry, tess_run run,
-                                char *values) {
-  const int64_t bytes = tess_run_bytes(entry, run);
-  if (read_unchecked(file, entry, run, values) != TESS_OK) {
-    memset(values, 0, bytes);
-    return tess_fail_within("\"%s\"", entry->name);
-  }
-  const uint64_t *checks = file->listing.checks;
-  if (!checks || checks[entry->first_tile + run.tile] == tess_check_word(values, bytes)) {
-    return TESS_OK;
-  }
-  const tess_damage damage = tess_damage_of(entry, run);
-  return tess_fail(TESS_ERROR_DAMAGED, "a check word fails: %s", tess_damage_text(&damage).text);
-}
-
-tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_run run, char *values,
-                               int64_t *damaged) {
-  const int64_t step = file->listing.checks ? 1 : run.tile_count;
-  for (int64_t i = 0; i < run.tile_count; i += step) {
-    const tess_run part = {run.tile + i, step};
-    const tess_status status = read_checked(file, entry, part, values + i * TESS_TILE_BYTES);
-    if (status == TESS_OK) continue;
-    if (!damaged || status == TESS_ERROR_UNSUPPORTED) return status;
-    for (int64_t k = 0; k < step; k++) damaged[entry->first_tile + part.tile + k] = true;
-  }
-  return TESS_OK;
-}
-
-void tess_file_expect(const tess_file *file, const tess_entry *entry, tess_run run) {
-  if (file->format->read) return;
-  /* The system cuts longer advice short, at the size of the device's requests. */
-  for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
-    posix_fadvise(file->descriptor, entry->offset + tile * TESS_TILE_BYTES,
-                  tess_run_bytes(entry, (tess_run){tile, 1}), POSIX_FADV_WILLNEED);
-  }
 }
 
 /* Whole tiles go straight to the caller, and those at the ends through a tile of scratch. */

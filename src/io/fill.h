@@ -5,9 +5,8 @@
 #include "io/format.h"
 #include "io/transfer.h"
 
-/* Collective, but the status is this rank's own. Each parcel's array is ready to be written, lies
- * where kernels reach it, and has no pending reduction. It takes over the parcels.
- * `damaged` is as for tess_file_read_run. */
+/* Collective. It takes over the parcels, whose arrays are ready to be written. `damaged` is as for
+ * tess_file_read_run. */
 tess_status tess_fill(tess_file *file, tess_parcel *parcels, int64_t count, int64_t *damaged);
 
 #endif

@@ -13,10 +13,11 @@ struct tess_file {
   tess_handle handle;
   tess_comm *comm;
   const struct tess_file_format *format;
-  tess_file_options options; /* without `format` */
+  tess_file_options options; /* without its strings */
   char *path;
   int descriptor;
-  int64_t bytes;                     /* as the first rank found it, like `start` */
+  int uncached;                      /* as tess_disk_bypass gives it */
+  int64_t bytes;                     /* the same on every rank, like `start` */
   char start[TESS_FILE_START_BYTES]; /* the file's first bytes, and zeros past its end */
   tess_listing listing;
   bool altered; /* what other HDF5 readers see of a checkpoint is not what was saved */

@@ -6,6 +6,11 @@
 #include <string.h>
 #include <xxhash.h>
 
+/* This makes the calls below choose the widest vectors that the processor has. */
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
+
 #include "core/memory.h"
 #include "core/shape.h"
 #include "core/status.h"

@@ -2,9 +2,6 @@
  * So both engines give the same bytes, and a full disk is found before HDF5 can meet it. */
 #include "io/mpio.h"
 
-#include <errno.h>
-#include <fcntl.h>
-
 #include "io/disk.h"
 #include "io/hdf5_calls.h"
 
@@ -16,8 +13,7 @@ struct tess_mpio {
 };
 
 static tess_status prepare(const tess_draft *draft, const tess_outline *outline) {
-  errno = posix_fallocate(draft->descriptor, 0, outline->file_bytes);
-  if (errno != 0) return tess_fail_errno("cannot reserve its space");
+  TESS_TRY(tess_disk_reserve(draft->descriptor, outline->file_bytes));
   TESS_TRY(tess_disk_write(draft->descriptor, outline->head, outline->head_bytes, 0));
   return fsync(draft->descriptor) == 0 ? TESS_OK : tess_fail_errno("fsync failed");
 }
@@ -49,8 +45,8 @@ static void keep_failure(tess_mpio *mpio, tess_status status) {
 static tess_status select_round(const tess_transfer *transfer, const tess_round *round, hid_t space,
                                 hsize_t *count) {
   H5Sselect_none(space);
-  for (int64_t i = 0; i < round->portion_count; i++) {
-    const tess_portion *portion = &transfer->staged[round->first_portion + i];
+  for (int64_t i = round->first_portion; i < round[1].first_portion; i++) {
+    const tess_portion *portion = &transfer->staged.items[i];
     const tess_stretch stretch = tess_run_stretch(portion->entry, portion->run);
     TESS_TRY(tess_hdf5_select(space, portion->entry, stretch));
     *count += stretch.count;
@@ -94,9 +90,9 @@ tess_status tess_mpio_close(tess_mpio *mpio) {
 tess_status tess_mpio_confirm(const tess_draft *draft, const tess_transfer *transfer,
                               const uint64_t *checks) {
   TESS_AUTO_FREE char *scratch = TESS_NEW(char, TESS_TILE_BYTES);
-  for (int64_t i = 0; i < transfer->staged_count; i++) {
-    const tess_entry *entry = transfer->staged[i].entry;
-    const tess_run run = transfer->staged[i].run;
+  for (int64_t i = 0; i < transfer->staged.count; i++) {
+    const tess_entry *entry = transfer->staged.items[i].entry;
+    const tess_run run = transfer->staged.items[i].run;
     for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
       const int64_t bytes = tess_run_bytes(entry, (tess_run){tile, 1});
       const int64_t offset = entry->offset + tile * TESS_TILE_BYTES;

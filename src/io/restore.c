@@ -4,10 +4,11 @@
 
 #include "core/options.h"
 #include "core/text.h"
+#include "io/alike.h"
 #include "io/damage.h"
-#include "io/file.h"
 #include "io/fill.h"
 #include "io/match.h"
+#include "io/reading.h"
 
 typedef struct restoring {
   tess_file *file;
@@ -27,6 +28,19 @@ static int64_t value_bytes(const restoring *job, int64_t slot) {
   return is_value ? tess_entry_bytes(job->entries[slot]) : 0;
 }
 
+static bool is_damaged(const restoring *job, int64_t slot) {
+  return job->damaged && job->damaged[job->entries[slot]->first_tile];
+}
+
+/* Another format keeps a string as bytes, and any bytes may stand under its name. */
+static tess_status check_string(const restoring *job, int64_t slot, char last) {
+  if (job->slots[slot].member->kind != TESS_ENTRY_STRING || last == '\0' || is_damaged(job, slot)) {
+    return TESS_OK;
+  }
+  return tess_fail(TESS_ERROR_MISMATCH, "\"%s\" does not end in a NUL, and is no string",
+                   job->entries[slot]->name);
+}
+
 /* A value is one tile at most. The first rank reads them all, end to end. */
 static tess_status read_values(const restoring *job, char *values, int64_t total) {
   tess_comm *comm = job->file->comm;
@@ -36,6 +50,7 @@ static tess_status read_values(const restoring *job, char *values, int64_t total
     if (value_bytes(job, i) == 0) continue;
     mine = tess_file_read_run(job->file, job->entries[i], (tess_run){0, 1}, at, job->damaged);
     at += value_bytes(job, i);
+    if (mine == TESS_OK) mine = check_string(job, i, at[-1]);
   }
   TESS_TRY(tess_comm_agree(comm, mine));
   tess_comm_broadcast(comm, values, total, 0);
@@ -44,54 +59,37 @@ static tess_status read_values(const restoring *job, char *values, int64_t total
 
 static void assign_values(const restoring *job, const char *values) {
   for (int64_t i = 0; i < job->count; values += value_bytes(job, i++)) {
-    const tess_member *member = job->slots[i].member;
     const int64_t bytes = value_bytes(job, i);
-    if (bytes == 0 || (job->damaged && job->damaged[job->entries[i]->first_tile])) continue;
-    memcpy(member->value, values, bytes);
-    if (member->kind == TESS_ENTRY_STRING) ((char *)member->value)[bytes - 1] = '\0';
+    if (bytes > 0 && !is_damaged(job, i)) memcpy(job->slots[i].member->value, values, bytes);
   }
 }
 
-static bool needs_stand_in(const tess_array *array) {
-  return array->sharding->spec.partial || array->buffer->space == TESS_SPACE_PAGEABLE;
-}
-
-static tess_parcel parcel_of(const restoring *job, int64_t slot, tess_array *array) {
-  return (tess_parcel){job->entries[slot], tess_retain(array), job->slots[slot].shape,
+/* A partial is filled as if its reduction were done, in the same buffer. */
+static tess_parcel parcel_of(const restoring *job, int64_t slot) {
+  const tess_array *target = target_of(job, slot);
+  const tess_sharding *settled = tess_sharding_settled(tess_context_of(target), target->sharding);
+  tess_array *view =
+      tess_array_view(target, target->shape, settled, target->data, target->layout.strides);
+  return (tess_parcel){job->entries[slot], tess_retain(view), job->slots[slot].shape,
                        job->slots[slot].holder};
 }
 
-static tess_sharding *stand_in_sharding(const tess_sharding *sharding) {
-  if (!sharding->spec.partial) return tess_sharding_copy(sharding, TESS_MEMORY_DEFAULT);
-  tess_spec spec = sharding->spec;
-  spec.partial = 0;
-  spec.reduction = TESS_SUM;
-  spec.memory_kind = TESS_MEMORY_DEFAULT;
-  return tess_sharding_from_spec(&spec);
-}
-
-/* For a target that is a partial, or that the executor cannot write to. */
-static tess_status fill_through_stand_in(const restoring *job, int64_t slot) {
-  tess_array *target = target_of(job, slot);
-  tess_context *ctx = tess_context_of(target);
-  TESS_ENTER(ctx);
-  TESS_AUTO(tess_sharding) sharding = stand_in_sharding(target->sharding);
-  tess_array *stand_in = tess_array_create(ctx, target->dtype, target->shape, sharding);
-  const tess_parcel parcel = parcel_of(job, slot, stand_in);
-  const tess_status mine =
-      tess_fill(job->file, tess_duplicate(&parcel, 1, sizeof parcel), 1, job->damaged);
-  TESS_TRY(tess_comm_agree(ctx->comm, mine));
-  if (target->sharding->spec.partial) {
-    tess_array_own(target, false);
-    tess_array_move_into(target, stand_in);
-    return TESS_OK;
+/* Copies of a value are terms of its maximum, but of a sum only the first term keeps it. */
+static void zero_later_terms(tess_array *array) {
+  const tess_spec *spec = &array->sharding->spec;
+  const tess_context *ctx = tess_context_of(array);
+  int coordinates[TESS_MAX_MESH_AXES];
+  if (spec->reduction != TESS_SUM || array->count == 0) return;
+  tess_mesh_locate(spec->mesh, ctx->rank, coordinates);
+  for (int axis = 0; axis < spec->mesh->axis_count; axis++) {
+    if (!(spec->partial >> axis & 1) || coordinates[axis] == 0) continue;
+    int64_t zero;
+    tess_convert_element(ctx, array->dtype, &zero, TESS_F64, &(double){-0.0});
+    const tess_copy fill = {array->layout.shape, tess_array_strided(array), {&zero}};
+    tess_copy_between(ctx->device, tess_dtype_size(array->dtype), &fill, array->buffer->space,
+                      TESS_SPACE_PAGEABLE);
+    return;
   }
-  if (target->count > 0 && (parcel.holder < 0 || parcel.holder == ctx->rank)) {
-    const tess_copy tile = {target->layout.shape, tess_array_strided(target),
-                            tess_array_strided(stand_in)};
-    tess_device_download(ctx->device, tess_dtype_size(target->dtype), &tile);
-  }
-  return TESS_OK;
 }
 
 static void mark_targets(const restoring *job, bool invalid) {
@@ -110,14 +108,11 @@ static tess_status fill_arrays(const restoring *job) {
   tess_parcel *parcels = TESS_NEW(tess_parcel, job->count);
   int64_t count = 0;
   for (int64_t i = 0; i < job->count; i++) {
-    tess_array *target = target_of(job, i);
-    if (target && !needs_stand_in(target)) parcels[count++] = parcel_of(job, i, target);
+    if (target_of(job, i)) parcels[count++] = parcel_of(job, i);
   }
-  const tess_status mine = tess_fill(job->file, parcels, count, job->damaged);
-  TESS_TRY(tess_comm_agree(job->file->comm, mine));
+  TESS_TRY(tess_fill(job->file, parcels, count, job->damaged));
   for (int64_t i = 0; i < job->count; i++) {
-    const tess_array *target = target_of(job, i);
-    if (target && needs_stand_in(target)) TESS_TRY(fill_through_stand_in(job, i));
+    if (target_of(job, i)) zero_later_terms(target_of(job, i));
   }
   return TESS_OK;
 }
@@ -127,7 +122,19 @@ static void warn_of_damage(const tess_damage *damage, void *argument) {
   if (file->comm->rank == 0) tess_warn("%s: %s", file->path, tess_damage_text(damage).text);
 }
 
+static tess_status check_entries_alike(const restoring *job) {
+  uint64_t words[2] = {job->damaged != NULL};
+  for (int64_t i = 0; i < job->count; i++) {
+    words[1] = job->entries[i] ? job->entries[i] - job->file->listing.entries : -1;
+    words[0] = tess_check_word(words, sizeof words);
+  }
+  if (tess_alike(job->file->comm, words[0])) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the ranks ask for different entries, or only some salvage");
+}
+
 static tess_status restore_matched(const restoring *job) {
+  TESS_TRY(check_entries_alike(job));
   const tess_restore_options *options = &job->options;
   int64_t total = 0;
   for (int64_t i = 0; i < job->count; i++) total += value_bytes(job, i);
@@ -161,6 +168,9 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
   TESS_ENTER(state->handle.context);
   restoring job = {.file = file};
   TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &job.options, options));
+  if (tess_state_check_alike(state) != TESS_OK) {
+    return tess_fail_within("cannot restore from %s", file->path);
+  }
   TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &job.count);
   TESS_AUTO_FREE const tess_entry **entries = TESS_NEW(const tess_entry *, job.count);
   TESS_AUTO_FREE int64_t *damaged =

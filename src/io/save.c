@@ -36,15 +36,14 @@ static char *share_values(const tess_state *state, int64_t *starts) {
   return values;
 }
 
-/* Sharing the buffer is enough, since whoever writes to the array next copies it first. Only the
- * caller's own memory can change behind the library's back. */
-static tess_array *snapshot(tess_array *array, bool outlives_call) {
-  tess_array *copy = tess_array_alias(array);
-  if (outlives_call && array->wrapped) {
-    copy->wrapped = false;
-    tess_array_own(copy, true);
-  }
-  return copy;
+/* Sharing the buffer is enough, since whoever writes to the array next copies it first. But the
+ * caller's own memory can change behind the library's back, and a GPU seldom has room for a copy.
+ */
+static tess_array *snapshot(const tess_saving *saving, tess_array *array) {
+  const bool leaves_gpu =
+      !tess_buffer_on_host(array->buffer) && saving->snapshot != TESS_MEMORY_DEVICE;
+  const bool copies = saving->in_background && (array->wrapped || leaves_gpu);
+  return copies ? tess_array_copy(array, saving->snapshot) : tess_array_alias(array);
 }
 
 static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
@@ -58,7 +57,8 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
 }
 
 static tess_status start_from_state(tess_saving *saving, tess_state *state) {
-  if (tess_comm_agree(saving->ctx->comm, check_members(state)) != TESS_OK) {
+  if (tess_state_check_alike(state) != TESS_OK ||
+      tess_comm_agree(saving->ctx->comm, check_members(state)) != TESS_OK) {
     return tess_fail_within("cannot save %s", saving->path);
   }
   TESS_AUTO_FREE tess_array **snapshots = TESS_NEW(tess_array *, state->count);
@@ -66,7 +66,7 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
     tess_array *array = state->members[i].array;
     if (!array) continue;
     tess_array_settle(array);
-    snapshots[i] = snapshot(array, saving->in_background);
+    snapshots[i] = snapshot(saving, array);
   }
   TESS_AUTO_FREE int64_t *starts = TESS_NEW(int64_t, state->count + 1);
   TESS_AUTO_FREE char *values = share_values(state, starts);
@@ -94,14 +94,6 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   return tess_saving_start(saving, parcels);
 }
 
-/* The variables behind the options may be wrong on some ranks only. */
-static tess_saving *create_everywhere(tess_context *ctx, const char *path,
-                                      const tess_save_options *options, bool in_background) {
-  TESS_AUTO(tess_saving) saving = tess_saving_create(ctx, path, options, in_background);
-  TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, saving ? TESS_OK : tess_passed_null()));
-  return TESS_TAKE(saving);
-}
-
 static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
                           bool in_background) {
   if (state->saving) {
@@ -111,7 +103,7 @@ static tess_saving *begin(tess_state *state, const char *path, const tess_save_o
   }
   tess_context *ctx = state->handle.context;
   TESS_ENTER(ctx);
-  TESS_AUTO(tess_saving) saving = create_everywhere(ctx, path, options, in_background);
+  TESS_AUTO(tess_saving) saving = tess_saving_create(ctx, path, options, in_background);
   if (!saving) return NULL;
   TESS_TRY_HANDLE(start_from_state(saving, state));
   return TESS_TAKE(saving);
@@ -153,7 +145,7 @@ tess_status tess_save_wait(tess_state *state) {
 tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
   if (!file) return tess_passed_null();
   TESS_ENTER(file->handle.context);
-  TESS_AUTO(tess_saving) saving = create_everywhere(file->handle.context, path, options, false);
+  TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
   if (!saving) return tess_passed_null();
   tess_listing *listing = &saving->listing;
   for (int64_t i = 0; i < file->listing.count; i++) {

@@ -1,5 +1,5 @@
 /* The stages of a save: deal, lay out, move and write, seal, flush, commit. A blocking save is a
- * background one that is finished at once, by the caller's own thread. */
+ * background one that is finished at once. */
 #include "io/saving.h"
 
 #include <limits.h>
@@ -7,6 +7,7 @@
 
 #include "core/options.h"
 #include "core/text.h"
+#include "io/alike.h"
 #include "io/index.h"
 #include "io/mpio.h"
 
@@ -20,7 +21,7 @@ static void destroy_saving(void *self) {
         "wait had committed it",
         saving->path);
   }
-  if (saving->writer) tess_writer_free(saving->writer);
+  if (saving->crew) tess_crew_free(saving->crew);
   if (saving->transfer) tess_transfer_free(saving->transfer);
   tess_draft_clear(&saving->draft);
   tess_outline_clear(&saving->outline);
@@ -41,19 +42,29 @@ static tess_status check_hints(const char *const *hints) {
   return TESS_OK;
 }
 
+static tess_status read_snapshot(tess_saving *saving) {
+  static const char *const names[] = {"unpinned_host", "pinned_host", "device", NULL};
+  int index;
+  TESS_TRY(tess_setting_choice("TESSERA_IO_SNAPSHOT", saving->options.snapshot, names, &index));
+  return tess_memory_kind_parse(names[index], &saving->snapshot);
+}
+
 static tess_status read_options(tess_saving *saving, const tess_save_options *given) {
   static const char *const engines[] = {"direct", "mpio", NULL};
   tess_save_options *options = &saving->options;
   int engine;
   int layout;
+  if (!*saving->path) return tess_fail(TESS_ERROR_ARGUMENT, "the path to save to is empty");
   TESS_TRY(TESS_READ_OPTIONS(tess_save_options, options, given));
   TESS_TRY(tess_setting_choice("TESSERA_IO_ENGINE", options->engine, engines, &engine));
   TESS_TRY(tess_setting_choice("TESSERA_IO_LAYOUT", options->layout, tess_layout_names, &layout));
   TESS_TRY(tess_setting_integer("TESSERA_IO_CHANNELS", INT_MAX, &options->channels));
   TESS_TRY(tess_setting_integer("TESSERA_IO_STRIPE_COUNT", INT_MAX, &options->stripe_count));
   TESS_TRY(tess_setting_integer("TESSERA_IO_STRIPE_BYTES", INT_MAX, &options->stripe_bytes));
+  TESS_TRY(tess_cache_setting(options->cache, &saving->draft.cache));
+  TESS_TRY(read_snapshot(saving));
   TESS_TRY(check_hints(options->hints));
-  if (options->staging_bytes < 0) return tess_fail(TESS_ERROR_ARGUMENT, "staging_bytes is below 0");
+  TESS_TRY(tess_setting_integer("TESSERA_IO_STAGING_BYTES", 1LL << 40, &options->staging_bytes));
   if (options->staging_bytes == 0) {
     options->staging_bytes = saving->in_background ? BACKGROUND_STAGING_BYTES : TESS_STAGING_BYTES;
   }
@@ -65,6 +76,7 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
                      saving->in_background ? "has no background saves" : "writes only checkpoints");
   }
   saving->uses_mpio = engine == 1 && checkpoint;
+  if (saving->uses_mpio || !checkpoint) saving->draft.cache = TESS_CACHE_USE;
   const int ranks = saving->ctx->rank_count;
   const int64_t channels = options->channels ? tess_least(options->channels, ranks) : ranks;
   saving->listing = (tess_listing){.step = options->step,
@@ -74,16 +86,32 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
   return TESS_OK;
 }
 
+/* mpirun passes variables to other nodes only when told to. */
+static tess_status check_options_alike(const tess_saving *saving) {
+  const char *format = saving->format->name;
+  const int64_t chosen[] = {(int64_t)tess_check_word(format, (int64_t)strlen(format)),
+                            saving->uses_mpio,
+                            saving->in_background,
+                            saving->snapshot,
+                            saving->listing.layout,
+                            saving->listing.channel_count,
+                            saving->options.staging_bytes};
+  if (tess_alike(saving->ctx->comm, tess_check_word(chosen, sizeof chosen))) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the ranks differ in a save's format, engine, layout, channels, staging or "
+                   "snapshot: pass TESSERA_IO_* variables with mpirun -x");
+}
+
 tess_saving *tess_saving_create(tess_context *ctx, const char *path,
                                 const tess_save_options *options, bool in_background) {
-  if (!path || !*path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to save to is empty");
   TESS_AUTO(tess_saving) saving = TESS_NEW(tess_saving, 1);
   *saving = (tess_saving){.handle = tess_handle_make(destroy_saving),
                           .ctx = ctx,
-                          .path = tess_format("%s", path),
+                          .path = tess_format("%s", path ? path : ""),
                           .in_background = in_background,
-                          .draft = {.descriptor = -1}};
-  TESS_TRY_HANDLE(read_options(saving, options));
+                          .draft = TESS_NO_DRAFT};
+  TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, read_options(saving, options)));
+  TESS_TRY_HANDLE(check_options_alike(saving));
   return TESS_TAKE(saving);
 }
 
@@ -122,23 +150,20 @@ static tess_status create_file(tess_saving *saving) {
 
 static tess_status start_channel(tess_saving *saving) {
   const tess_transfer *transfer = saving->transfer;
-  saving->writer = tess_writer_create(&(tess_writer_setup){.format = saving->format,
-                                                           .checks = saving->listing.checks,
-                                                           .draft = &saving->draft,
-                                                           .outline = &saving->outline,
-                                                           .transfer = transfer,
-                                                           .source = saving->source,
-                                                           .hashes_staged = saving->uses_mpio});
-  if (saving->uses_mpio || transfer->own_count + transfer->staged_count > 0) {
+  if (saving->uses_mpio || transfer->own.count + transfer->staged.count > 0) {
     TESS_TRY(tess_draft_open(&saving->draft));
   }
   /* Kernels may still be writing pinned arrays that are to be read in place. */
-  for (int64_t i = 0; i < transfer->own_count; i++) {
-    if (!transfer->parcels[transfer->own[i].parcel].array) continue;
-    tess_device_finish(saving->ctx->device);
-    break;
-  }
-  return TESS_OK;
+  tess_device_finish(saving->ctx->device);
+  saving->writing = (tess_writing){
+      .format = saving->format,
+      .checks = saving->listing.checks,
+      .draft = &saving->draft,
+      .outline = &saving->outline,
+      .lanes = {[TESS_LANE_STAGED] = transfer->staged, [TESS_LANE_OWN] = transfer->own},
+      .source = saving->source,
+      .hashes_staged = saving->uses_mpio};
+  return tess_writing_start(&saving->writing, &saving->crew);
 }
 
 static tess_status start(tess_saving *saving, tess_parcel *parcels) {
@@ -152,16 +177,14 @@ static tess_status start(tess_saving *saving, tess_parcel *parcels) {
   listing->channel_lines = TESS_TAKE(saving->transfer->channel_lines);
   if (saving->format->seal) listing->checks = TESS_NEW(uint64_t, listing->tile_count);
   TESS_TRY(create_file(saving));
-  tess_status mine = start_channel(saving);
-  if (mine == TESS_OK && saving->in_background) mine = tess_writer_start_thread(saving->writer);
-  return tess_comm_agree(ctx->comm, mine);
+  return tess_comm_agree(ctx->comm, start_channel(saving));
 }
 
 /* No rank learns of a failure before the first has removed the file. */
 static tess_status end(tess_saving *saving, tess_status status) {
   saving->ended = true;
   if (status == TESS_OK) return TESS_OK;
-  if (saving->writer) tess_writer_stop_thread(saving->writer);
+  if (saving->crew) tess_crew_free(TESS_TAKE(saving->crew));
   tess_draft_clear(&saving->draft);
   tess_comm_barrier(saving->ctx->comm);
   return tess_fail_within("cannot save %s", saving->path);
@@ -172,37 +195,30 @@ tess_status tess_saving_start(tess_saving *saving, tess_parcel *parcels) {
   return status == TESS_OK ? TESS_OK : end(saving, status);
 }
 
-/* As many as fit the staging, which holds the rounds from `oldest` on. */
-static void begin_rounds(tess_saving *saving, int64_t oldest) {
+/* Begins rounds before `stop`, and hands the oldest that is in flight to the crew. */
+static void offer_round(tess_saving *saving, int64_t stop) {
   tess_transfer *transfer = saving->transfer;
-  while (saving->begun < transfer->round_count &&
-         saving->begun - saving->offered < TESS_ROUNDS_AT_A_TIME &&
-         tess_transfer_fits(transfer, oldest, saving->begun + 1)) {
+  while (saving->begun < tess_least(stop, saving->offered + TESS_MOVES_AT_A_TIME)) {
     tess_round_open(transfer, saving->begun);
     tess_round_begin(transfer, saving->begun++);
   }
+  tess_round_await(transfer, saving->offered++);
+  tess_crew_offer(saving->crew, TESS_LANE_STAGED, transfer->rounds[saving->offered].first_portion);
 }
 
-static void offer_rounds(tess_saving *saving, int64_t stop) {
-  while (saving->offered < stop) tess_round_await(saving->transfer, saving->offered++);
-  tess_device_finish(saving->ctx->device);
-  const tess_round *last = &saving->transfer->rounds[stop - 1];
-  tess_writer_offer(saving->writer, last->first_portion + last->portion_count);
-}
-
-/* Gives back the buffers of the rounds that are written, and the snapshots that are done with. */
-static tess_writer_progress retire(tess_saving *saving) {
+/* Gives back the buffers of the rounds that are written, and the snapshots that are done with.
+ * Returns the end of the rounds that the staging then has room for. */
+static int64_t retire(tess_saving *saving) {
   tess_transfer *transfer = saving->transfer;
-  const tess_writer_progress progress = tess_writer_check(saving->writer);
-  for (; saving->closed < saving->offered; saving->closed++) {
-    const tess_round *round = &transfer->rounds[saving->closed];
-    if (round->first_portion + round->portion_count > progress.done[TESS_LANE_STAGED]) break;
-    tess_round_close(transfer, saving->closed);
+  const int64_t staged = tess_crew_done(saving->crew, TESS_LANE_STAGED);
+  while (saving->closed < saving->offered &&
+         transfer->rounds[saving->closed + 1].first_portion <= staged) {
+    tess_round_close(transfer, saving->closed++);
   }
-  const int64_t own = progress.done[TESS_LANE_OWN];
-  const int64_t next = own < transfer->own_count ? transfer->own[own].parcel : INT64_MAX;
+  const int64_t own = tess_crew_done(saving->crew, TESS_LANE_OWN);
+  const int64_t next = own < transfer->own.count ? transfer->own.items[own].parcel : INT64_MAX;
   tess_transfer_release(transfer, tess_least(next, transfer->rounds[saving->offered].parcel));
-  return progress;
+  return tess_transfer_reach(transfer, saving->closed);
 }
 
 static void seal(tess_saving *saving) {
@@ -213,7 +229,7 @@ static void seal(tess_saving *saving) {
     if (saving->ctx->rank == 0) saving->format->seal(listing, &saving->outline);
   }
   saving->sealed = true;
-  tess_writer_offer_flush(saving->writer);
+  tess_crew_offer(saving->crew, TESS_LANE_FLUSH, 1);
 }
 
 static tess_status commit_here(tess_saving *saving) {
@@ -223,7 +239,7 @@ static tess_status commit_here(tess_saving *saving) {
 }
 
 static tess_status agree_on_writes(tess_saving *saving) {
-  return tess_comm_agree(saving->ctx->comm, tess_writer_check(saving->writer).status);
+  return tess_comm_agree(saving->ctx->comm, tess_crew_finish(saving->crew));
 }
 
 static tess_status commit(tess_saving *saving) {
@@ -234,58 +250,58 @@ static tess_status commit(tess_saving *saving) {
 /* Moves are begun in one order on all ranks, among the program's own, so the slowest channel sets
  * the pace. None is left in flight between polls. */
 tess_status tess_saving_poll(tess_saving *saving) {
-  enum { SOUND, IDLE, CLOSED, MARKS };
-  const tess_writer_progress progress = retire(saving);
-  int64_t least[MARKS] = {progress.status == TESS_OK, progress.idle, saving->closed};
-  tess_comm_all_reduce(saving->ctx->comm, least, MARKS, TESS_MIN);
-  if (!least[SOUND]) return end(saving, agree_on_writes(saving));
+  enum { IDLE, SOUND, REACH, MARKS };
+  tess_comm *comm = saving->ctx->comm;
+  int64_t least[MARKS];
+  least[IDLE] = tess_crew_is_idle(saving->crew); /* first: the last of the work may yet fail */
+  least[SOUND] = tess_crew_status(saving->crew) == TESS_OK;
+  least[REACH] = retire(saving);
+  tess_comm_all_reduce(comm, least, MARKS, TESS_MIN);
+  if (!least[SOUND]) return end(saving, tess_comm_agree(comm, tess_crew_status(saving->crew)));
   if (least[IDLE] && saving->sealed) return end(saving, commit(saving));
-  if (least[IDLE] && least[CLOSED] == saving->transfer->round_count) seal(saving);
-  for (begin_rounds(saving, least[CLOSED]); saving->offered < saving->begun;
-       begin_rounds(saving, least[CLOSED])) {
-    offer_rounds(saving, saving->begun);
-  }
+  if (least[IDLE] && saving->offered == saving->transfer->round_count) seal(saving);
+  while (saving->offered < least[REACH]) offer_round(saving, least[REACH]);
   return TESS_OK;
 }
 
-/* A rank whose write has failed still takes part in every move. */
-static void write_rest(tess_saving *saving, tess_mpio *mpio) {
-  tess_transfer *transfer = saving->transfer;
-  tess_writer_work(saving->writer, TESS_LANE_STAGED, INT64_MAX);
-  retire(saving);
-  for (int64_t round = saving->offered; round < transfer->round_count; round++) {
-    begin_rounds(saving, round);
-    if (!mpio) tess_writer_work(saving->writer, TESS_LANE_OWN, tess_transfer_pace(transfer, round));
-    offer_rounds(saving, round + 1);
-    tess_writer_work(saving->writer, TESS_LANE_STAGED, INT64_MAX);
-    if (mpio) tess_mpio_write(mpio, transfer, round);
-    retire(saving);
+/* A rank whose write has failed still takes part in every move. It sleeps only with no move in
+ * flight, since its peers would wait for it. */
+static void offer_rest(tess_saving *saving) {
+  const tess_transfer *transfer = saving->transfer;
+  while (saving->offered < transfer->round_count) {
+    const int64_t reach = retire(saving);
+    if (saving->offered < reach) {
+      offer_round(saving, reach);
+    } else {
+      tess_crew_await(saving->crew, TESS_LANE_STAGED,
+                      transfer->rounds[saving->closed + 1].first_portion);
+    }
   }
 }
 
+/* One round at a time: no move may be in flight during a blocking call of MPI's. */
 static tess_status write_through_mpio(tess_saving *saving) {
   tess_comm *comm = saving->ctx->comm;
   tess_mpio *mpio = NULL;
   TESS_TRY(tess_mpio_open(comm, &saving->draft, &saving->outline, &saving->options, &mpio));
-  write_rest(saving, mpio);
+  for (int64_t round = 0; round < saving->transfer->round_count; round++) {
+    offer_round(saving, round + 1);
+    tess_crew_await(saving->crew, TESS_LANE_STAGED, INT64_MAX);
+    tess_mpio_write(mpio, saving->transfer, round);
+    retire(saving);
+  }
   TESS_TRY(tess_comm_agree(comm, tess_mpio_close(mpio)));
   return tess_comm_agree(
       comm, tess_mpio_confirm(&saving->draft, saving->transfer, saving->listing.checks));
 }
 
 static tess_status finish(tess_saving *saving) {
-  tess_writer_stop_thread(saving->writer);
+  if (saving->uses_mpio) TESS_TRY(write_through_mpio(saving));
   if (!saving->sealed) {
-    if (saving->uses_mpio) {
-      TESS_TRY(write_through_mpio(saving));
-    } else {
-      write_rest(saving, NULL);
-    }
-    tess_writer_drain(saving->writer);
+    offer_rest(saving);
     TESS_TRY(agree_on_writes(saving));
     seal(saving);
   }
-  tess_writer_drain(saving->writer);
   return commit(saving);
 }
 

@@ -1,9 +1,10 @@
-/* A save under way, from its parcels to its commit. Every call but the first is collective. */
+/* A save under way, from its parcels to its commit. Every call is collective. */
 #ifndef TESS_IO_SAVING_H
 #define TESS_IO_SAVING_H
 
 #include "io/state.h"
-#include "io/writer.h"
+#include "io/transfer.h"
+#include "io/writing.h"
 
 typedef struct tess_saving {
   tess_handle handle;
@@ -12,6 +13,7 @@ typedef struct tess_saving {
   const tess_file_format *format;
   tess_save_options options; /* with the variables read; its strings and hints may be gone */
   bool uses_mpio, in_background;
+  tess_memory_kind snapshot;
 
   /* The caller fills and finishes the listing, and gives a state or a source. */
   tess_listing listing;
@@ -21,14 +23,15 @@ typedef struct tess_saving {
   tess_outline outline;
   tess_draft draft;
   tess_transfer *transfer;
-  tess_writer *writer;
+  tess_writing writing;
+  tess_crew *crew;
   int64_t begun, offered, closed; /* rounds */
   bool sealed, ended;
 } tess_saving;
 TESS_DEFINE_AUTO(tess_saving, tess_drop)
 
-/* Local. NULL, with a message, for wrong options. Dropping a save that has not ended abandons it.
- */
+/* NULL, with a message, for options that are wrong on any rank, or that differ between ranks.
+ * Dropping a save that has not ended abandons it. */
 tess_saving *tess_saving_create(tess_context *ctx, const char *path,
                                 const tess_save_options *options, bool in_background);
 

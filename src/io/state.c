@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "io/alike.h"
 #include "io/names.h"
 
 static void destroy_state(void *self) {
@@ -89,6 +90,24 @@ tess_status tess_state_add_string(tess_state *state, const char *name, char *tex
 static tess_shape shape_of(const tess_member *member) {
   if (member->array) return member->array->shape;
   return member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(member->capacity) : TESS_SCALAR;
+}
+
+static uint64_t add_to_word(uint64_t word, const tess_member *member) {
+  uint64_t traits[5 + TESS_MAX_DIMS] = {
+      word, tess_check_word(member->name, (int64_t)strlen(member->name)), member->kind,
+      member->dtype, member->array ? member->array->sharding->hash : 0};
+  const tess_shape shape = member->kind == TESS_ENTRY_ARRAY ? shape_of(member) : TESS_SCALAR;
+  for (int axis = 0; axis < shape.ndim; axis++) traits[5 + axis] = shape.dims[axis] + 1;
+  return tess_check_word(traits, sizeof traits);
+}
+
+tess_status tess_state_check_alike(const tess_state *state) {
+  uint64_t word = 0;
+  for (int64_t i = 0; i < state->count; i++) word = add_to_word(word, &state->members[i]);
+  if (tess_alike(state->handle.context->comm, word)) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the ranks' states differ in their names, order, dtypes, shapes or shardings; "
+                   "what is one rank's own belongs in an opaque array");
 }
 
 tess_slot *tess_state_slots(const tess_state *state, int64_t *count) {

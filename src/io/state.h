@@ -37,6 +37,9 @@ typedef struct tess_slot {
   int device_count;
 } tess_slot;
 
+/* Collective. Refuses a state whose members differ between the ranks. */
+tess_status tess_state_check_alike(const tess_state *state);
+
 /* Collective, since only its holder knows the shape of an opaque value. The caller frees them. */
 tess_slot *tess_state_slots(const tess_state *state, int64_t *count);
 

@@ -1,12 +1,16 @@
 /* Sorting tiles into portions and rounds, and turning a round into a plan. */
 #include "io/transfer.h"
 
-#include <string.h>
+#include "device/staging.h"
 
+/* The most that a round gives one channel, and the most that it moves in all through windows. */
+enum { CHANNEL_ROUND_BYTES = 8 << 20, WINDOWED_ROUND_BYTES = 16 << 20 };
+
+/* Every rank lists all of them, so they are small. A file has at most 2^30 tiles. */
 typedef struct tess_staged_tile {
-  int64_t tile;  /* of its parcel */
-  int64_t place; /* how many of the parcel's staged tiles its channel has before it */
-  int rank;
+  int32_t tile;  /* of its parcel */
+  int32_t place; /* how many of the parcel's staged tiles its channel has before it */
+  int32_t rank;
 } staged_tile;
 
 static tess_holding holding_of(const tess_parcel *parcel) {
@@ -27,50 +31,58 @@ static bool may_work_in_place(const tess_transfer *transfer, const tess_parcel *
          !(transfer->options.restores && holding->replicated);
 }
 
-static int64_t staged_tile_bytes(const tess_parcel *parcel) {
-  return TESS_TILE_BYTES / tess_dtype_size(parcel->entry->dtype) *
-         tess_dtype_size(parcel->array->dtype);
+static bool needs_window(const tess_parcel *parcel) {
+  return parcel->array->buffer->space == TESS_SPACE_PAGEABLE;
 }
 
-/* At least two rounds fit the staging, so that one moves while the other meets the disk. */
-static int64_t tiles_in_a_round(const tess_transfer *transfer, const tess_parcel *parcel) {
-  const int64_t bytes = tess_least(transfer->options.staging_bytes / 2,
-                                   (int64_t)TESS_PORTION_TILES * TESS_TILE_BYTES);
-  return tess_clamp(bytes / staged_tile_bytes(parcel), 1, TESS_PORTION_TILES);
+/* At least four rounds fit the staging, so that one moves while the others meet the disk. */
+static int64_t tiles_within(const tess_transfer *transfer, const tess_parcel *parcel,
+                            int64_t bytes) {
+  const int64_t each = TESS_TILE_BYTES / tess_dtype_size(parcel->entry->dtype) *
+                       tess_dtype_size(parcel->array->dtype);
+  return tess_most(tess_least(transfer->options.staging_bytes / 4, bytes) / each, 1);
 }
 
-static bool continues(const tess_portion *portion, int64_t parcel, int64_t tile) {
-  return portion->parcel == parcel && portion->run.tile + portion->run.tile_count == tile &&
-         portion->run.tile_count < TESS_PORTION_TILES;
+/* The tile joins the last portion, if that is from `first` on and leads up to it. */
+static void add_tile(tess_portions *list, int64_t first, tess_portion tile) {
+  tess_portion *last = list->count > first ? &list->items[list->count - 1] : NULL;
+  if (last && last->parcel == tile.parcel && last->run.tile_count < TESS_PORTION_TILES &&
+      last->run.tile + last->run.tile_count == tile.run.tile) {
+    last->run.tile_count++;
+  } else {
+    *TESS_PUSH(list->items, list->count) = tile;
+  }
+}
+
+static tess_portion portion_of(const tess_transfer *transfer, int64_t index, int64_t tile) {
+  const tess_parcel *parcel = &transfer->parcels[index];
+  return (tess_portion){
+      parcel->entry, {tile, 1}, index, parcel->array ? parcel->array->dtype : parcel->entry->dtype};
 }
 
 static void add_own(tess_transfer *transfer, int64_t index, int64_t tile, int64_t position) {
   const tess_parcel *parcel = &transfer->parcels[index];
-  if (transfer->own_count > 0 && continues(&transfer->own[transfer->own_count - 1], index, tile)) {
-    transfer->own[transfer->own_count - 1].run.tile_count++;
-    return;
-  }
+  tess_portion portion = portion_of(transfer, index, tile);
   char *base = parcel->array ? parcel->array->data : parcel->value;
-  char *data = base ? base + position * tess_dtype_size(parcel->entry->dtype) : NULL;
-  *TESS_PUSH(transfer->own, transfer->own_count) =
-      (tess_portion){index, parcel->entry, {tile, 1}, data};
+  if (base) portion.data = base + position * tess_dtype_size(portion.dtype);
+  add_tile(&transfer->own, 0, portion);
 }
 
 /* `places` has a zero for each rank, and is left so. */
 static void sort_tiles(tess_transfer *transfer, int64_t index, const tess_holding *holding,
-                       const int *ranks, int64_t *places) {
+                       const int *ranks, int32_t *places) {
   const tess_parcel *parcel = &transfer->parcels[index];
   const bool in_place = may_work_in_place(transfer, parcel, holding);
   const int64_t tiles = tess_entry_tiles(parcel->entry);
-  for (int64_t tile = 0; tile < tiles; tile++) {
+  for (int32_t tile = 0; tile < tiles; tile++) {
     const int rank = ranks[tile];
     const tess_stretch stretch = tess_run_stretch(parcel->entry, (tess_run){tile, 1});
-    const int64_t position = in_place ? tess_holding_locate(holding, rank, stretch) : -1;
-    if (position < 0) {
+    const tess_stretch held = tess_holding_share(holding, rank, stretch);
+    if (!in_place || held.count < stretch.count) {
       *TESS_PUSH(transfer->staged_tiles, transfer->staged_tile_count) =
           (staged_tile){tile, places[rank]++, rank};
     } else if (rank == transfer->ctx->rank) {
-      add_own(transfer, index, tile, position);
+      add_own(transfer, index, tile, held.start);
     }
   }
   for (int64_t tile = 0; tile < tiles; tile++) places[ranks[tile]] = 0;
@@ -85,19 +97,21 @@ static int by_round_and_rank(const void *left, const void *right, void *width) {
   return a->place < b->place ? -1 : a->place > b->place;
 }
 
-static void add_staged(tess_transfer *transfer, tess_round *round, int64_t tile) {
-  if (round->portion_count > 0 &&
-      continues(&transfer->staged[transfer->staged_count - 1], round->parcel, tile)) {
-    transfer->staged[transfer->staged_count - 1].run.tile_count++;
-    return;
-  }
-  round->portion_count++;
-  *TESS_PUSH(transfer->staged, transfer->staged_count) =
-      (tess_portion){round->parcel, transfer->parcels[round->parcel].entry, {tile, 1}, NULL};
+/* What a staged tile takes of this rank's staging. */
+static int64_t staging_for(const tess_transfer *transfer, const tess_parcel *parcel,
+                           const staged_tile *tile) {
+  const int rank = transfer->ctx->rank;
+  const tess_stretch stretch = tess_run_stretch(parcel->entry, (tess_run){tile->tile, 1});
+  const tess_holding holding = holding_of(parcel);
+  const int64_t in_window =
+      needs_window(parcel) ? tess_holding_share(&holding, rank, stretch).count : 0;
+  const int64_t in_buffer = tile->rank == rank ? stretch.count : 0;
+  return (in_window + in_buffer) * tess_dtype_size(parcel->array->dtype);
 }
 
-static int64_t staged_bytes(const tess_parcel *parcel, tess_run run) {
-  return tess_run_stretch(parcel->entry, run).count * tess_dtype_size(parcel->array->dtype);
+static void add_round(tess_transfer *transfer, int64_t parcel, int64_t tile, int64_t bytes_before) {
+  *TESS_PUSH(transfer->rounds, transfer->round_count) =
+      (tess_round){parcel, tile, transfer->staged.count, bytes_before};
 }
 
 /* Of the parcel whose staged tiles begin at `first`. `total` is the sum for `bytes_before`. */
@@ -105,22 +119,20 @@ static void cut_rounds(tess_transfer *transfer, int64_t index, int64_t first, in
   const tess_parcel *parcel = &transfer->parcels[index];
   staged_tile *tiles = transfer->staged_tiles;
   const int64_t stop = transfer->staged_tile_count;
-  int64_t width = tiles_in_a_round(transfer, parcel);
+  const int64_t most =
+      needs_window(parcel) ? tiles_within(transfer, parcel, WINDOWED_ROUND_BYTES) : INT64_MAX;
+  int64_t width = tiles_within(transfer, parcel, CHANNEL_ROUND_BYTES);
   qsort_r(tiles + first, stop - first, sizeof *tiles, by_round_and_rank, &width);
   for (int64_t at = first; at < stop;) {
-    tess_round round = {.parcel = index,
-                        .first_tile = at,
-                        .first_portion = transfer->staged_count,
-                        .bytes_before = *total};
-    int64_t bytes = 0;
-    for (; at < stop && tiles[at].place / width == tiles[round.first_tile].place / width; at++) {
-      if (tiles[at].place % width == 0) bytes = 0;
-      bytes += staged_bytes(parcel, (tess_run){tiles[at].tile, 1});
-      *total = tess_most(*total, round.bytes_before + bytes);
-      if (tiles[at].rank == transfer->ctx->rank) add_staged(transfer, &round, tiles[at].tile);
+    const int64_t start = at;
+    const int64_t first_portion = transfer->staged.count;
+    add_round(transfer, index, start, *total);
+    for (; at < stop && at - start < most && tiles[at].place / width == tiles[start].place / width;
+         at++) {
+      *total += staging_for(transfer, parcel, &tiles[at]);
+      if (tiles[at].rank != transfer->ctx->rank) continue;
+      add_tile(&transfer->staged, first_portion, portion_of(transfer, index, tiles[at].tile));
     }
-    round.tile_count = at - round.first_tile;
-    *TESS_PUSH(transfer->rounds, transfer->round_count) = round;
   }
 }
 
@@ -134,7 +146,7 @@ tess_transfer *tess_transfer_create(tess_context *ctx, tess_parcel *parcels, int
   const tess_dealing dealing = tess_deal_tiles(holdings, count, options->channels);
   transfer->channel_lines = dealing.lines;
 
-  TESS_AUTO_FREE int64_t *places = TESS_NEW(int64_t, ctx->rank_count);
+  TESS_AUTO_FREE int32_t *places = TESS_NEW(int32_t, ctx->rank_count);
   const int *ranks = dealing.ranks;
   int64_t total = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -144,8 +156,7 @@ tess_transfer *tess_transfer_create(tess_context *ctx, tess_parcel *parcels, int
     ranks += tess_entry_tiles(parcels[i].entry);
   }
   free(dealing.ranks);
-  *TESS_PUSH(transfer->rounds, transfer->round_count) =
-      (tess_round){.parcel = count, .bytes_before = total};
+  add_round(transfer, count, transfer->staged_tile_count, total);
   transfer->round_count--;
   return transfer;
 }
@@ -154,7 +165,6 @@ void tess_transfer_release(tess_transfer *transfer, int64_t stop) {
   for (; transfer->released < stop; transfer->released++) {
     tess_parcel *parcel = &transfer->parcels[transfer->released];
     tess_drop(TESS_TAKE(parcel->array));
-    tess_drop(TESS_TAKE(parcel->reachable));
     free(TESS_TAKE(parcel->value));
   }
 }
@@ -164,35 +174,47 @@ void tess_transfer_free(tess_transfer *transfer) {
   tess_transfer_release(transfer, transfer->parcel_count);
   free(transfer->parcels);
   free(transfer->channel_lines);
-  free(transfer->own);
-  free(transfer->staged);
+  free(transfer->own.items);
+  free(transfer->staged.items);
   free(transfer->staged_tiles);
   free(transfer->rounds);
   free(transfer);
 }
 
-bool tess_transfer_fits(const tess_transfer *transfer, int64_t first, int64_t stop) {
-  const int64_t bytes = transfer->rounds[stop].bytes_before - transfer->rounds[first].bytes_before;
-  return stop - first <= 1 || bytes <= transfer->options.staging_bytes;
+int64_t tess_transfer_reach(const tess_transfer *transfer, int64_t first) {
+  const int64_t most = transfer->rounds[first].bytes_before + transfer->options.staging_bytes;
+  int64_t fits = tess_least(first + 1, transfer->round_count);
+  for (int64_t last = transfer->round_count; fits < last;) {
+    const int64_t middle = last - (last - fits) / 2;
+    if (transfer->rounds[middle].bytes_before <= most) {
+      fits = middle;
+    } else {
+      last = middle - 1;
+    }
+  }
+  return fits;
 }
 
-int64_t tess_transfer_pace(const tess_transfer *transfer, int64_t round) {
-  return transfer->own_count * (round + 1) / transfer->round_count;
+int64_t tess_transfer_pace(const tess_transfer *transfer, int64_t rounds) {
+  return transfer->own.count * rounds / transfer->round_count;
+}
+
+static int64_t bytes_in_memory(const tess_portion *portion) {
+  return tess_run_stretch(portion->entry, portion->run).count * tess_dtype_size(portion->dtype);
 }
 
 void tess_round_open(tess_transfer *transfer, int64_t index) {
   tess_round *round = &transfer->rounds[index];
-  const tess_parcel *parcel = &transfer->parcels[round->parcel];
-  const int64_t stop = round->first_portion + round->portion_count;
+  tess_portion *portions = transfer->staged.items;
   int64_t bytes = 0;
-  for (int64_t i = round->first_portion; i < stop; i++) {
-    bytes += staged_bytes(parcel, transfer->staged[i].run);
+  for (int64_t i = round->first_portion; i < round[1].first_portion; i++) {
+    bytes += bytes_in_memory(&portions[i]);
   }
   round->buffer = tess_buffer_create(transfer->ctx->device, TESS_SPACE_PINNED, bytes);
   char *data = round->buffer->data;
-  for (int64_t i = round->first_portion; i < stop; i++) {
-    transfer->staged[i].data = data;
-    data += staged_bytes(parcel, transfer->staged[i].run);
+  for (int64_t i = round->first_portion; i < round[1].first_portion; i++) {
+    portions[i].data = data;
+    data += bytes_in_memory(&portions[i]);
   }
 }
 
@@ -200,15 +222,15 @@ void tess_round_open(tess_transfer *transfer, int64_t index) {
 static tess_tile_map *file_map(const tess_transfer *transfer, const tess_round *round) {
   const tess_parcel *parcel = &transfer->parcels[round->parcel];
   const staged_tile *tiles = transfer->staged_tiles + round->first_tile;
+  const int64_t tile_count = round[1].first_tile - round->first_tile;
   TESS_AUTO_FREE tess_placed_box *placed = NULL;
   int64_t count = 0;
   int64_t offset = 0;
-  for (int64_t at = 0; at < round->tile_count;) {
+  for (int64_t at = 0; at < tile_count;) {
     const int rank = tiles[at].rank;
     if (at > 0 && tiles[at - 1].rank != rank) offset = 0;
     tess_run run = {tiles[at].tile, 0};
-    for (; at < round->tile_count && tiles[at].rank == rank &&
-           tiles[at].tile == run.tile + run.tile_count;
+    for (; at < tile_count && tiles[at].rank == rank && tiles[at].tile == run.tile + run.tile_count;
          at++) {
       run.tile_count++;
     }
@@ -232,34 +254,42 @@ static tess_tile_map *array_map(const tess_transfer *transfer, const tess_parcel
 
 void tess_round_begin(tess_transfer *transfer, int64_t index) {
   tess_context *ctx = transfer->ctx;
-  TESS_ENTER(ctx);
   tess_round *round = &transfer->rounds[index];
-  tess_parcel *parcel = &transfer->parcels[round->parcel];
-  if (!parcel->reachable) parcel->reachable = tess_retain(tess_array_reachable(parcel->array));
-
-  tess_move_side sides[2] = {tess_array_side(parcel->reachable),
-                             {.buffer = round->buffer, .pooled = true}};
-  sides[1].tile.data = round->buffer->data;
-  const tess_layout layout = tess_layout_row_major(parcel->shape);
-  memcpy(sides[1].tile.strides, layout.strides, sizeof layout.strides);
+  const tess_parcel *parcel = &transfer->parcels[round->parcel];
+  const bool restores = transfer->options.restores;
   TESS_AUTO(tess_tile_map) in_array = array_map(transfer, parcel);
   TESS_AUTO(tess_tile_map) in_file = file_map(transfer, round);
   const tess_tile_map *maps[2] = {in_array, in_file};
+  TESS_AUTO(tess_plan)
+  plan = tess_plan_create(maps[restores], maps[!restores], ctx->topology, ctx->rank);
 
-  const int from = transfer->options.restores;
-  TESS_AUTO(tess_plan) plan = tess_plan_create(maps[from], maps[!from], ctx->topology, ctx->rank);
-  round->move = tess_move_begin(ctx, plan, parcel->array->dtype, &sides[from], &sides[!from]);
-  if (round[1].parcel != round->parcel) tess_drop(TESS_TAKE(parcel->reachable));
+  tess_move_side sides[2] = {tess_array_side(parcel->array),
+                             {.buffer = round->buffer,
+                              .tile = tess_strided_row_major(round->buffer->data, parcel->shape),
+                              .pooled = true}};
+  if (needs_window(parcel)) {
+    round->window = tess_window_open(parcel->array, plan, restores);
+    if (!restores) tess_window_copy(&round->window, parcel->array);
+    sides[0] = round->window.side;
+  }
+  round->move =
+      tess_move_begin(ctx, plan, parcel->array->dtype, &sides[restores], &sides[!restores]);
 }
 
 void tess_round_await(tess_transfer *transfer, int64_t index) {
   tess_round *round = &transfer->rounds[index];
   tess_move_wait(round->move);
   tess_drop(TESS_TAKE(round->move));
+  tess_device_finish(transfer->ctx->device);
+  if (transfer->options.restores) {
+    tess_window_copy(&round->window, transfer->parcels[round->parcel].array);
+  }
+  tess_window_clear(&round->window);
 }
 
 void tess_round_close(tess_transfer *transfer, int64_t index) {
   tess_round *round = &transfer->rounds[index];
   tess_drop(TESS_TAKE(round->move));
   tess_drop(TESS_TAKE(round->buffer));
+  tess_window_clear(&round->window);
 }

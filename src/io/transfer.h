@@ -3,14 +3,11 @@
 #ifndef TESS_IO_TRANSFER_H
 #define TESS_IO_TRANSFER_H
 
-#include "array/array.h"
 #include "io/deal.h"
+#include "io/portion.h"
+#include "io/window.h"
 
-enum {
-  TESS_PORTION_TILES = 8,     /* the most that a channel handles at a time */
-  TESS_ROUNDS_AT_A_TIME = 32, /* the most moves in flight */
-  TESS_STAGING_BYTES = 32 << 20
-};
+enum { TESS_MOVES_AT_A_TIME = 32, TESS_STAGING_BYTES = 32 << 20 };
 
 /* One entry's values in memory. With neither an array nor a value, they are in another file. */
 typedef struct tess_parcel {
@@ -18,24 +15,17 @@ typedef struct tess_parcel {
   tess_array *array; /* held; nothing is pending in it, and it shares no buffer if it is a target */
   tess_shape shape;  /* the array's; if it is opaque, that on the rank `holder` */
   int holder;
-  char *value;           /* owned; the same on every rank */
-  tess_array *reachable; /* held while rounds need it: the array, where kernels can read it */
+  char *value; /* owned; the same on every rank */
 } tess_parcel;
 
-/* Tiles of this rank's channel, which lie end to end at `data`. */
-typedef struct tess_portion {
-  int64_t parcel;
-  const tess_entry *entry;
-  tess_run run;
-  char *data; /* if it is staged, NULL until its round opens */
-} tess_portion;
-
+/* One move of some tiles of a parcel. Its lists end where the next round's begin. */
 typedef struct tess_round {
   int64_t parcel;
-  int64_t first_tile, tile_count;       /* among the transfer's `staged_tiles` */
-  int64_t first_portion, portion_count; /* among its `staged` */
-  int64_t bytes_before;                 /* the largest buffer of each earlier round, summed */
+  int64_t first_tile;    /* among the transfer's `staged_tiles` */
+  int64_t first_portion; /* among its `staged` */
+  int64_t bytes_before;  /* of this rank's buffers and windows in all earlier rounds */
   tess_buffer *buffer;
+  tess_window window;
   tess_move *move;
 } tess_round;
 
@@ -46,7 +36,7 @@ typedef struct tess_transfer_options {
   int64_t staging_bytes;
 } tess_transfer_options;
 
-/* All but the portions and what a round holds is the same on every rank. */
+/* The tiles of each round are the same on every rank, and the portions are this rank's own. */
 typedef struct tess_transfer {
   tess_context *ctx;
   tess_transfer_options options;
@@ -55,13 +45,12 @@ typedef struct tess_transfer {
   int64_t released; /* parcels that have let go of their arrays */
   int64_t *channel_lines;
 
-  tess_portion *own; /* those in place */
-  tess_portion *staged;
-  int64_t own_count, staged_count;
+  tess_portions own; /* those in place */
+  tess_portions staged;
 
   struct tess_staged_tile *staged_tiles;
   int64_t staged_tile_count;
-  tess_round *rounds; /* and one more, with just `parcel` and `bytes_before` */
+  tess_round *rounds; /* and one more, which only marks the ends */
   int64_t round_count;
 } tess_transfer;
 
@@ -74,15 +63,16 @@ TESS_DEFINE_AUTO(tess_transfer, tess_transfer_free)
 /* Lets go of the arrays of the parcels before `stop`. */
 void tess_transfer_release(tess_transfer *transfer, int64_t stop);
 
-/* Whether the rounds [first, stop) fit the staging together. One alone always does. */
-bool tess_transfer_fits(const tess_transfer *transfer, int64_t first, int64_t stop);
+/* The end of the rounds from `first` on that fit this rank's staging together. One always does. */
+int64_t tess_transfer_reach(const tess_transfer *transfer, int64_t first);
 
-/* How many own portions to have done along with a round, so that a rank that has many and one that
- * has none work at the same time. */
-int64_t tess_transfer_pace(const tess_transfer *transfer, int64_t round);
+/* How many own portions to have done after so many rounds, so that a rank that has many and one
+ * that has none work at the same time. */
+int64_t tess_transfer_pace(const tess_transfer *transfer, int64_t rounds);
 
 /* A round is opened (local), which gives its portions their memory; begun (collective, in order),
- * which starts its move; awaited (local), and closed (local). */
+ * which starts its move; awaited (local), after which the host sees the result; and closed (local).
+ */
 void tess_round_open(tess_transfer *transfer, int64_t index);
 void tess_round_begin(tess_transfer *transfer, int64_t index);
 void tess_round_await(tess_transfer *transfer, int64_t index);

@@ -67,13 +67,21 @@ static void deal_roles(tess_side *side, const roles *own, uint32_t lanes) {
   tess_digits_take(&side->replicas, &own->digits, own->replicating & ~lanes);
 }
 
-static tess_side side_of(const tess_tile_map *map) {
+static tess_side bare_side(const tess_tile_map *map) {
   return (tess_side){.map = map, .mesh = map->list ? NULL : map->sharding->spec.mesh};
+}
+
+tess_side tess_side_of(const tess_tile_map *map) {
+  tess_side side = bare_side(map);
+  roles own = {digits_of(side.mesh)};
+  cut_into_parts(&side, &own);
+  deal_roles(&side, &own, 0);
+  return side;
 }
 
 void tess_pairing_init(tess_pairing *pairing, const tess_tile_map *source,
                        const tess_tile_map *target, const tess_topology *topology) {
-  *pairing = (tess_pairing){side_of(source), side_of(target), topology};
+  *pairing = (tess_pairing){bare_side(source), bare_side(target), topology};
   const tess_mesh *source_mesh = pairing->source.mesh, *target_mesh = pairing->target.mesh;
   roles from = {digits_of(source_mesh)}, to = {digits_of(target_mesh)};
   tess_digits both;

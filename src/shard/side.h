@@ -30,6 +30,9 @@ typedef struct tess_holder {
   int64_t offset;
 } tess_holder;
 
+/* A map by itself, which has no lanes. It borrows the map. */
+tess_side tess_side_of(const tess_tile_map *map);
+
 /* How many places a rank fills, and each of them. */
 int64_t tess_side_place_count(const tess_side *side, int rank);
 tess_place tess_side_place(const tess_side *side, int rank, int64_t index);

@@ -67,7 +67,7 @@ TEST(the_owner_layout_picks_a_rank_that_holds_most_of_each_tile) {
         const int64_t share = share_of(held, *dealt, stretch);
         for (int rank = 0; rank < ranks; rank++)
           assert_true(share_of(held, rank, stretch) <= share);
-        assert_int_equal(tess_holding_locate(held, *dealt, stretch) >= 0, share == stretch.count);
+        assert_int_equal(tess_holding_share(held, *dealt, stretch).count, share);
       }
     }
     tess_finalize(ctx);

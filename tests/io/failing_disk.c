@@ -19,7 +19,7 @@ static struct {
   disk_call call;
   int passes, error;
   bool armed, struck, stutters;
-  unsigned stutter_count;
+  _Atomic unsigned stutter_count;
   char history[64];
 } disk;
 
@@ -66,7 +66,7 @@ static bool on_disk(int descriptor) {
 
 static bool interrupts(size_t *count) {
   if (!disk.stutters) return false;
-  *count -= *count / 3;
+  *count -= *count % 4096 ? *count / 3 : *count / 3 / 4096 * 4096; /* as O_DIRECT needs */
   errno = EINTR;
   return disk.stutter_count++ % 2;
 }
@@ -98,9 +98,9 @@ INTERPOSED int ftruncate(int descriptor, off_t bytes) {
   return (int)syscall(SYS_ftruncate, descriptor, bytes);
 }
 
-INTERPOSED int posix_fallocate(int descriptor, off_t offset, off_t bytes) {
-  if (on_disk(descriptor) && strikes(DISK_RESIZE, 0)) return errno;
-  return fallocate(descriptor, 0, offset, bytes) == 0 ? 0 : errno;
+INTERPOSED int fallocate(int descriptor, int mode, off_t offset, off_t bytes) {
+  if (on_disk(descriptor) && strikes(DISK_RESIZE, 0)) return -1;
+  return (int)syscall(SYS_fallocate, descriptor, mode, offset, bytes);
 }
 
 INTERPOSED int flock(int descriptor, int operation) {

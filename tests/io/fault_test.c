@@ -12,7 +12,7 @@
 static int64_t counter;
 
 static tess_state *state_at(int step) {
-  tess_array *rows = patterned(TESS_U8, TESS_SHAPE(3, 700001), step, tess_sharding_split(ctx, 0));
+  tess_array *rows = patterned(TESS_U8, TESS_SHAPE(3, 750001), step, tess_sharding_split(ctx, 0));
   tess_array *columns =
       patterned(TESS_U8, TESS_SHAPE(1100, 1000), step, tess_sharding_split(ctx, 1));
   tess_state *state = state_of("rows", rows, "columns", columns, NULL);
@@ -76,20 +76,30 @@ static int fail_in_turn(tess_status (*save)(tess_state *, const char *), disk_ca
   return passes;
 }
 
-static void fail_every_call(tess_status (*save)(tess_state *, const char *)) {
+static void fail_every_call(tess_status (*save)(tess_state *, const char *), bool bypasses) {
+  if (bypasses) need_uncached_files();
+  setenv("TESSERA_IO_CACHE", bypasses ? "bypass" : "use", 1);
   int writes = 0;
   for (int victim = 0; victim < ranks; victim++) {
     writes += fail_in_turn(save, DISK_WRITE, victim);
     assert_int_equal(fail_in_turn(save, DISK_FSYNC, victim), victim == 0 ? 2 : 1);
   }
-  assert_int_equal(writes, 3 + 2 + 1 + 1); /* the tiles, and the head */
+  assert_int_equal(writes, 3 + 2 + 1 + 1 + bypasses); /* the tiles, the head, and a line's part */
   assert_int_equal(fail_in_turn(save, DISK_RENAME, 0), 1);
-  assert_int_equal(fail_in_turn(save, DISK_RESIZE, 0), 1);
+  assert_int_equal(fail_in_turn(save, DISK_RESIZE, 0), 1 + bypasses);
+  unsetenv("TESSERA_IO_CACHE");
 }
 
-TEST(each_failed_call_of_a_save_is_reported_and_costs_nothing) { fail_every_call(save_blocking); }
+TEST(each_failed_call_of_a_save_is_reported_and_costs_nothing) {
+  fail_every_call(save_blocking, false);
+}
 
-TEST(so_is_each_of_a_background_save) { fail_every_call(save_polling); }
+TEST(so_is_each_of_a_background_save) { fail_every_call(save_polling, false); }
+
+TEST(so_is_each_that_bypasses_the_cache) {
+  fail_every_call(save_blocking, true);
+  fail_every_call(save_polling, true);
+}
 
 TEST(the_mpio_engine_finds_a_full_disk_before_hdf5_does) {
   assert_int_equal(fail_in_turn(save_by_mpio, DISK_RESIZE, 0), 2);
@@ -136,7 +146,7 @@ TEST(a_failed_read_is_not_taken_for_damage) {
       assert_fails(status, TESS_ERROR_IO, "Input/output error");
     }
   }
-  assert_int_equal(failures, 3 + 2 + 1 + 2); /* the tiles, the header and the head */
+  assert_int_equal(failures, 3 + 2 + 1 + ranks + 1); /* the tiles, the headers and the head */
 }
 
 TEST(a_limit_on_file_sizes_is_an_error_and_not_a_signal) {

@@ -45,6 +45,13 @@ int count_files(const char *pattern) {
   return count;
 }
 
+void need_uncached_files(void) {
+  write_file(path_of("probe"), "", 0);
+  const int descriptor = open(path_of("probe"), O_RDONLY | O_DIRECT);
+  if (descriptor < 0) skip();
+  close(descriptor);
+}
+
 void *pattern_of(tess_dtype dtype, int64_t count, uint64_t seed) {
   const int64_t words = count * tess_dtype_size(dtype) / 8 + 1;
   uint64_t *values = TESS_NEW(uint64_t, words);

@@ -13,6 +13,9 @@ const char *path_of(const char *name);
 /* Collective. How many names in that folder match a shell pattern. */
 int count_files(const char *pattern);
 
+/* Collective. Skips the test if that folder's file system cannot bypass the page cache. */
+void need_uncached_files(void);
+
 /* Collective. An array whose bytes follow from the seed, and a check that one has just those. */
 tess_array *patterned(tess_dtype dtype, tess_shape shape, uint64_t seed,
                       const tess_sharding *sharding);

@@ -1,0 +1,47 @@
+/* Queues of one rank's disk work, and the threads that do it. With no threads, the caller does the
+ * work when it waits for it. A thread calls neither MPI nor HDF5, and touches no handle. After a
+ * failure the rest of the work is passed over, and counts as done. */
+#ifndef TESS_IO_CREW_H
+#define TESS_IO_CREW_H
+
+#include <tessera/core.h>
+
+#include "core/memory.h"
+
+/* In the order in which threads take from them: the buffers of staged portions are wanted back. */
+typedef enum tess_lane { TESS_LANE_STAGED, TESS_LANE_OWN, TESS_LANE_FLUSH, TESS_LANES } tess_lane;
+
+/* Enough requests in flight to keep a disk busy while others are being hashed. */
+enum { TESS_MOST_THREADS = 4 };
+
+/* `bounce` is the worker's own, of TESS_BOUNCE_BYTES. */
+typedef tess_status tess_crew_work(void *owner, tess_lane lane, int64_t index, char *bounce);
+
+typedef struct tess_crew tess_crew;
+tess_crew *tess_crew_create(tess_crew_work *work, void *owner);
+tess_status tess_crew_start(tess_crew *crew, int threads);
+
+/* It waits for the work in hand, and no more. */
+void tess_crew_free(tess_crew *crew);
+TESS_DEFINE_AUTO(tess_crew, tess_crew_free)
+
+/* The first `count` of a lane may be worked on. */
+void tess_crew_offer(tess_crew *crew, tess_lane lane, int64_t count);
+
+/* Until the first `count` of a lane are done, or all of it that has been offered. */
+void tess_crew_await(tess_crew *crew, tess_lane lane, int64_t count);
+
+/* The same, if there are no threads to get on with it meanwhile. */
+void tess_crew_keep_pace(tess_crew *crew, tess_lane lane, int64_t count);
+
+/* How many from the start of a lane are done; and whether all that has been offered is. */
+int64_t tess_crew_done(tess_crew *crew, tess_lane lane);
+bool tess_crew_is_idle(tess_crew *crew);
+
+/* The first failure so far, whose message becomes the calling thread's. */
+tess_status tess_crew_status(tess_crew *crew);
+
+/* Awaits every lane, and gives the status. */
+tess_status tess_crew_finish(tess_crew *crew);
+
+#endif
