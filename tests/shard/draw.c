@@ -242,6 +242,17 @@ drawn_sharding draw_sharding(tess_context *ctx, uint64_t *seed, tess_shape shape
   return drawn;
 }
 
+drawn_sharding draw_on_mesh(tess_context *ctx, uint64_t *seed, uint64_t mesh_seed, tess_shape shape,
+                            unsigned kinds) {
+  named_draft draft = draw_draft(ctx, &mesh_seed, TESS_SCALAR, kinds);
+  for (int axis = 0; axis < draft.axis_count; axis++) {
+    draft.roles[axis] = draw_role(seed, shape, kinds);
+  }
+  shuffle(seed, draft.order, draft.axis_count);
+  if (one_in(seed, 4)) draft.reduction = (tess_reduction)below(seed, 3);
+  return make_named(ctx, seed, shape, &draft);
+}
+
 drawn_move draw_move(tess_context *ctx, uint64_t *seed, unsigned kinds) {
   drawn_move move = {.shape = draw_shape(seed)};
   if (!(kinds & DRAW_NAMED) || one_in(seed, 2)) {

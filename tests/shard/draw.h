@@ -39,6 +39,10 @@ tess_dtype draw_dtype(uint64_t *seed);
 /* One that fits the shape. */
 drawn_sharding draw_sharding(tess_context *ctx, uint64_t *seed, tess_shape shape, unsigned kinds);
 
+/* A named one. Those drawn with the same `mesh_seed` are on equal meshes. */
+drawn_sharding draw_on_mesh(tess_context *ctx, uint64_t *seed, uint64_t mesh_seed, tess_shape shape,
+                            unsigned kinds);
+
 /* Where `kinds` has DRAW_NAMED, half of the pairs are near each other on one mesh, so that every
  * collective comes up. */
 drawn_move draw_move(tess_context *ctx, uint64_t *seed, unsigned kinds);

@@ -1,0 +1,138 @@
+/* What the usual ways to train in parallel move and keep, to the byte. */
+#include "ops/directed.h"
+
+enum { BATCH = 13, WIDTH = 12, HIDDEN = 24, HEADS = 3, VOCABULARY = 301 };
+
+static tess_array *batch(void) { return drawn(TESS_SHAPE(BATCH, 5, WIDTH), "x"); }
+
+static tess_array *twice_through(tess_array *x, tess_array *weight) {
+  return total(tess_square(tess_matmul(tess_tanh(tess_matmul(x, weight)), weight)));
+}
+
+MESH_TEST(a_replicated_parameters_gradient_stays_partial_until_it_is_read) {
+  const tess_shape shape = TESS_SHAPE(WIDTH, WIDTH);
+  tess_array *weight = parameter(shape, "");
+  tess_array *twin = tracked(tess_detach(weight));
+  tess_array *batches[] = {batch(), batch(), batch()};
+  bytes_moved();
+  for (int i = 0; i < COUNT(batches); i++)
+    assert_ok(tess_backward(twice_through(batches[i], weight)));
+  EXPECT_MOVED(0);
+  tess_array *gradient = settled(tess_grad(weight));
+  EXPECT_MOVED(price_of(shape, "partial(x)", ""));
+  settled(tess_grad(weight));
+  EXPECT_MOVED(0);
+
+  tess_array *whole = tess_reshard(tess_concatenate(batches, COUNT(batches), 0), spec(""));
+  assert_ok(tess_backward(twice_through(whole, twin)));
+  expect_same(gradient, tess_grad(twin), 1e4);
+}
+
+MESH_TEST(a_gradient_that_was_read_is_not_counted_once_a_rank) {
+  tess_array *weight = parameter(TESS_SHAPE(2), ""), *x = iota(TESS_SHAPE(4, 2), "x");
+  for (int pass = 1; pass <= 3; pass++) {
+    assert_ok(tess_backward(total(tess_mul(x, weight))));
+    EXPECT_VALUES(tess_grad(weight), 12 * pass, 16 * pass);
+  }
+}
+
+MESH_TEST(a_parameter_stays_partial_through_a_cast_and_a_view) {
+  tess_array *weight = parameter(TESS_SHAPE(WIDTH, 4), ""), *x = tess_cast(batch(), TESS_BF16);
+  bytes_moved();
+  for (int pass = 0; pass < 2; pass++) {
+    tess_array *turned =
+        tess_permute(tess_cast(tess_mul_scalar(weight, 2), TESS_BF16), TESS_AXES(1, 0));
+    assert_ok(tess_backward(total(tess_cast(tess_einsum("btc,nc->btn", x, turned), TESS_F32))));
+  }
+  EXPECT_MOVED(0);
+}
+
+MESH_TEST(a_split_parameter_is_gathered_for_each_use_and_its_gradient_scattered_at_once) {
+  const tess_shape shape = TESS_SHAPE(WIDTH, 4096);
+  const int64_t gather = price_of(shape, "x", ""), scatter = price_of(shape, "partial(x)", "x");
+  tess_array *weight = tracked(tess_zeros(ctx, TESS_F32, shape, spec("x"))), *x = tracked(batch());
+  bytes_moved();
+  const int64_t live = counters_now().live_bytes, whole = 4 * tess_shape_count(shape);
+  const tess_scope scope = tess_scope_open(ctx);
+  tess_array *loss = tess_scope_yield(scope, total(tess_matmul(x, weight)));
+  EXPECT_MOVED(gather);
+  assert_true(counters_now().live_bytes - live < whole / 8);
+  assert_ok(tess_backward(loss));
+  EXPECT_MOVED(gather + scatter);
+  assert_true(counters_now().live_bytes - live <
+              whole / tess_mesh_axis_size(mesh, "x") + whole / 4);
+  settled(tess_grad(weight));
+  EXPECT_MOVED(0);
+}
+
+/* The mesh axis x splits the hidden units and the heads, and y the batch. */
+static void expect_two_all_reduces(tess_array *x, tess_array *(*block)(tess_array *)) {
+  const int64_t all_reduce = price_of(tess_array_shape(x), "y partial(x)", "y");
+  bytes_moved();
+  tess_array *loss = total(tess_square(tess_add(x, block(tess_tanh(x)))));
+  EXPECT_MOVED(all_reduce);
+  assert_ok(tess_backward(loss));
+  settled(tess_grad(x));
+  EXPECT_MOVED(all_reduce);
+}
+
+static tess_array *project(tess_array *x, tess_shape weight, const char *weight_spec, int bias_ndim,
+                           const char *bias_spec) {
+  tess_array *bias = parameter(spliced(weight, 0, weight.ndim - bias_ndim, TESS_SCALAR), bias_spec);
+  return tess_linear(x, parameter(weight, weight_spec), bias);
+}
+
+static tess_array *feed_forward(tess_array *x) {
+  tess_array *hidden = tess_gelu(project(x, TESS_SHAPE(WIDTH, HIDDEN), "_,x", 1, "x"));
+  return project(hidden, TESS_SHAPE(HIDDEN, WIDTH), "x", 1, "");
+}
+
+static tess_array *attention(tess_array *x) {
+  tess_array *qkv = project(x, TESS_SHAPE(WIDTH, 3, HEADS, 4), "_,_,x", 3, "_,x");
+  return project(tess_causal_attention(qkv), TESS_SHAPE(HEADS, 4, WIDTH), "x", 1, "");
+}
+
+/* Each branch's gradient is a partial sum, and they are added before either is reduced. */
+static tess_array *gated(tess_array *x) {
+  tess_array *gate = tess_sigmoid(project(x, TESS_SHAPE(WIDTH, HIDDEN), "_,x", 1, "x"));
+  tess_array *hidden = tess_mul(gate, project(x, TESS_SHAPE(WIDTH, HIDDEN), "_,x", 1, "x"));
+  return project(hidden, TESS_SHAPE(HIDDEN, WIDTH), "x", 1, "");
+}
+
+MESH_TEST(a_tensor_parallel_block_costs_one_all_reduce_each_way) {
+  expect_two_all_reduces(parameter(TESS_SHAPE(BATCH, 5, WIDTH), "y"), feed_forward);
+  expect_two_all_reduces(parameter(TESS_SHAPE(BATCH, 5, WIDTH), "y"), attention);
+  expect_two_all_reduces(parameter(TESS_SHAPE(BATCH, 5, WIDTH), "y"), gated);
+}
+
+MESH_TEST(a_split_vocabulary_never_gathers_its_logits_or_its_table) {
+  const tess_shape positions = TESS_SHAPE(BATCH, 5), hidden = TESS_SHAPE(BATCH, 5, WIDTH);
+  const serial tokens = serial_drawn(TESS_I32, positions, 0, VOCABULARY - 1);
+  tess_array *ids = spread(&tokens, spec("y"));
+  tess_array *table = parameter(TESS_SHAPE(VOCABULARY, WIDTH), "x");
+  bytes_moved();
+  tess_array *logits = tess_einsum("btc,vc->btv", tess_tanh(tess_embedding(ids, table)), table);
+  expect_tiles(logits, spec("y,_,x"));
+  assert_ok(tess_backward(tess_cross_entropy(logits, ids)));
+  const int64_t all_reduces = 2 * price_of(hidden, "y partial(x)", "y");
+  assert_in_range(bytes_moved(), all_reduces,
+                  all_reduces + 3 * price_of(positions, "y partial(x)", "y"));
+}
+
+MESH_TEST(a_steady_loop_holds_no_more_memory_and_makes_no_new_plans) {
+  tess_array *weight = parameter(TESS_SHAPE(WIDTH, WIDTH), "x"), *x = batch();
+  tess_counters warm = {0};
+  for (int step = 0; step < 12; step++) {
+    const tess_scope scope = tess_scope_open(ctx);
+    assert_ok(tess_backward(twice_through(x, weight)));
+    assert_ok(
+        tess_reshard_into(weight, tess_sub(weight, tess_mul_scalar(tess_grad(weight), 1e-5))));
+    assert_ok(tess_clear_grad(weight));
+    tess_scope_close(scope);
+    assert_ok(tess_barrier(ctx));
+    if (step == 3) warm = counters_now();
+  }
+  const tess_counters now = counters_now();
+  assert_int_equal(now.live_bytes, warm.live_bytes);
+  assert_int_equal(now.plans_made, warm.plans_made);
+}

@@ -1,0 +1,370 @@
+"""Seeded random chains of operations against NumPy: mpiexec -n 4 numpy_test.py LIBTESSERA.
+
+Nothing is read until a chain ends, so views, odd cuts and pending reductions pile up. Most values
+are small multiples of 1/4, whose sums are exact in any order and full of ties. Operations that jump
+take only values that are still exact.
+"""
+
+import ctypes as c
+import math
+import os
+import random
+import sys
+import traceback
+from dataclasses import dataclass
+
+import numpy as np
+
+DTYPES = {"bool": 1, "int32": 6, "int64": 8, "float32": 12, "float64": 13}
+FLOATS, NUMBERS = "f", "fi"
+
+
+class Shape(c.Structure):
+    _fields_ = [("count", c.c_int), ("items", c.c_int64 * 8)]
+
+
+class Axes(c.Structure):
+    _fields_ = [("count", c.c_int), ("items", c.c_int * 8)]
+
+
+class Scope(c.Structure):
+    _fields_ = [("context", c.c_void_p), ("id", c.c_uint64)]
+
+
+class Handle(c.c_void_p):
+    pass
+
+
+def listed(kind, items):
+    return kind(len(items), tuple(items))
+
+
+def call(name, *arguments, gives=Handle):
+    function = getattr(library, f"tess_{name}")
+    function.restype = gives
+    result = function(*arguments)
+    if gives is Handle and not result:
+        raise AssertionError(call("last_error", gives=c.c_char_p).decode())
+    return result
+
+
+@dataclass
+class Value:
+    handle: Handle
+    expected: np.ndarray
+    exact: bool
+    story: str
+
+
+def result(name, operands, expected, *arguments, exact=True, leading=()):
+    handle = call(name, *leading, *(x.handle for x in operands), *arguments)
+    return made(handle, name, operands, expected, exact)
+
+
+def made(handle, name, operands, expected, exact=True):
+    expected = np.asarray(expected)
+    exact = exact and all(x.exact for x in operands)
+    if expected.dtype.kind == "f":
+        finite = expected[np.isfinite(expected)]
+        if np.any(np.abs(finite) > 256) or np.any(finite % 2**-6):
+            exact = False
+    sharding = call("sharding_text", call("array_sharding", handle), gives=c.c_char_p).decode()
+    story = "".join(x.story[-1500:] for x in operands)
+    return Value(handle, expected, exact, f"{story}{name}: {expected.shape} in {sharding}\n")
+
+
+def draw_sharding(shape):
+    if draw.random() < 0.1:
+        return call("sharding_single", context, draw.randrange(ranks))
+    mesh, sizes = draw.choice(meshes[:1] * 3 + meshes)
+    entries = [[] for _ in shape]
+    for name in draw.sample("xy", 2):
+        if shape and draw.random() < 0.8:
+            draw.choice(entries).append(name)
+    spec = []
+    for names, extent in zip(entries, shape, strict=True):
+        spec.append("*".join(names) or "_")
+        if names and draw.random() < 0.25:
+            parts = math.prod(sizes[name] for name in names)
+            cuts = sorted([0, extent] + [draw.randint(0, extent) for _ in range(parts - 1)])
+            spec[-1] += str(np.diff(cuts).tolist())
+    return call("sharding_named", mesh, ",".join(spec).encode())
+
+
+def spread(values):
+    values = np.array(values, order="C")
+    shape, data = listed(Shape, values.shape), c.c_void_p(values.ctypes.data)
+    dtype, sharding = DTYPES[values.dtype.name], draw_sharding(values.shape)
+    return made(call("from_host", context, dtype, shape, data, sharding), "input", [], values)
+
+
+def fresh(shape, dtype):
+    values = np.array([draw.randint(-6, 6) for _ in range(math.prod(shape))], dtype)
+    if values.dtype.kind == "f":
+        values /= 4
+    if values.size and values.dtype.kind != "b" and draw.random() < 0.2:
+        limits = np.iinfo(dtype) if values.dtype.kind == "i" else None
+        specials = [limits.min, limits.max] if limits else [np.nan, np.nan, np.inf, -np.inf]
+        for _ in range(2):
+            values[draw.randrange(values.size)] = draw.choice(specials)
+    return spread(values.reshape(shape))
+
+
+def partner(x):
+    """An earlier value of the chain that broadcasts with x, or else a new one."""
+    shape, dtype = x.expected.shape, x.expected.dtype
+    fitting = [
+        y
+        for y in chain
+        if y.exact
+        and y.expected.dtype == dtype
+        and all(
+            a == b or 1 in (a, b) for a, b in zip(shape[::-1], y.expected.shape[::-1], strict=False)
+        )
+    ]
+    if fitting and draw.random() < 0.6:
+        return draw.choice(fitting)
+    return fresh(
+        [draw.choice([n, n, n, 1]) for n in shape[draw.randint(0, len(shape) // 2) :]], dtype
+    )
+
+
+def draw_axis(x):
+    return draw.randrange(-x.expected.ndim, x.expected.ndim)
+
+
+STEPS = []
+
+
+def step(kinds="fib", exact=False, ndim=0, weight=1):
+    """Registers a step for values of those kinds of dtype. It may give None, to be passed over."""
+
+    def register(function):
+        STEPS.extend([(function, kinds, exact, ndim)] * weight)
+
+    return register
+
+
+@step(NUMBERS, weight=2)
+def piecewise_linear(x):
+    name, formula = draw.choice(
+        [("neg", np.negative), ("abs", np.abs), ("relu", lambda a: np.maximum(a, a.dtype.type(0)))]
+    )
+    return result(name, [x], formula(x.expected))
+
+
+@step(NUMBERS, exact=True)
+def jump(x):
+    choices = {"sign": np.sign, "square": np.square, "is_nan": np.isnan, "is_finite": np.isfinite}
+    if x.expected.dtype.kind == "f":
+        choices |= {"floor": np.floor, "ceil": np.ceil, "round": np.round}
+    name = draw.choice(list(choices))
+    return result(name, [x], choices[name](x.expected))
+
+
+@step(FLOATS, exact=True)
+def curve(x):
+    name = draw.choice(["sqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "reciprocal"])
+    if name == "reciprocal":  # the sign of a sum's zero depends on the order of its terms
+        x = result("abs", [x], np.abs(x.expected))
+    return result(name, [x], getattr(np, name)(x.expected), exact=False)
+
+
+@step(NUMBERS, weight=4)
+def arithmetic(x):
+    choices = {"add": np.add, "sub": np.subtract, "maximum": np.maximum, "minimum": np.minimum}
+    if x.exact:
+        choices |= {"mul": np.multiply, "mod": np.mod}
+    if x.exact and x.expected.dtype.kind == "i":
+        choices |= {"floor_div": np.floor_divide}
+    name, (a, b) = draw.choice(list(choices)), draw.sample([x, partner(x)], 2)
+    return result(name, [a, b], choices[name](a.expected, b.expected))
+
+
+@step(NUMBERS, weight=2)
+def with_number(x):
+    number = x.expected.dtype.type(draw.choice([-2, -1, 1, 2]))
+    name, formula = draw.choice([("add_scalar", np.add), ("mul_scalar", np.multiply)])
+    return result(name, [x], formula(x.expected, number), c.c_double(number))
+
+
+@step(NUMBERS, exact=True, weight=2)
+def choose(x):
+    name = draw.choice(["equal", "not_equal", "less", "less_equal", "greater", "greater_equal"])
+    y = partner(x)
+    holds = result(name, [x, y], getattr(np, name)(x.expected, y.expected))
+    if draw.random() < 0.3:
+        return holds
+    return result("where", [holds, y, x], np.where(holds.expected, y.expected, x.expected))
+
+
+@step("b", weight=3)
+def logic(x):
+    name = draw.choice(["logical_and", "logical_or", "logical_not"])
+    operands = [x] if name == "logical_not" else [x, partner(x)]
+    return result(name, operands, getattr(np, name)(*(y.expected for y in operands)))
+
+
+@step(exact=True)
+def cast(x):
+    dtype = np.dtype(draw.choice(list(DTYPES)))
+    if dtype.kind == "i" and not np.all(np.isfinite(x.expected)):
+        return None
+    return result("cast", [x], x.expected.astype(dtype), DTYPES[dtype.name])
+
+
+@step(NUMBERS, ndim=1, weight=4)
+def reduce(x):
+    a = x.expected
+    axes = tuple(draw.sample(range(a.ndim), draw.choice([1, 1, draw.randint(1, a.ndim)])))
+    choices = {"sum": lambda: a.sum(axes, a.dtype)}
+    if a.size:
+        choices |= {"max": lambda: a.max(axes), "min": lambda: a.min(axes)}
+    if a.size and a.dtype.kind == "f":
+        choices |= {"mean": lambda: a.mean(axes), "variance": lambda: a.var(axes)}
+        choices |= {"norm": lambda: np.sqrt(np.square(a).sum(axes))}
+    name = draw.choice(list(choices) + ["sum"])
+    exact = name in ("sum", "max", "min")
+    return result(name, [x], choices[name](), listed(Axes, axes), exact=exact)
+
+
+@step(NUMBERS, exact=True, ndim=1, weight=2)
+def search(x):
+    name, axis = draw.choice(["argmax", "argmin"]), draw_axis(x)
+    if x.expected.shape[axis] == 0:
+        return None
+    return result(name, [x], getattr(np, name)(x.expected, axis), axis)
+
+
+@step(ndim=2, weight=2)
+def permute(x):
+    order = draw.sample(range(x.expected.ndim), x.expected.ndim)
+    return result("permute", [x], x.expected.transpose(order), listed(Axes, order))
+
+
+@step(weight=2)
+def reshape(x):
+    shape, left = [], x.expected.size
+    for _ in range(draw.randint(0, 3)):
+        shape.append(draw.choice([n for n in range(1, 13) if left % n == 0]))
+        left //= shape[-1]
+    shape.insert(draw.randint(0, len(shape)), -1)
+    return result("reshape", [x], x.expected.reshape(shape), listed(Shape, shape))
+
+
+@step()
+def broadcast(x):
+    shape = [draw.randint(1, 3)] + [draw.randint(1, 4) if n == 1 else n for n in x.expected.shape]
+    return result("broadcast_to", [x], np.broadcast_to(x.expected, shape), listed(Shape, shape))
+
+
+@step(ndim=1, weight=2)
+def cut(x):
+    axis, stride = draw_axis(x), draw.choice([1, 1, 2, 3, -1, -2])
+    ends = [draw.choice([None, None, draw.randint(-7, 7)]) for _ in range(2)]
+    index = [slice(None)] * x.expected.ndim
+    index[axis] = slice(*ends, stride)
+    open_ends = [-(2**63), 2**63 - 1][:: 1 if stride > 0 else -1]
+    ends = [far if end is None else end for end, far in zip(ends, open_ends, strict=True)]
+    return result("slice", [x], x.expected[tuple(index)], axis, *map(c.c_int64, [*ends, stride]))
+
+
+@step(ndim=1)
+def concatenate(x):
+    axis, shape = draw_axis(x), list(x.expected.shape)
+    shape[axis] = draw.randint(0, 3)
+    parts = draw.choices([x, fresh(shape, x.expected.dtype)], k=draw.randint(0, 2)) + [x]
+    handle = call(
+        "concatenate", (Handle * len(parts))(*(y.handle for y in parts)), len(parts), axis
+    )
+    return made(handle, "concatenate", parts, np.concatenate([y.expected for y in parts], axis))
+
+
+@step(ndim=1)
+def take(x):
+    axis, shape = draw_axis(x), [draw.randint(1, 4) for _ in range(draw.randint(0, 2))]
+    extent = x.expected.shape[axis]
+    if extent == 0:
+        return None
+    indices = spread(
+        np.reshape([draw.randrange(-extent, extent) for _ in range(math.prod(shape))], shape)
+    )
+    return result("take", [x, indices], np.take(x.expected, indices.expected, axis), axis)
+
+
+@step(NUMBERS, exact=True, ndim=1, weight=3)
+def multiply(x):
+    shape = x.expected.shape
+    if len(shape) > 1 and draw.random() < 0.4:
+        a, b = fresh([draw.randint(1, 4), shape[-2]][draw.randint(0, 1) :], x.expected.dtype), x
+    else:
+        a, b = x, fresh([shape[-1], draw.randint(1, 4)][: draw.randint(1, 2)], x.expected.dtype)
+    return result("matmul", [a, b], a.expected @ b.expected)
+
+
+@step()
+def reshard(x):
+    return result("reshard", [x], x.expected, draw_sharding(x.expected.shape))
+
+
+def compare(x):
+    shape = call("array_shape", x.handle, gives=Shape)
+    assert tuple(shape.items[: shape.count]) == x.expected.shape, x.story
+    assert call("array_dtype", x.handle, gives=c.c_int) == DTYPES[x.expected.dtype.name], x.story
+    actual = np.empty(x.expected.shape, x.expected.dtype)
+    data, size = c.c_void_p(actual.ctypes.data), c.c_size_t(actual.nbytes)
+    assert call("to_host", x.handle, data, size, gives=c.c_int) == 0, x.story
+    if x.exact:
+        np.testing.assert_array_equal(actual, x.expected, x.story)
+    else:
+        scale = max(
+            np.abs(y.expected[np.isfinite(y.expected)]).max(initial=1)
+            for y in chain
+            if y.expected.dtype.kind == "f"
+        )
+        error = 256 * np.finfo(actual.dtype).eps
+        np.testing.assert_allclose(actual, x.expected, error, error * scale, err_msg=x.story)
+
+
+def run_chain():
+    shape = [draw.choice([1, 2, 3, 4, 5, 6, 7]) for _ in range(draw.randint(1, 3))]
+    chain[:] = [fresh(shape, draw.choice(["float32", "float64", "float64", "int32", "int64"]))]
+    while len(chain) < 10:
+        x = draw.choice(chain[-1:] * 4 * len(chain) + chain)
+        function, kinds, exact, ndim = draw.choice(STEPS)
+        fits = x.expected.dtype.kind in kinds and ndim <= x.expected.ndim <= 5
+        if fits and x.exact >= exact and x.expected.size <= 400 and (y := function(x)):
+            chain.append(y)
+    for x in reversed(chain):
+        compare(x)
+
+
+library = c.CDLL(sys.argv[1], c.RTLD_GLOBAL)
+context = call("init", None, None, None)
+ranks = call("rank_count", context, gives=c.c_int)
+meshes = [
+    (
+        call("mesh_create_on", context, f"x={x},y={y}".encode(), (c.c_int * ranks)(*order), x * y),
+        {"x": x, "y": y},
+    )
+    for x, y, order in [
+        (2, 2, range(4)) if ranks == 4 else (ranks, 1, range(ranks)),
+        (1, ranks, range(ranks)),
+        (max(1, ranks - 1), 1, reversed(range(ranks))),
+    ]
+]
+draw, chain = random.Random(), []
+np.seterr(all="ignore")
+CHAINS = math.ceil(300 * float(os.environ.get("TESSERA_TRIALS", 1)))
+for number in range(CHAINS):
+    draw.seed(f"{ranks} {number}")
+    scope = call("scope_open", context, gives=Scope)
+    try:
+        run_chain()
+    except Exception:
+        print(f"chain {number}: {traceback.format_exc()}", file=sys.stderr, flush=True)
+        os._exit(1)  # the other ranks may be waiting
+    call("scope_close", scope, gives=None)
+if call("rank", context, gives=c.c_int) == 0:
+    print(f"{CHAINS} chains on {ranks} ranks match NumPy {np.__version__}")
+sys.exit(call("finalize", context, gives=c.c_int))
