@@ -9,6 +9,7 @@
 #ifndef TESSERA_CHECKPOINT_H
 #define TESSERA_CHECKPOINT_H
 
+#include <stdio.h>
 #include <tessera/core.h>
 
 enum {
@@ -56,6 +57,8 @@ typedef struct tess_save_options {
    * its name. A failure abandons the save. It makes no collective call. */
   tess_status (*before_commit)(void *argument);
   void *commit_argument;
+  const char *const
+      *names; /* tess_file_save alone: the entries and groups to copy, and NULL; all */
 } tess_save_options;
 
 /* Collective. When it returns TESS_OK the file is durable. Otherwise `path` is as it was. */
@@ -129,9 +132,17 @@ typedef struct tess_file tess_file;
 
 typedef struct tess_file_options {
   size_t size;
-  const char *format; /* by default the file's first bytes decide */
-  int64_t salvage;    /* opens a truncated checkpoint, if its records are whole */
-  const char *cache;  /* TESSERA_IO_CACHE: "auto", "use" or "bypass" the page cache */
+  /* "checkpoint", "hdf5", "safetensors", "safetensors-index", "npy" or "bincode". By default the
+   * file's first bytes decide, or else its ending. npy and bincode hold one entry, "array". */
+  const char *format;
+  int64_t salvage;   /* opens a truncated checkpoint, if its records are whole */
+  const char *cache; /* TESSERA_IO_CACHE: "auto", "use" or "bypass" the page cache */
+  tess_dtype dtype; /* for bincode, which records neither; tess_restore takes them from the state */
+  int64_t ndim;
+  /* Given the bytes of values that this rank has just read. Calls come from any thread, but one at
+   * a time, and must not use the context. */
+  void (*on_progress)(int64_t bytes, void *argument);
+  void *progress_argument;
 } tess_file_options;
 
 /* Collective. The file belongs to the innermost scope. */
@@ -174,6 +185,8 @@ typedef struct tess_file_entry {
   tess_shape shape;
   int64_t bytes;
   const char *sharding; /* the text form of the one that it was saved from, or "" */
+  /* "", or why it cannot be read, such as "has the dtype F8_E4M3". It then has no dtype. */
+  const char *obstacle;
 } tess_file_entry;
 
 /* Local. Each fills a struct whose `size` the caller has set. Entries are numbered from 0 to
@@ -189,6 +202,9 @@ TESS_API int64_t tess_file_find(const tess_file *file, const char *name);
  * that begin and end on multiples of 1 MiB cost least. */
 TESS_API tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
                                     void *values);
+
+/* Local. Prints an entry as tess_print does an array, reading only the tiles that it shows. */
+TESS_API tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream);
 
 /* Collective. The ranks share out and check every byte of the file. TESS_ERROR_DAMAGED names the
  * first damaged ranges, and `on_damage`, unless NULL, is given them all. */

@@ -5,6 +5,7 @@
 #include <tessera/apply.h>
 #include <tessera/array.h>
 #include <tessera/autograd.h>
+#include <tessera/bincode.h>
 #include <tessera/checkpoint.h>
 #include <tessera/collectives.h>
 #include <tessera/context.h>

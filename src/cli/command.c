@@ -9,9 +9,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
+#include <tessera/mpi.h>
 #include <unistd.h>
 
-static tess_context *context;
+static tess_context *context, *own_context;
 static bool speaks;
 
 static void discard(int descriptor) {
@@ -63,12 +64,27 @@ double cli_real(const struct argp_state *state, const char *flag, const char *te
   return value;
 }
 
-tess_context *cli_start(void) {
-  if (!context) context = tess_init(NULL, NULL, NULL);
+static tess_context *start(const tess_init_options *options) {
+  if (!context) context = tess_init(NULL, NULL, options);
   if (!context) exit(cli_end(cli_fail()));
   take_rank(tess_rank(context));
   return context;
 }
+
+static const tess_init_options on_host = {sizeof on_host, .device = "cpu", .transport = "mpi"};
+
+tess_context *cli_start(void) { return start(NULL); }
+tess_context *cli_start_on_host(void) { return start(&on_host); }
+
+tess_context *cli_start_alone(void) {
+  if (tess_rank_count(start(&on_host)) == 1) return context;
+  if (!speaks) return NULL;
+  own_context = tess_init_mpi(MPI_COMM_SELF, &on_host);
+  if (!own_context) exit(cli_end(cli_fail()));
+  return own_context;
+}
+
+bool cli_speaks(void) { return speaks; }
 
 int cli_fail(void) {
   fflush(stdout);
@@ -76,10 +92,33 @@ int cli_fail(void) {
   return CLI_FAILED;
 }
 
-void cli_print_json(json_t *value) {
-  json_dumpf(value, stdout, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
-  putchar('\n');
+/* Jansson escapes every control character but DEL. */
+static int put_json(const char *text, size_t length, void *argument) {
+  (void)argument;
+  for (const char *at = text; at < text + length; at++) {
+    if (*at == '\x7f' ? fputs("\\u007F", stdout) < 0 : putchar(*at) < 0) return -1;
+  }
+  return 0;
+}
+
+void cli_put_json(json_t *value) {
+  json_dump_callback(value, put_json, NULL, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
   json_decref(value);
+}
+
+void cli_print_json(json_t *value) {
+  cli_put_json(value);
+  putchar('\n');
+}
+
+cli_amount_words cli_amount(int64_t bytes) {
+  static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  double value = (double)bytes;
+  int unit = 0;
+  for (; value >= 1024; unit++) value /= 1024;
+  cli_amount_words words;
+  snprintf(words.text, sizeof words.text, "%.4g %s", value, units[unit]);
+  return words;
 }
 
 int cli_end(int status) {
@@ -87,6 +126,7 @@ int cli_end(int status) {
     tess_fail(TESS_ERROR_IO, "cannot write the output: %s", strerror(errno));
     status = cli_fail();
   }
+  if (own_context && tess_finalize(own_context) != TESS_OK) status = cli_fail();
   if (!context) return speaks ? status : CLI_SUCCESS;
   return tess_finalize(context) == TESS_OK ? status : cli_fail();
 }

@@ -48,11 +48,28 @@ double cli_real(const struct argp_state *state, const char *flag, const char *te
  * leaves it out. main ends the context. */
 tess_context *cli_start(void);
 
+/* The same for work on files, which wants no GPU. The second gives the first rank a context of its
+ * own and the others NULL, for work that one rank does. */
+tess_context *cli_start_on_host(void);
+tess_context *cli_start_alone(void);
+
+/* Whether this is the first rank. */
+bool cli_speaks(void);
+
 /* Prints the last failure, which all ranks share, once. Returns CLI_FAILED. */
 int cli_fail(void);
 
-/* Prints a value on one line, and drops it. */
+/* Each prints a value and drops it. The second then ends the line. */
+void cli_put_json(json_t *value);
 void cli_print_json(json_t *value);
+
+/* "1.5 MiB", for a "%s" within one expression: cli_amount(bytes).text. */
+typedef struct cli_amount_words {
+  char text[32];
+} cli_amount_words;
+cli_amount_words cli_amount(int64_t bytes);
+
+static inline const char *cli_plural(int64_t count) { return count == 1 ? "" : "s"; }
 
 /* For main: before a command, and after it to give the program's exit status. */
 void cli_begin(void);

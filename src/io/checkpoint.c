@@ -11,7 +11,6 @@
 enum { VERSION = 1, HEADER_OFFSET = TESS_LINE_BYTES };
 #define MOST_HEAD_BYTES (INT64_C(1) << 32)
 
-static const char hdf5_signature[8] = {'\x89', 'H', 'D', 'F', '\r', '\n', '\x1a', '\n'};
 static const char magic[8] = {'\x89', 'T', 'E', 'S', 'S', 'E', 'R', 'A'};
 
 typedef struct record {
@@ -91,7 +90,7 @@ static void seal(const tess_listing *listing, tess_outline *outline) {
 static bool recognises(const tess_file *file) {
   header fields = header_of(file->start);
   if (memcmp(fields.magic, magic, sizeof magic) == 0) {
-    return memcmp(file->start, hdf5_signature, sizeof hdf5_signature) == 0;
+    return memcmp(file->start, TESS_HDF5_SIGNATURE, strlen(TESS_HDF5_SIGNATURE)) == 0;
   }
   memcpy(fields.magic, magic, sizeof magic);
   return fields.check == check_of_header(&fields);

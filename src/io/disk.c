@@ -18,6 +18,23 @@ tess_status tess_fail_errno(const char *action) {
   return tess_fail(TESS_ERROR_IO, "%s: %s", action, strerror_r(errno, words, sizeof words));
 }
 
+/* O_NONBLOCK means nothing to a file, and keeps a pipe from hanging the job. */
+tess_status tess_disk_open(int folder, const char *path, int *descriptor, struct stat *about) {
+  *descriptor = -1;
+  TESS_AUTO_CLOSE int opened = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (opened < 0 && (errno == ENOENT || errno == ENOTDIR)) {
+    return tess_fail(TESS_ERROR_NOT_FOUND, "No such file or directory");
+  }
+  if (opened < 0 || fstat(opened, about) != 0) return tess_fail_errno("it cannot be opened");
+  if (!S_ISREG(about->st_mode)) {
+    return tess_fail(TESS_ERROR_IO, "it is %s, not a file",
+                     S_ISDIR(about->st_mode) ? "a folder" : "a device or a pipe");
+  }
+  *descriptor = opened;
+  opened = -1;
+  return TESS_OK;
+}
+
 tess_status tess_disk_read(int descriptor, void *data, int64_t bytes, int64_t offset) {
   for (int64_t done = 0; done < bytes;) {
     const ssize_t got = pread(descriptor, (char *)data + done, bytes - done, offset + done);

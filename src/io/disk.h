@@ -2,6 +2,7 @@
 #ifndef TESS_IO_DISK_H
 #define TESS_IO_DISK_H
 
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "io/listing.h"
@@ -14,6 +15,9 @@ static inline void tess_close_auto(const int *descriptor) {
 
 /* TESS_ERROR_IO, as "action: what errno says". */
 tess_status tess_fail_errno(const char *action);
+
+/* Opens a file to read, from a folder or AT_FDCWD. After a failure the descriptor is -1. */
+tess_status tess_disk_open(int folder, const char *path, int *descriptor, struct stat *about);
 
 /* A file that ends too soon is TESS_ERROR_DAMAGED. */
 tess_status tess_disk_read(int descriptor, void *data, int64_t bytes, int64_t offset);

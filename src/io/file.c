@@ -1,9 +1,9 @@
 /* Opening a file on every rank, listing it, and reading a stretch of it. */
-#include <errno.h>
+#include "io/file.h"
+
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "core/options.h"
 #include "io/alike.h"
@@ -16,29 +16,26 @@ static void destroy_file(void *self) {
   if (file->descriptor >= 0) close(file->descriptor);
   if (file->uncached >= 0) close(file->uncached);
   tess_listing_clear(&file->listing);
+  pthread_mutex_destroy(&file->progress_lock);
   free(file->path);
   free(file);
 }
 
-/* O_NONBLOCK means nothing to a file, and keeps a pipe from hanging the job. */
 static tess_status open_here(tess_file *file) {
+  if (file->memory) {
+    memcpy(file->start, file->memory, tess_least(file->bytes, TESS_FILE_START_BYTES));
+    return TESS_OK;
+  }
   tess_cache cache;
   TESS_TRY(tess_cache_setting(TESS_TAKE(file->options.cache), &cache));
-  file->descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-  if (file->descriptor < 0 && (errno == ENOENT || errno == ENOTDIR)) {
-    if (file->comm->rank == 0) return tess_fail(TESS_ERROR_NOT_FOUND, "No such file or directory");
+  struct stat about = {0};
+  const tess_status status = tess_disk_open(AT_FDCWD, file->path, &file->descriptor, &about);
+  if (status == TESS_ERROR_NOT_FOUND && file->comm->rank != 0) {
     return tess_fail(TESS_ERROR_IO, "No such file or directory: do all ranks share its folder?");
   }
-  struct stat status;
-  if (file->descriptor < 0 || fstat(file->descriptor, &status) != 0) {
-    return tess_fail_errno("it cannot be opened");
-  }
-  if (!S_ISREG(status.st_mode)) {
-    return tess_fail(TESS_ERROR_IO, "it is %s, not a file",
-                     S_ISDIR(status.st_mode) ? "a folder" : "a device or a pipe");
-  }
+  TESS_TRY(status);
   TESS_TRY(tess_disk_bypass(file->descriptor, cache, &file->uncached));
-  file->bytes = status.st_size;
+  file->bytes = about.st_size;
   return tess_disk_read(file->descriptor, file->start,
                         tess_least(file->bytes, TESS_FILE_START_BYTES), 0);
 }
@@ -46,7 +43,8 @@ static tess_status open_here(tess_file *file) {
 /* Otherwise a file that is being replaced, or one on each node's own disk, would seem damaged. */
 static tess_status check_same_file(const tess_file *file, uint64_t word) {
   if (tess_alike(file->comm, word)) return TESS_OK;
-  return tess_fail(TESS_ERROR_IO, "the ranks see different files at that path");
+  return tess_fail(TESS_ERROR_IO, "the ranks see different %s",
+                   file->memory ? "bytes in it" : "files at that path");
 }
 
 static tess_status open_everywhere(tess_file *file, const char *format) {
@@ -60,21 +58,38 @@ static tess_status open_everywhere(tess_file *file, const char *format) {
   return check_same_file(file, tess_listing_digest(&file->listing));
 }
 
-tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
-  TESS_TRY_HANDLE(tess_context_check(ctx));
-  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
+static tess_file *open_file(tess_context *ctx, const char *path, const char *memory, int64_t bytes,
+                            const tess_file_options *options) {
   TESS_ENTER(ctx);
   TESS_AUTO(tess_file) file = TESS_NEW(tess_file, 1);
   file->handle = tess_handle_make(destroy_file);
   file->comm = ctx->comm;
   file->path = tess_format("%s", path);
   file->descriptor = file->uncached = -1;
+  file->memory = memory;
+  file->bytes = bytes;
+  pthread_mutex_init(&file->progress_lock, NULL);
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_file_options, &file->options, options));
+  file->format_was_named = file->options.format != NULL;
   if (open_everywhere(file, TESS_TAKE(file->options.format)) != TESS_OK) {
     tess_fail_within("cannot read %s", path);
     return NULL;
   }
   return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(file)));
+}
+
+tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
+  TESS_TRY_HANDLE(tess_context_check(ctx));
+  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
+  return open_file(ctx, path, NULL, 0, options);
+}
+
+tess_file *tess_file_open_memory(tess_context *ctx, const void *bytes, size_t size,
+                                 const tess_file_options *options) {
+  const bool sound = bytes && size <= INT64_MAX;
+  TESS_TRY_HANDLE(tess_comm_agree(
+      ctx->comm, sound ? TESS_OK : tess_fail(TESS_ERROR_ARGUMENT, "there is no buffer to read")));
+  return open_file(ctx, "the buffer", bytes, (int64_t)size, options);
 }
 
 static int64_t spread_of(const int64_t *lines, int64_t count) {
@@ -134,7 +149,8 @@ tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file
                                  .dtype = listed->dtype,
                                  .shape = listed->shape,
                                  .bytes = tess_entry_bytes(listed),
-                                 .sharding = listed->sharding ? listed->sharding : ""};
+                                 .sharding = listed->sharding ? listed->sharding : "",
+                                 .obstacle = listed->obstacle ? listed->obstacle : ""};
   return TESS_WRITE_OPTIONS(tess_file_entry, entry, &found);
 }
 
@@ -144,7 +160,12 @@ int64_t tess_file_find(const tess_file *file, const char *name) {
     return -1;
   }
   const int64_t index = tess_listing_find(&file->listing, name);
-  if (index < 0) tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\"", file->path, name);
+  if (index < 0 && file->listing.count == 1) {
+    tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\", only \"%s\"", file->path, name,
+              file->listing.entries->name);
+  } else if (index < 0) {
+    tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\"", file->path, name);
+  }
   return index;
 }
 
@@ -179,7 +200,8 @@ tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_
                      count, start, values ? "" : " into NULL", entry->name, total);
   }
   const int64_t size = tess_dtype_size(entry->dtype);
-  if (read_bytes(file, entry, start * size, (start + count) * size, values) == TESS_OK) {
+  if (tess_entry_check(entry) == TESS_OK &&
+      read_bytes(file, entry, start * size, (start + count) * size, values) == TESS_OK) {
     return TESS_OK;
   }
   return tess_fail_within("cannot read %s", file->path);

@@ -6,6 +6,7 @@
 typedef struct filling {
   tess_transfer *transfer;
   tess_crew *crew;
+  bool lane_by_lane;            /* since a format's own reads are quick only in rising order */
   int64_t opened, begun, ended; /* rounds */
 } filling;
 
@@ -36,6 +37,7 @@ static void run_rounds(filling *fill) {
     } else {
       tess_round_await(transfer, fill->ended);
       tess_round_close(transfer, fill->ended++);
+      if (fill->lane_by_lane) continue;
       tess_crew_keep_pace(fill->crew, TESS_LANE_OWN, tess_transfer_pace(transfer, fill->ended));
     }
   }
@@ -54,6 +56,7 @@ tess_status tess_fill(tess_file *file, tess_parcel *parcels, int64_t count, int6
       file, damaged, {[TESS_LANE_STAGED] = transfer->staged, [TESS_LANE_OWN] = transfer->own}};
   TESS_AUTO(tess_crew) crew = NULL;
   TESS_TRY(tess_comm_agree(ctx->comm, tess_reading_start(&reading, &crew)));
-  run_rounds(&(filling){.transfer = transfer, .crew = crew});
+  run_rounds(
+      &(filling){.transfer = transfer, .crew = crew, .lane_by_lane = file->format->read != NULL});
   return tess_comm_agree(ctx->comm, tess_crew_finish(crew));
 }

@@ -4,6 +4,8 @@
 #ifndef TESS_IO_FORMAT_H
 #define TESS_IO_FORMAT_H
 
+#include <pthread.h>
+
 #include "array/context.h"
 #include "io/listing.h"
 
@@ -14,9 +16,12 @@ struct tess_file {
   tess_comm *comm;
   const struct tess_file_format *format;
   tess_file_options options; /* without its strings */
+  bool format_was_named;
+  pthread_mutex_t progress_lock;
   char *path;
   int descriptor;
   int uncached;                      /* as tess_disk_bypass gives it */
+  const char *memory;                /* in place of both, for a format that reads there */
   int64_t bytes;                     /* the same on every rank, like `start` */
   char start[TESS_FILE_START_BYTES]; /* the file's first bytes, and zeros past its end */
   tess_listing listing;
@@ -36,7 +41,7 @@ typedef struct tess_outline {
 /* Messages need not name the file: the caller does. Members marked optional may be NULL. */
 typedef struct tess_file_format {
   const char *name;
-  const char *ending; /* of the paths that are saved in it by default; optional */
+  const char *ending; /* of the paths that are taken for it by default; optional */
 
   /* Local. Whether the file is one of these, by its `start` and `path`. */
   bool (*recognises)(const tess_file *file);
@@ -68,6 +73,8 @@ extern const tess_file_format tess_checkpoint_format;
  * names. NULL, with a message, if there is none. */
 const tess_file_format *tess_format_to_read(const char *name, const tess_file *file);
 const tess_file_format *tess_format_to_write(const char *name, const char *path);
+
+bool tess_format_is_ending(const tess_file_format *format, const char *path);
 
 void tess_outline_clear(tess_outline *outline);
 

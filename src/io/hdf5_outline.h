@@ -4,6 +4,8 @@
 
 #include "io/format.h"
 
+#define TESS_HDF5_SIGNATURE "\x89HDF\r\n\x1a\n"
+
 /* Local. HDF5's own structures come first, and the listing's entries last. `records` are datasets
  * that lie in the head, as zeros, and each is given its offset. The first is at byte 4096, and at
  * most a line long. */

@@ -7,14 +7,6 @@
 
 static const char *const kind_names[] = {"array", "string", "opaque", NULL};
 
-static json_t *encode_integers(const int64_t *values, int64_t count) {
-  json_t *list = json_array();
-  for (int64_t i = 0; i < count; i++) {
-    tess_json_require(json_array_append_new(list, json_integer(values[i])) == 0);
-  }
-  return list;
-}
-
 /* Many arrays share a sharding, whose text can grow with the ranks, so each is listed once. */
 static json_t *sharding_number(json_t *numbers, json_t *texts, const char *text) {
   if (!json_object_get(numbers, text)) {
@@ -34,14 +26,14 @@ char *tess_index_encode(const tess_listing *listing) {
     json_t *object =
         json_pack("{s:s, s:s, s:s, s:o, s:O*}", "name", entry->name, "kind",
                   kind_names[entry->kind], "dtype", tess_dtype_name(entry->dtype), "shape",
-                  encode_integers(entry->shape.dims, entry->shape.ndim), "sharding",
+                  tess_json_integers(entry->shape.dims, entry->shape.ndim), "sharding",
                   entry->sharding ? sharding_number(numbers, shardings, entry->sharding) : NULL);
     tess_json_require(json_array_append_new(entries, object) == 0);
   }
   TESS_AUTO(json_t)
   index = json_pack("{s:s, s:I, s:o, s:o, s:o}", "layout", tess_layout_names[listing->layout],
                     "ranks", (json_int_t)listing->rank_count, "channel_lines",
-                    encode_integers(listing->channel_lines, listing->channel_count), "shardings",
+                    tess_json_integers(listing->channel_lines, listing->channel_count), "shardings",
                     shardings, "entries", entries);
   char *text = json_dumps(index, JSON_COMPACT);
   tess_json_require(text != NULL);

@@ -14,4 +14,12 @@ static inline void tess_json_require(bool succeeded) {
   if (!succeeded) tess_fatal(TESS_ERROR_MEMORY, "out of host memory for a file's records");
 }
 
+static inline json_t *tess_json_integers(const int64_t *values, int64_t count) {
+  json_t *list = json_array();
+  for (int64_t i = 0; i < count; i++) {
+    tess_json_require(json_array_append_new(list, json_integer(values[i])) == 0);
+  }
+  return list;
+}
+
 #endif

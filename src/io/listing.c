@@ -19,6 +19,33 @@
 
 const char *const tess_layout_names[] = {"balanced", "owner", NULL};
 
+static char *copy_text(const char *text) { return text ? tess_format("%s", text) : NULL; }
+
+tess_entry *tess_listing_add(tess_listing *listing, const char *name) {
+  return tess_listing_copy(listing, &(tess_entry){.name = (char *)name});
+}
+
+tess_entry *tess_listing_copy(tess_listing *listing, const tess_entry *entry) {
+  tess_entry *added = TESS_PUSH(listing->entries, listing->count);
+  *added = *entry;
+  added->name = copy_text(entry->name);
+  added->sharding = copy_text(entry->sharding);
+  added->obstacle = copy_text(entry->obstacle);
+  return added;
+}
+
+void tess_entry_bar(tess_entry *entry, char *obstacle) {
+  free(entry->obstacle);
+  entry->obstacle = obstacle;
+  entry->dtype = TESS_NO_DTYPE;
+}
+
+tess_status tess_entry_check(const tess_entry *entry) {
+  if (!entry->obstacle) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED, "\"%s\" cannot be read, since it %s", entry->name,
+                   entry->obstacle);
+}
+
 static int by_name(const void *a, const void *b) {
   return strcmp(((const tess_entry *)a)->name, ((const tess_entry *)b)->name);
 }
@@ -55,6 +82,7 @@ void tess_listing_clear(tess_listing *listing) {
   for (int64_t i = 0; i < listing->count; i++) {
     free(listing->entries[i].name);
     free(listing->entries[i].sharding);
+    free(listing->entries[i].obstacle);
   }
   free(listing->entries);
   free(listing->channel_lines);

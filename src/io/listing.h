@@ -14,8 +14,9 @@ typedef enum tess_file_layout { TESS_LAYOUT_BALANCED, TESS_LAYOUT_OWNER } tess_f
 extern const char *const tess_layout_names[]; /* NULL ends it */
 
 typedef struct tess_entry {
-  char *name; /* owned, like `sharding`, which may be NULL */
+  char *name; /* owned, like the next two, which may be NULL */
   char *sharding;
+  char *obstacle; /* to reading it, such as "has the dtype C64"; it then has no dtype or tiles */
   tess_entry_kind kind;
   tess_dtype dtype;
   tess_shape shape;
@@ -36,6 +37,14 @@ typedef struct tess_listing {
   int64_t channel_count;
   uint64_t *checks; /* a word for each tile, or NULL */
 } tess_listing;
+
+/* Each appends an entry, which stays where it is until the next does. */
+tess_entry *tess_listing_add(tess_listing *listing, const char *name);
+tess_entry *tess_listing_copy(tess_listing *listing, const tess_entry *entry);
+
+/* The first takes over an obstacle. The second refuses an entry that has one. */
+void tess_entry_bar(tess_entry *entry, char *obstacle);
+tess_status tess_entry_check(const tess_entry *entry);
 
 /* Sorts the entries by name and numbers their tiles. Refuses a name that is there twice, a shape
  * that is not one, and sizes past the limits. */

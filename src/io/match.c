@@ -50,6 +50,10 @@ static bool fits(const tess_slot *slot, const tess_entry *entry,
 }
 
 static void note_misfit(tess_findings *findings, const tess_slot *slot, const tess_entry *entry) {
+  if (tess_entry_check(entry) != TESS_OK) {
+    tess_findings_add(findings, "%s", tess_last_error());
+    return;
+  }
   const bool string = slot->member->kind == TESS_ENTRY_STRING;
   tess_findings_add(findings, "\"%s\" is %s %s in the file, not %s %s", entry->name,
                     entry->kind == TESS_ENTRY_STRING ? "a string" : tess_dtype_name(entry->dtype),

@@ -26,11 +26,27 @@ static tess_status check_tile(const tess_file *file, const tess_entry *entry, te
   return tess_fail(TESS_ERROR_DAMAGED, "a check word fails: %s", tess_damage_text(&damage).text);
 }
 
+static void report_progress(tess_file *file, int64_t bytes) {
+  if (!file->options.on_progress) return;
+  pthread_mutex_lock(&file->progress_lock);
+  file->options.on_progress(bytes, file->options.progress_argument);
+  pthread_mutex_unlock(&file->progress_lock);
+}
+
+/* NumPy takes any byte but 0 for true, and saves it as it is. */
+static void tidy_bools(char *values, int64_t count) {
+  for (int64_t i = 0; i < count; i++) values[i] = (char)(values[i] != 0);
+}
+
 /* Takes what a read of the run into `values` gave. A run with check words is one tile. */
 static tess_status accept(const tess_reading *reading, const tess_entry *entry, tess_run run,
                           char *values, tess_status status) {
+  report_progress(reading->file, tess_run_bytes(entry, run));
   if (status == TESS_OK) {
     status = check_tile(reading->file, entry, run, values);
+    if (entry->dtype == TESS_BOOL && !reading->file->listing.checks) {
+      tidy_bools(values, tess_run_bytes(entry, run));
+    }
   } else {
     memset(values, 0, tess_run_bytes(entry, run));
     tess_fail_within("\"%s\"", entry->name);

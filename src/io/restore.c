@@ -191,9 +191,12 @@ tess_status tess_restore(tess_state *state, const char *path, const tess_restore
   TESS_ENTER(ctx);
   tess_restore_options read;
   TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &read, options));
-  tess_file *file =
-      tess_file_open(ctx, path, TESS_OPTIONS(tess_file_options, .salvage = read.salvage));
-  return tess_file_restore(file, state, options);
+  tess_file_options opening = {.size = sizeof opening, .salvage = read.salvage};
+  if (state->count == 1 && state->members->array) {
+    opening.dtype = state->members->array->dtype;
+    opening.ndim = state->members->array->shape.ndim;
+  }
+  return tess_file_restore(tess_file_open(ctx, path, &opening), state, options);
 }
 
 /* Under an opaque sharding each rank takes its own value's shape. */
@@ -220,7 +223,8 @@ tess_array *tess_file_load(tess_file *file, const char *name, const tess_shardin
   TESS_ENTER(ctx);
   const tess_entry *entry = entry_to_load(file, name, sharding);
   if (!entry) return NULL;
-  if (tess_array_check_new(ctx, entry->dtype, entry->shape, sharding) != TESS_OK) {
+  if (tess_entry_check(entry) != TESS_OK ||
+      tess_array_check_new(ctx, entry->dtype, entry->shape, sharding) != TESS_OK) {
     tess_fail_within("cannot load \"%s\" from %s", name, file->path);
     return NULL;
   }

@@ -57,6 +57,9 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
 }
 
 static tess_status start_from_state(tess_saving *saving, tess_state *state) {
+  if (saving->options.names) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "`names` is for tess_file_save: a state is saved whole");
+  }
   if (tess_state_check_alike(state) != TESS_OK ||
       tess_comm_agree(saving->ctx->comm, check_members(state)) != TESS_OK) {
     return tess_fail_within("cannot save %s", saving->path);
@@ -142,18 +145,37 @@ tess_status tess_save_wait(tess_state *state) {
   return saving ? tess_saving_finish(saving) : TESS_OK;
 }
 
+static bool is_within(const char *name, const char *group) {
+  const size_t length = strlen(group);
+  return strncmp(name, group, length) == 0 && (name[length] == '\0' || name[length] == '/');
+}
+
+static tess_status list_picked(const tess_listing *source, const char *const *names,
+                               tess_listing *listing) {
+  TESS_AUTO_FREE bool *picked = TESS_NEW(bool, source->count);
+  for (const char *const *name = names; name && *name; name++) {
+    bool found = false;
+    for (int64_t i = 0; i < source->count; i++) {
+      if (is_within(source->entries[i].name, *name)) picked[i] = found = true;
+    }
+    if (!found) return tess_fail(TESS_ERROR_NOT_FOUND, "it has no \"%s\"", *name);
+  }
+  for (int64_t i = 0; i < source->count; i++) {
+    if (names && !picked[i]) continue;
+    TESS_TRY(tess_entry_check(&source->entries[i]));
+    tess_listing_copy(listing, &source->entries[i])->origin = i;
+  }
+  return TESS_OK;
+}
+
 tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
   if (!file) return tess_passed_null();
   TESS_ENTER(file->handle.context);
   TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
   if (!saving) return tess_passed_null();
   tess_listing *listing = &saving->listing;
-  for (int64_t i = 0; i < file->listing.count; i++) {
-    tess_entry entry = file->listing.entries[i];
-    entry.name = tess_format("%s", entry.name);
-    if (entry.sharding) entry.sharding = tess_format("%s", entry.sharding);
-    entry.origin = i;
-    *TESS_PUSH(listing->entries, listing->count) = entry;
+  if (list_picked(&file->listing, saving->options.names, listing) != TESS_OK) {
+    return tess_fail_within("cannot copy from %s", file->path);
   }
   TESS_TRY(tess_listing_finish(listing));
   tess_parcel *parcels = TESS_NEW(tess_parcel, listing->count);

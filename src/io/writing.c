@@ -11,6 +11,7 @@ static tess_status encode_tile(tess_writing *writing, const tess_entry *entry, i
   const int64_t bytes =
       writing->format->encode(entry->dtype, data, tess_run_stretch(entry, run).count, encoded);
   writing->encoded_bytes += bytes;
+  TESS_TRY(tess_check_size_limit(offset + bytes));
   return tess_disk_write(writing->draft->descriptor, encoded, bytes, offset);
 }
 

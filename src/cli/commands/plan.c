@@ -96,22 +96,6 @@ static tess_sharding *read_sharding(tess_context *ctx, const plan_flags *flags, 
   return tess_sharding_named(tess_mesh_create(ctx, flags->mesh ? flags->mesh : "ranks=-1"), text);
 }
 
-typedef struct amount {
-  char text[32];
-} amount;
-
-static amount amount_of(int64_t bytes) {
-  static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  double value = (double)bytes;
-  int unit = 0;
-  for (; value >= 1024; unit++) value /= 1024;
-  amount written;
-  snprintf(written.text, sizeof written.text, "%.4g %s", value, units[unit]);
-  return written;
-}
-
-static const char *plural(int64_t count) { return count == 1 ? "" : "s"; }
-
 static void print_move(const plan_flags *flags, const char *pattern) {
   const tess_price_query *query = &flags->query;
   const int64_t count = tess_shape_count(query->shape);
@@ -120,7 +104,8 @@ static void print_move(const plan_flags *flags, const char *pattern) {
     printf("%s%" PRId64, axis ? ", " : "", query->shape.dims[axis]);
   }
   printf("] %s, %s, on %d rank%s\n", tess_dtype_name(query->dtype),
-         amount_of(count * tess_dtype_size(query->dtype)).text, flags->ranks, plural(flags->ranks));
+         cli_amount(count * tess_dtype_size(query->dtype)).text, flags->ranks,
+         cli_plural(flags->ranks));
   printf("from     %s\n", tess_sharding_text(query->source));
   printf("to       %s\n", tess_sharding_text(query->target));
   plan_draw_maps(query);
@@ -131,8 +116,8 @@ static void print_scratch(int64_t bytes, int64_t rounds) {
   if (bytes == 0) {
     printf("scratch  none\n");
   } else {
-    printf("scratch  at most %s a rank, in %" PRId64 " round%s\n", amount_of(bytes).text, rounds,
-           plural(rounds));
+    printf("scratch  at most %s a rank, in %" PRId64 " round%s\n", cli_amount(bytes).text, rounds,
+           cli_plural(rounds));
   }
 }
 
@@ -164,8 +149,8 @@ static tess_status report_rank(const plan_flags *flags) {
     return TESS_OK;
   }
   print_move(flags, price.pattern);
-  printf("rank     %d sends %s and receives %s\n", flags->rank, amount_of(price.sent_bytes).text,
-         amount_of(price.received_bytes).text);
+  printf("rank     %d sends %s and receives %s\n", flags->rank, cli_amount(price.sent_bytes).text,
+         cli_amount(price.received_bytes).text);
   printf("partners %" PRId64 "%s\n", price.partners,
          price.native ? ", in one native collective" : "");
   print_scratch(price.scratch_bytes, price.rounds);
@@ -187,12 +172,13 @@ static tess_status report_move(const plan_flags *flags) {
     return TESS_OK;
   }
   print_move(flags, price.pattern);
-  printf("moved    %s; the least possible is %s\n", amount_of(price.moved_bytes).text,
-         amount_of(price.least_bytes).text);
+  printf("moved    %s; the least possible is %s\n", cli_amount(price.moved_bytes).text,
+         cli_amount(price.least_bytes).text);
   if (price.moved_bytes > 0) {
-    if (flags->ranks_per_node) printf("nodes    %s cross\n", amount_of(price.crossing_bytes).text);
+    if (flags->ranks_per_node) printf("nodes    %s cross\n", cli_amount(price.crossing_bytes).text);
     printf("busiest  rank %" PRId64 " sends %s and receives %s\n", price.busiest_rank,
-           amount_of(price.busiest_sent_bytes).text, amount_of(price.busiest_received_bytes).text);
+           cli_amount(price.busiest_sent_bytes).text,
+           cli_amount(price.busiest_received_bytes).text);
     printf("partners at most %" PRId64 " a rank\n", price.most_partners);
   }
   print_scratch(price.scratch_bytes, price.rounds);

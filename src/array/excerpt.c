@@ -1,0 +1,87 @@
+/* A matrix shows its first rows, and anything else one flat run. A long run shows its ends. */
+#include "array/excerpt.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "array/array.h"
+#include "core/dtype.h"
+#include "core/integer.h"
+
+enum { LONGEST_RUN = 7, AT_EACH_END = 3, MOST_ROWS = 6 };
+_Static_assert(TESS_MOST_SHOWN == MOST_ROWS * LONGEST_RUN, "every value shown has a place");
+
+typedef struct excerpt {
+  int64_t rows, length;
+  int64_t shown_rows, shown_length;
+} excerpt;
+
+static excerpt excerpt_of(tess_shape shape) {
+  const int64_t rows = shape.ndim == 2 ? shape.dims[0] : 1;
+  const int64_t length = shape.ndim == 2 ? shape.dims[1] : tess_shape_count(shape);
+  return (excerpt){rows, length, tess_least(rows, MOST_ROWS),
+                   length > LONGEST_RUN ? 2 * (int64_t)AT_EACH_END : length};
+}
+
+int64_t tess_excerpt_positions(tess_shape shape, int64_t positions[TESS_MOST_SHOWN]) {
+  const excerpt shown = excerpt_of(shape);
+  int64_t count = 0;
+  for (int64_t row = 0; row < shown.shown_rows; row++) {
+    for (int64_t column = 0; column < shown.shown_length; column++) {
+      const int64_t skipped = column < AT_EACH_END ? 0 : shown.length - shown.shown_length;
+      positions[count++] = row * shown.length + column + skipped;
+    }
+  }
+  return count;
+}
+
+static void write_value(const tess_context *ctx, tess_dtype dtype, const char *element,
+                        FILE *stream) {
+  if (tess_dtype_is_float(dtype)) {
+    double real = 0;
+    tess_convert_element(ctx, TESS_F64, &real, dtype, element);
+    fprintf(stream, "%.4f", isnan(real) ? fabs(real) : real);
+    return;
+  }
+  int64_t integer = 0;
+  tess_convert_element(ctx, TESS_I64, &integer, dtype, element);
+  if (dtype == TESS_BOOL) {
+    fputs(integer ? "true" : "false", stream);
+  } else if (dtype == TESS_U64) {
+    fprintf(stream, "%" PRIu64, (uint64_t)integer);
+  } else {
+    fprintf(stream, "%" PRId64, integer);
+  }
+}
+
+static void write_run(const tess_context *ctx, tess_dtype dtype, const excerpt *shown,
+                      const char *values, FILE *stream) {
+  fputc('[', stream);
+  for (int64_t i = 0; i < shown->shown_length; i++) {
+    const bool after_gap = i == AT_EACH_END && shown->length > shown->shown_length;
+    if (i > 0) fputs(after_gap ? ", ..., " : ", ", stream);
+    write_value(ctx, dtype, values + i * tess_dtype_size(dtype), stream);
+  }
+  fputc(']', stream);
+}
+
+void tess_excerpt_write(const tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                        const char *values, FILE *stream) {
+  const excerpt shown = excerpt_of(shape);
+  if (shape.ndim != 2) {
+    write_run(ctx, dtype, &shown, values, stream);
+    fputs("  ", stream);
+    return;
+  }
+  fputs("[\n", stream);
+  for (int64_t row = 0; row < shown.shown_rows; row++) {
+    fputs("  ", stream);
+    write_run(ctx, dtype, &shown, values + row * shown.shown_length * tess_dtype_size(dtype),
+              stream);
+    fputc('\n', stream);
+  }
+  if (shown.rows > shown.shown_rows) {
+    fprintf(stream, "  ... %" PRId64 " more rows\n", shown.rows - shown.shown_rows);
+  }
+  fputs("]  ", stream);
+}

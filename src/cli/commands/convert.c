@@ -1,0 +1,98 @@
+/* `tessera convert`: copies a file's arrays into another format, a few tiles at a time. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "input.h"
+#include "words.h"
+
+enum { TO = 256, NAME };
+
+typedef struct convert_flags {
+  cli_input input;
+  const char *paths[2];
+  const char *format;
+  const char **names; /* with room for every argument, and NULL */
+  int name_count;
+} convert_flags;
+
+/* The library would write a checkpoint to any other, such as model.pt. */
+static const char *format_by_ending(const char *path) {
+  static const char *const endings[][2] = {{".h5", "checkpoint"},
+                                           {".hdf5", "checkpoint"},
+                                           {".safetensors", "safetensors"},
+                                           {".npy", "npy"},
+                                           {".bincode", "bincode"}};
+  const char *ending = strrchr(path, '.');
+  for (size_t i = 0; ending && i < sizeof endings / sizeof *endings; i++) {
+    if (strcasecmp(ending, endings[i][0]) == 0) return endings[i][1];
+  }
+  return NULL;
+}
+
+static error_t read_flag(int key, char *text, struct argp_state *state) {
+  convert_flags *flags = state->input;
+  switch (key) {
+    case TO: flags->format = text; return 0;
+    case NAME: flags->names[flags->name_count++] = text; return 0;
+    case ARGP_KEY_SUCCESS:
+      if (!flags->format) flags->format = format_by_ending(flags->paths[1]);
+      if (flags->format) return 0;
+      argp_error(state, "OUT must end in .h5, .safetensors, .npy or .bincode, or else needs --to");
+      return 0;
+    default:
+      return cli_take_arguments(key, text, state, &flags->input,
+                                (const char *[]){"IN", "OUT", NULL}, flags->paths);
+  }
+}
+
+static void print_outcome(const convert_flags *flags) {
+  struct stat about = {0};
+  stat(flags->paths[1], &about);
+  if (flags->input.json) {
+    cli_print_json(json_pack("{so ss sI}", "path", cli_json_text(flags->paths[1]), "format",
+                             flags->format, "file_bytes", (json_int_t)about.st_size));
+  } else {
+    printf("wrote %s: %s, %s\n", cli_text(flags->paths[1]).text, flags->format,
+           cli_amount(about.st_size).text);
+  }
+}
+
+static tess_status convert(tess_context *ctx, const convert_flags *flags) {
+  cli_file source;
+  if (cli_open(ctx, &flags->input, flags->paths[0], &source) != TESS_OK) return tess_last_status();
+  cli_progress_begin("converting", source.report.data_bytes / tess_rank_count(ctx));
+  const tess_status status = tess_file_save(
+      source.file, flags->paths[1],
+      TESS_OPTIONS(tess_save_options, .step = source.report.step, .format = flags->format,
+                   .names = flags->name_count ? flags->names : NULL));
+  cli_progress_end();
+  if (status == TESS_OK) print_outcome(flags);
+  return status;
+}
+
+static int run(int argc, char **argv) {
+  static const struct argp_option options[] = {
+      {"to", TO, "FORMAT", 0,
+       "checkpoint, hdf5, safetensors, npy or bincode (default: by OUT's ending, and .h5 is a "
+       "checkpoint)"},
+      {"name", NAME, "NAME", 0, "Copy only this array or group; it may be given several times"},
+      {0}};
+  static const struct argp parser = {
+      options, read_flag, "IN OUT",
+      "Copies a file's arrays, bit for bit, into another format. OUT is replaced only once all of "
+      "it is durable. Under mpirun the ranks share the work.",
+      cli_input_flags};
+  convert_flags flags = {.input = {flags.paths, 1}, .names = calloc(argc, sizeof *flags.names)};
+  if (!flags.names) {
+    tess_fail(TESS_ERROR_MEMORY, "out of memory");
+    return cli_fail();
+  }
+  cli_parse(&parser, argc, argv, &flags);
+  const tess_status status = convert(cli_start_on_host(), &flags);
+  free(flags.names);
+  return status == TESS_OK ? CLI_SUCCESS : cli_fail();
+}
+
+CLI_COMMAND("convert", "Convert between .h5, .safetensors, .npy and .bincode", run)

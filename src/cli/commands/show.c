@@ -1,0 +1,116 @@
+/* `tessera show`: prints an array of a file, in outline or value by value. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "input.h"
+#include "words.h"
+
+enum { START = 256, COUNT, BLOCK_BYTES = 1 << 20 };
+
+typedef struct show_flags {
+  cli_input input;
+  const char *arguments[2];
+  int64_t start, count;
+  bool has_range;
+} show_flags;
+
+static int64_t block[BLOCK_BYTES / sizeof(int64_t) + 1];
+
+static error_t read_flag(int key, char *text, struct argp_state *state) {
+  show_flags *flags = state->input;
+  if (key == START || key == COUNT) {
+    *(key == START ? &flags->start : &flags->count) =
+        cli_integer(state, key == START ? "--start" : "--count", text, 0, INT64_MAX);
+    flags->has_range = true;
+    return 0;
+  }
+  if (key == ARGP_KEY_END && state->arg_num == 1) return 0;
+  return cli_take_arguments(key, text, state, &flags->input, (const char *[]){"FILE", "NAME", NULL},
+                            flags->arguments);
+}
+
+static void print_value(const show_flags *flags, const tess_file_entry *entry, int64_t position,
+                        long double value) {
+  const cli_value_words words = cli_value_text(entry->dtype, value);
+  if (!flags->input.json) {
+    printf("%s %s\n", cli_shape_text(cli_index_of(entry->shape, position)).text, words.text);
+    return;
+  }
+  const char *quote = isfinite(value) ? "" : "\"";
+  printf("%s%s%s%s", position > flags->start ? ", " : "", quote, words.text, quote);
+}
+
+static tess_status print_values(const show_flags *flags, const cli_file *file, int64_t index) {
+  const tess_file_entry entry = cli_entry(file, index);
+  const int64_t left = tess_shape_count(entry.shape) - flags->start;
+  const int64_t stop = flags->start + (flags->count < left ? flags->count : left);
+  const int64_t each = BLOCK_BYTES / tess_dtype_size(entry.dtype);
+  for (int64_t at = flags->start; at < stop && !ferror(stdout);) {
+    const int64_t count = stop - at < each - at % each ? stop - at : each - at % each;
+    if (tess_file_read(file->file, index, at, count, block) != TESS_OK) return tess_last_status();
+    for (int64_t i = 0; i < count; i++) {
+      print_value(flags, &entry, at++, cli_value(entry.dtype, block, i));
+    }
+  }
+  return TESS_OK;
+}
+
+/* The values go out as they are read. After a failure the object is left open, and so is no JSON.
+ */
+static tess_status print_json(const show_flags *flags, const cli_file *file, int64_t index) {
+  const tess_file_entry entry = cli_entry(file, index);
+  if (entry.kind == TESS_ENTRY_STRING) {
+    if (tess_file_read(file->file, index, 0, entry.bytes, block) != TESS_OK) {
+      return tess_last_status();
+    }
+    cli_print_json(json_pack("{so so}", "name", cli_json_text(entry.name), "text",
+                             cli_json_text((const char *)block)));
+    return TESS_OK;
+  }
+  printf("{\"name\": ");
+  cli_put_json(cli_json_text(entry.name));
+  printf(", \"dtype\": \"%s\", \"shape\": %s, \"start\": %" PRId64 ", \"values\": [",
+         tess_dtype_name(entry.dtype), cli_shape_text(entry.shape).text, flags->start);
+  if (print_values(flags, file, index) != TESS_OK) return tess_last_status();
+  printf("]}\n");
+  return TESS_OK;
+}
+
+static tess_status show(tess_context *ctx, const show_flags *flags) {
+  cli_file file;
+  if (cli_open(ctx, &flags->input, flags->arguments[0], &file) != TESS_OK) {
+    return tess_last_status();
+  }
+  const char *name = flags->arguments[1];
+  if (!name && file.report.tensors != 1) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "%s has %" PRId64 " entries: give a NAME, which `tessera inspect` lists",
+                     file.path, file.report.tensors);
+  }
+  const int64_t index = name ? tess_file_find(file.file, name) : 0;
+  /* Reading nothing refuses an entry that cannot be read, and a start past its end. */
+  if (tess_file_read(file.file, index, flags->start, 0, block) != TESS_OK) {
+    return tess_last_status();
+  }
+  if (flags->input.json) return print_json(flags, &file, index);
+  if (flags->has_range) return print_values(flags, &file, index);
+  return tess_file_print(file.file, index, stdout);
+}
+
+static int run(int argc, char **argv) {
+  static const struct argp_option options[] = {
+      {"start", START, "N", 0, "Print every value from this row-major position on, in full"},
+      {"count", COUNT, "N", 0, "Print at most this many values, in full"},
+      {0}};
+  static const struct argp parser = {
+      options, read_flag, "FILE [NAME]",
+      "Prints the outline of an array, reading only the tiles that it shows. --json prints all its "
+      "values. A file of one array needs no NAME.",
+      cli_input_flags};
+  show_flags flags = {.input = {flags.arguments, 1}, .count = INT64_MAX};
+  cli_parse(&parser, argc, argv, &flags);
+  tess_context *ctx = cli_start_alone();
+  return !ctx || show(ctx, &flags) == TESS_OK ? CLI_SUCCESS : cli_fail();
+}
+
+CLI_COMMAND("show", "Print an array of a file", run)

@@ -1,0 +1,13 @@
+/* Other programs' formats, as docs/formats.md gives them. */
+#ifndef TESS_IO_FORMATS_FORMATS_H
+#define TESS_IO_FORMATS_FORMATS_H
+
+#include "io/format.h"
+
+extern const tess_file_format tess_hdf5_format;
+extern const tess_file_format tess_safetensors_format;
+extern const tess_file_format tess_safetensors_index_format;
+extern const tess_file_format tess_npy_format;
+extern const tess_file_format tess_bincode_format;
+
+#endif

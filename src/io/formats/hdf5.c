@@ -1,0 +1,113 @@
+/* Plain HDF5: each dataset is an entry under its path. Every rank opens the file for itself. */
+#include <string.h>
+
+#include "io/formats/formats.h"
+#include "io/formats/hdf5_dataset.h"
+#include "io/hdf5_outline.h"
+#include "io/names.h"
+
+enum { FIRST_USER_BLOCK = 512 };
+
+typedef struct reader {
+  hid_t file;
+  hid_t access; /* to datasets; it follows no link into another file */
+  tess_dataset dataset;
+} reader;
+
+/* The signature may follow a block of the user's, as in MATLAB's files. */
+static bool recognises(const tess_file *file) {
+  for (int64_t at = 0; at < TESS_FILE_START_BYTES; at = tess_most(2 * at, FIRST_USER_BLOCK)) {
+    if (memcmp(file->start + at, TESS_HDF5_SIGNATURE, strlen(TESS_HDF5_SIGNATURE)) == 0)
+      return true;
+  }
+  return false;
+}
+
+static void close_hdf5(void *argument) {
+  reader *self = argument;
+  TESS_HDF5_QUIET;
+  tess_dataset_close(&self->dataset);
+  tess_hdf5_close(&self->access);
+  tess_hdf5_close(&self->file);
+  free(self);
+}
+
+static herr_t refuse_link(const char *from_file, const char *from_group, const char *to_file,
+                          const char *to_object, unsigned *flags, hid_t access, void *argument) {
+  (void)from_file, (void)from_group, (void)to_file, (void)to_object;
+  (void)flags, (void)access, (void)argument;
+  return -1;
+}
+
+static tess_status check_limits(const tess_listing *listing, const char *name) {
+  int depth = 1;
+  for (const char *at = name; *at; at++) depth += *at == '/';
+  if (depth > TESS_MAX_NAME_DEPTH) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "it lies deeper than the limit of %d",
+                     TESS_MAX_NAME_DEPTH);
+  }
+  if (listing->count < TESS_MAX_ENTRIES) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED, "it is past the limit of %d entries", TESS_MAX_ENTRIES);
+}
+
+static tess_status list_link(tess_file *file, const char *name, H5L_type_t kind) {
+  const reader *self = file->reader;
+  if (strncmp(name, TESS_RECORDS_GROUP "/", strlen(TESS_RECORDS_GROUP "/")) == 0) return TESS_OK;
+  TESS_TRY(check_limits(&file->listing, name));
+  TESS_AUTO_HID object = H5Oopen(self->file, name, self->access);
+  if (object < 0 && kind != H5L_TYPE_HARD) {
+    tess_entry_bar(tess_listing_add(&file->listing, name),
+                   tess_format("is a link to another file, or to nothing"));
+    return TESS_OK;
+  }
+  TESS_TRY(tess_hdf5_check_content(object, "open it"));
+  if (H5Iget_type(object) != H5I_DATASET) return TESS_OK;
+  return tess_hdf5_describe(object, tess_listing_add(&file->listing, name));
+}
+
+/* A positive result ends the visit, and is what that returns. */
+static herr_t visit_link(hid_t root, const char *name, const H5L_info_t *link, void *file) {
+  (void)root;
+  return list_link(file, name, link->type) == TESS_OK ? 0
+                                                      : (herr_t)tess_fail_within("\"%s\"", name);
+}
+
+static tess_status open_hdf5(tess_file *file) {
+  TESS_HDF5_QUIET;
+  reader *self = file->reader = TESS_NEW(reader, 1);
+  *self = (reader){H5I_INVALID_HID, H5Pcreate(H5P_DATASET_ACCESS)};
+  H5Pset_elink_cb(self->access, refuse_link, NULL);
+  TESS_AUTO_HID access = tess_hdf5_access();
+  H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
+  self->file = H5Fopen(file->path, H5F_ACC_RDONLY, access);
+  TESS_TRY(tess_hdf5_check_content(self->file, "open it"));
+  /* Or damage to a checkpoint's header would turn off all its checks. */
+  if (!file->format_was_named && H5Lexists(self->file, TESS_RECORDS_GROUP, self->access) != 0) {
+    return tess_fail(TESS_ERROR_DAMAGED,
+                     "it is not a checkpoint any more: its header is damaged, or another program "
+                     "has rewritten it (the format \"hdf5\" reads it without checks)");
+  }
+  const herr_t result = H5Lvisit(self->file, H5_INDEX_NAME, H5_ITER_NATIVE, visit_link, file);
+  return result > 0 ? (tess_status)result : tess_hdf5_check_content(result, "list it");
+}
+
+static tess_status read_dataset(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+                                void *values) {
+  TESS_HDF5_QUIET;
+  reader *self = file->reader;
+  if (self->dataset.entry != entry) {
+    TESS_TRY(tess_dataset_open(&self->dataset, self->file, self->access, entry));
+  }
+  return tess_dataset_read(&self->dataset, stretch, values);
+}
+
+static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
+  return tess_hdf5_outline(listing, NULL, 0, outline);
+}
+
+const tess_file_format tess_hdf5_format = {.name = "hdf5",
+                                           .recognises = recognises,
+                                           .open = open_hdf5,
+                                           .close = close_hdf5,
+                                           .read = read_dataset,
+                                           .lay_out = lay_out};

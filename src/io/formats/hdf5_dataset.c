@@ -1,0 +1,117 @@
+/* Values are read in the file's own type, so HDF5 converts nothing and a NaN keeps its bits. */
+#include "io/formats/hdf5_dataset.h"
+
+#include <string.h>
+
+#include "core/memory.h"
+#include "core/shape.h"
+#include "core/status.h"
+#include "io/formats/byte_order.h"
+#include "shard/box.h"
+
+/* HDF5 takes some KiB for each chunk that one read touches. */
+enum { LEAST_BAND_BYTES = 1 << 20, MOST_BAND_BYTES = 128 << 20, CHUNKS_AT_A_TIME = 4096 };
+
+/* A box at a time, since HDF5 is quick only where memory and file have selections of one shape. */
+static tess_status read_box(hid_t dataset, hid_t type, const tess_entry *entry, tess_shape shape,
+                            int64_t start, void *values) {
+  TESS_AUTO_HID in_memory = tess_hdf5_space(&(tess_entry){.shape = shape});
+  TESS_AUTO_HID in_file = H5Dget_space(dataset);
+  H5Sselect_none(in_file);
+  TESS_TRY(tess_hdf5_select(in_file, entry, (tess_stretch){start, tess_shape_count(shape)}));
+  return tess_hdf5_check_content(H5Dread(dataset, type, in_memory, in_file, H5P_DEFAULT, values),
+                                 "read it");
+}
+
+static tess_status read_stretch(hid_t dataset, const tess_entry *entry, tess_stretch stretch,
+                                void *values) {
+  const int64_t size = tess_dtype_size(entry->dtype);
+  /* HDF5 leaves alone what was never written, if the dataset asks for no filling. */
+  memset(values, 0, stretch.count * size);
+  if (entry->kind == TESS_ENTRY_STRING) {
+    TESS_AUTO_FREE char *text = NULL;
+    TESS_TRY(tess_hdf5_read_string(dataset, &text));
+    memcpy(values, text, strnlen(text, stretch.count - 1));
+    return TESS_OK;
+  }
+  TESS_AUTO_HID type = H5Dget_type(dataset);
+  tess_box boxes[TESS_MAX_STRETCH_BOXES];
+  const int count =
+      tess_box_stretch(entry->shape, stretch.start, stretch.start + stretch.count, boxes);
+  for (int64_t i = 0, done = 0; i < count; done += tess_shape_count(boxes[i++].shape)) {
+    TESS_TRY(read_box(dataset, type, entry, boxes[i].shape, stretch.start + done,
+                      (char *)values + done * size));
+  }
+  if (H5Tget_order(type) == H5T_ORDER_BE) tess_swap_bytes(values, stretch.count, size);
+  return TESS_OK;
+}
+
+/* Chunks are met again and again until their last row has been passed. So a band is whole layers of
+ * chunks, or as many of one layer's rows as fit. */
+static void cut_bands(tess_dataset *dataset, const hsize_t *chunk) {
+  const tess_shape shape = dataset->entry->shape;
+  const int64_t size = tess_dtype_size(dataset->entry->dtype);
+  int axis = 0;
+  while (axis < shape.ndim - 1 && (chunk[axis] == 1 || shape.dims[axis] == 1)) axis++;
+  const int64_t row = tess_shape_span(shape, axis + 1, shape.ndim);
+  const int64_t layer = tess_least((int64_t)chunk[axis], shape.dims[axis]) * row;
+  dataset->period = shape.dims[axis] * row;
+  if (layer * size > MOST_BAND_BYTES) {
+    const int64_t most = MOST_BAND_BYTES / size;
+    dataset->band_count = row > most ? most : most / row * row;
+    return;
+  }
+  if (layer == dataset->period) dataset->period = tess_shape_count(shape);
+  int64_t across = 1;
+  while (++axis < shape.ndim) across *= tess_divide_up(shape.dims[axis], (int64_t)chunk[axis]);
+  const int64_t layers = tess_least(LEAST_BAND_BYTES / (layer * size), CHUNKS_AT_A_TIME / across);
+  dataset->band_count = tess_least(tess_most(layers, 1) * layer, dataset->period);
+}
+
+tess_status tess_dataset_open(tess_dataset *dataset, hid_t file, hid_t access,
+                              const tess_entry *entry) {
+  tess_dataset_close(dataset);
+  H5Pset_chunk_cache(access, H5D_CHUNK_CACHE_NSLOTS_DEFAULT, entry->origin,
+                     H5D_CHUNK_CACHE_W0_DEFAULT);
+  const hid_t opened = H5Dopen2(file, entry->name, access);
+  TESS_TRY(tess_hdf5_check_content(opened, "open it"));
+  *dataset = (tess_dataset){entry, opened};
+  TESS_AUTO_HID creation = H5Dget_create_plist(opened);
+  hsize_t chunk[TESS_MAX_DIMS];
+  if (entry->kind != TESS_ENTRY_STRING && H5Pget_chunk(creation, TESS_MAX_DIMS, chunk) > 0) {
+    cut_bands(dataset, chunk);
+    dataset->band = tess_allocate(dataset->band_count, tess_dtype_size(entry->dtype));
+  }
+  return TESS_OK;
+}
+
+void tess_dataset_close(tess_dataset *dataset) {
+  if (dataset->entry) tess_hdf5_close(&dataset->identifier);
+  free(dataset->band);
+  *dataset = (tess_dataset){0};
+}
+
+static tess_status hold_band(tess_dataset *dataset, int64_t position) {
+  const tess_stretch held = dataset->held;
+  if (position >= held.start && position < held.start + held.count) return TESS_OK;
+  const int64_t start = position - position % dataset->period % dataset->band_count;
+  const tess_stretch band = {
+      start, tess_least(dataset->band_count, dataset->period - start % dataset->period)};
+  dataset->held = (tess_stretch){0};
+  TESS_TRY(read_stretch(dataset->identifier, dataset->entry, band, dataset->band));
+  dataset->held = band;
+  return TESS_OK;
+}
+
+tess_status tess_dataset_read(tess_dataset *dataset, tess_stretch stretch, void *values) {
+  if (!dataset->band) return read_stretch(dataset->identifier, dataset->entry, stretch, values);
+  const int64_t size = tess_dtype_size(dataset->entry->dtype);
+  for (int64_t done = 0; done < stretch.count;) {
+    TESS_TRY(hold_band(dataset, stretch.start + done));
+    const int64_t skipped = stretch.start + done - dataset->held.start;
+    const int64_t count = tess_least(dataset->held.count - skipped, stretch.count - done);
+    memcpy((char *)values + done * size, dataset->band + skipped * size, count * size);
+    done += count;
+  }
+  return TESS_OK;
+}

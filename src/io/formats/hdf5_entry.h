@@ -1,0 +1,17 @@
+/* What a dataset of a plain HDF5 file is as an entry. The caller has silenced HDF5. */
+#ifndef TESS_IO_FORMATS_HDF5_ENTRY_H
+#define TESS_IO_FORMATS_HDF5_ENTRY_H
+
+#include "io/hdf5_calls.h"
+
+/* As tess_hdf5_check, for a call whose failure the file's content is to blame for. */
+tess_status tess_hdf5_check_content(int64_t result, const char *action);
+
+/* Gives the entry its kind, dtype and shape, or else its obstacle. Its `origin` is the size of the
+ * chunk cache that suits it. */
+tess_status tess_hdf5_describe(hid_t dataset, tess_entry *entry);
+
+/* Of a dataset that is one string. The caller frees the text, whatever the status. */
+tess_status tess_hdf5_read_string(hid_t dataset, char **text);
+
+#endif

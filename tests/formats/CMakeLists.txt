@@ -1,0 +1,4 @@
+tessera_test_program(formats_copy PUBLIC SOURCES copy.c)
+foreach(name exchange refusal commands)
+  tessera_test(formats_${name} COMMAND ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
+endforeach()
