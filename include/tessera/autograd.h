@@ -18,6 +18,12 @@ TESS_API tess_array *tess_grad(tess_array *parameter);
 /* Local, but alike on every rank. Forgets a parameter's gradient. */
 TESS_API tess_status tess_clear_grad(tess_array *parameter);
 
+/* Collective. function(x, argument), for less memory: it runs without a tape, and again when the
+ * backward pass reaches it. It must give the same values then, so `argument` and the arrays that it
+ * uses must last, unchanged. Those that are tracked get their gradients, as `x` does. */
+typedef tess_array *(*tess_function)(tess_array *x, void *argument);
+TESS_API tess_array *tess_recompute(tess_function function, tess_array *x, void *argument);
+
 /* Local. The same values, untracked. The result belongs to the innermost scope. */
 TESS_API tess_array *tess_detach(tess_array *array);
 

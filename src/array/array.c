@@ -164,6 +164,11 @@ const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding
   return tess_scope_adopt(ctx, tess_sharding_copy(sharding, memory_kind));
 }
 
+const tess_sharding *tess_sharding_reachable(tess_context *ctx, const tess_sharding *sharding) {
+  if (tess_space_of(ctx, sharding->spec.memory_kind) != TESS_SPACE_PAGEABLE) return sharding;
+  return tess_sharding_placed(ctx, sharding, TESS_MEMORY_DEFAULT);
+}
+
 const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *spec) {
   return tess_scope_adopt(ctx, tess_sharding_from_spec(spec));
 }

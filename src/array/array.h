@@ -99,9 +99,10 @@ void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_b
                             tess_strided tile);
 
 /* Local. Shardings that last as long as the innermost scope and their argument: of a spec; with no
- * reduction pending; and in another kind of memory. */
+ * reduction pending; in memory that kernels can reach; and in another kind of memory. */
 const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *spec);
 const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_sharding *sharding);
+const tess_sharding *tess_sharding_reachable(tess_context *ctx, const tess_sharding *sharding);
 const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
                                           tess_memory_kind memory_kind);
 

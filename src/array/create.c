@@ -27,10 +27,7 @@ void tess_array_generate(tess_array *array, tess_sequence sequence, double value
 /* Values are made plain, and where kernels can write them. */
 static tess_array *create_plain(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                                 const tess_sharding *sharding) {
-  const tess_sharding *plain = tess_sharding_settled(ctx, sharding);
-  if (tess_space_of(ctx, plain->spec.memory_kind) == TESS_SPACE_PAGEABLE) {
-    plain = tess_sharding_placed(ctx, plain, TESS_MEMORY_DEFAULT);
-  }
+  const tess_sharding *plain = tess_sharding_reachable(ctx, tess_sharding_settled(ctx, sharding));
   return tess_array_create(ctx, dtype, shape, plain);
 }
 

@@ -10,7 +10,8 @@ typedef struct tess_node tess_node;
 
 /* Turns the gradient of a node's result into those of its inputs, each handed to tess_node_give. It
  * runs in a scope of its own, with the tape off. The gradient is split as the result was, but may
- * be a partial sum over mesh axes that replicate the result. */
+ * be a partial sum over mesh axes that replicate the result. If the result was not split at all, it
+ * may be on another mesh of the same ranks. */
 typedef tess_status (*tess_gradient_function)(tess_node *node, tess_array *gradient);
 
 struct tess_node {
@@ -20,6 +21,7 @@ struct tess_node {
   tess_shape shape;
   const tess_sharding *sharding;
   tess_array *gradient; /* so far */
+  tess_array *incoming; /* one more term of it, perhaps still arriving */
 
   tess_gradient_function function; /* NULL for a parameter */
   tess_node **inputs;              /* NULL for each that is untracked */
@@ -28,8 +30,9 @@ struct tess_node {
   int saved_count;
   void *details; /* the operation's own */
 
-  bool spent;  /* a backward pass has been through it */
-  bool listed; /* for the pass under way */
+  bool spent;             /* a backward pass has been through it */
+  struct tess_pass *pass; /* the one that has it waiting or running, or NULL */
+  uint64_t checked_for;   /* the last pass whose graph was searched through it */
   tess_node *next_dead;
 };
 
@@ -41,11 +44,30 @@ bool tess_tape_wants(tess_array *const *inputs, int count);
 tess_node *tess_tape_record(tess_array *result, tess_gradient_function function,
                             tess_array *const *inputs, int count, const void *details, size_t size);
 
-/* Keeps an array's present values as the node's next `saved`. A NULL node is passed by. */
+/* The same, whether or not there is anything to record. The node is the array's. */
+tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
+                            tess_array *const *inputs, int count, const void *details, size_t size);
+
+/* Lets go of all that the node kept for its function. */
+void tess_node_spend(tess_node *node);
+
+/* Keeps an array's present values, or NULL, as the node's next `saved`. A NULL node is passed by.
+ */
 void tess_node_save(tess_node *node, const tess_array *array);
 
 /* Adds to an input's gradient, in any sharding. An untracked input is passed by. */
 tess_status tess_node_give(tess_node *node, int input, tess_array *gradient);
+
+/* The same for any node, from the function of `node`. */
+tess_status tess_node_give_to(tess_node *node, tess_node *receiver, tess_array *gradient);
+
+/* The node's sharding with no reduction pending, in the memory that kernels compute in. */
+const tess_sharding *tess_node_plain(const tess_node *node);
+
+/* Starts moving a term of the node's gradient to where it belongs; and waits for that, and adds it.
+ */
+void tess_node_receive(tess_node *node, tess_array *term);
+void tess_node_absorb(tess_node *node);
 
 /* A parameter's gradient with its pending sum done, in the parameter's tiles and contiguous; or
  * NULL if none has reached it. The parameter keeps it. Collective. */

@@ -91,6 +91,15 @@ bool tess_mesh_same_devices(const tess_mesh *a, const tess_mesh *b) {
          memcmp(a->devices, b->devices, (size_t)a->device_count * sizeof(int)) == 0;
 }
 
+bool tess_mesh_same_ranks(const tess_mesh *a, const tess_mesh *b) {
+  if (a->device_count != b->device_count) return false;
+  if (a == b || a->device_count == a->rank_count) return true;
+  for (int position = 0; position < a->device_count; position++) {
+    if (b->positions[a->devices[position]] < 0) return false;
+  }
+  return true;
+}
+
 bool tess_mesh_same(const tess_mesh *a, const tess_mesh *b) {
   return a == b || (a->hash == b->hash && memcmp(a->sizes, b->sizes, sizeof a->sizes) == 0 &&
                     tess_mesh_same_devices(a, b));

@@ -54,6 +54,9 @@ bool tess_mesh_same(const tess_mesh *a, const tess_mesh *b);
 /* The same ranks in the same order, whatever the grid. */
 bool tess_mesh_same_devices(const tess_mesh *a, const tess_mesh *b);
 
+/* The same ranks, in any order. */
+bool tess_mesh_same_ranks(const tess_mesh *a, const tess_mesh *b);
+
 /* False when the mesh leaves the rank out. */
 bool tess_mesh_locate(const tess_mesh *mesh, int rank, int *coordinates);
 

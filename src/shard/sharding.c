@@ -196,15 +196,22 @@ static bool same_concrete_shards(const tess_sharding *a, const tess_sharding *b)
   return memcmp(a->devices, b->devices, (size_t)mesh->device_count * sizeof(int)) == 0;
 }
 
-bool tess_sharding_same(const tess_sharding *a, const tess_sharding *b) {
-  if (a == b) return true;
-  if (a->hash != b->hash || a->kind != b->kind || a->form != b->form ||
-      a->spec.partial != b->spec.partial || a->spec.reduction != b->spec.reduction ||
-      a->spec.memory_kind != b->spec.memory_kind || !tess_mesh_same(a->spec.mesh, b->spec.mesh)) {
+bool tess_spec_same(const tess_spec *a, const tess_spec *b) {
+  if (a->partial != b->partial || (a->partial && a->reduction != b->reduction) ||
+      a->memory_kind != b->memory_kind || !tess_mesh_same(a->mesh, b->mesh)) {
     return false;
   }
   for (int axis = 0; axis < TESS_MAX_DIMS; axis++) {
-    if (!same_split(a->spec.mesh, &a->spec.splits[axis], &b->spec.splits[axis])) return false;
+    if (!same_split(a->mesh, &a->splits[axis], &b->splits[axis])) return false;
+  }
+  return true;
+}
+
+bool tess_sharding_same(const tess_sharding *a, const tess_sharding *b) {
+  if (a == b) return true;
+  if (a->hash != b->hash || a->kind != b->kind || a->form != b->form ||
+      !tess_spec_same(&a->spec, &b->spec)) {
+    return false;
   }
   return !has_one_shape(a) || (tess_shape_equal(a->shape, b->shape) && same_concrete_shards(a, b));
 }

@@ -87,6 +87,12 @@ uint32_t tess_split_mask(const tess_split *split);
 int tess_split_parts(const tess_mesh *mesh, const tess_split *split);
 int64_t tess_split_cut(const tess_mesh *mesh, const tess_split *split, int64_t extent, int index);
 
+/* The mesh axes that split any array axis, as bits. */
+uint32_t tess_spec_split_axes(const tess_spec *spec);
+
+/* The same mesh, splits, pending reduction and memory kind. */
+bool tess_spec_same(const tess_spec *a, const tess_spec *b);
+
 /* Where part `index` starts and stops. */
 typedef struct tess_range {
   int64_t start, stop;

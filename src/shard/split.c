@@ -8,6 +8,12 @@ uint32_t tess_split_mask(const tess_split *split) {
   return mask;
 }
 
+uint32_t tess_spec_split_axes(const tess_spec *spec) {
+  uint32_t mask = 0;
+  for (int axis = 0; axis < TESS_MAX_DIMS; axis++) mask |= tess_split_mask(&spec->splits[axis]);
+  return mask;
+}
+
 int tess_split_parts(const tess_mesh *mesh, const tess_split *split) {
   int parts = 1;
   for (int i = 0; i < split->count; i++) parts *= mesh->sizes[split->axes[i]];

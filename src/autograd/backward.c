@@ -1,0 +1,140 @@
+/* The backward pass. It runs nodes from the latest to the earliest, so each has all its terms by
+ * its turn, even those from nodes that are recorded during the pass. */
+#include "autograd/tape.h"
+#include "core/shape.h"
+
+typedef struct tess_pass {
+  tess_node **heap; /* of the nodes that have a gradient to pass on, the latest on top */
+  int64_t waiting;
+  tess_node **receivers; /* with a term on its way, the oldest first */
+  int64_t receiver_count;
+} tess_pass;
+
+static void enqueue(tess_pass *pass, tess_node *node) {
+  int64_t at = pass->waiting;
+  *TESS_PUSH(pass->heap, pass->waiting) = NULL;
+  for (; at > 0 && pass->heap[(at - 1) / 2]->order < node->order; at = (at - 1) / 2) {
+    pass->heap[at] = pass->heap[(at - 1) / 2];
+  }
+  pass->heap[at] = tess_retain(node);
+  node->pass = pass;
+}
+
+static tess_node *dequeue(tess_pass *pass) {
+  tess_node **heap = pass->heap;
+  tess_node *latest = heap[0], *last = heap[--pass->waiting];
+  int64_t at = 0;
+  for (int64_t child = 1; child < pass->waiting; at = child, child = 2 * at + 1) {
+    child += child + 1 < pass->waiting && heap[child + 1]->order > heap[child]->order;
+    if (heap[child]->order < last->order) break;
+    heap[at] = heap[child];
+  }
+  heap[at] = last;
+  return latest;
+}
+
+static tess_status refuse_spent(void) {
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "a backward pass has already been through part of this "
+                   "result, and has let go of its values: compute it again");
+}
+
+static tess_status deliver(tess_pass *pass, tess_node *receiver, tess_array *gradient) {
+  if (!gradient) return tess_passed_null();
+  if (receiver->spent) return refuse_spent();
+  tess_node_receive(receiver, gradient);
+  *TESS_PUSH(pass->receivers, pass->receiver_count) = tess_retain(receiver);
+  if (receiver->function && !receiver->pass) enqueue(pass, receiver);
+  return TESS_OK;
+}
+
+tess_status tess_node_give_to(tess_node *node, tess_node *receiver, tess_array *gradient) {
+  return receiver ? deliver(node->pass, receiver, gradient) : TESS_OK;
+}
+
+tess_status tess_node_give(tess_node *node, int input, tess_array *gradient) {
+  return tess_node_give_to(node, node->inputs[input], gradient);
+}
+
+static void absorb_oldest(tess_pass *pass, int64_t count) {
+  for (int64_t i = 0; i < count; i++) {
+    tess_node_absorb(pass->receivers[i]);
+    tess_drop(pass->receivers[i]);
+  }
+  pass->receiver_count -= count;
+  for (int64_t i = 0; i < pass->receiver_count; i++)
+    pass->receivers[i] = pass->receivers[count + i];
+}
+
+/* The terms that a node gives travel while the next node computes. */
+static tess_status run_node(tess_pass *pass, tess_node *node) {
+  const int64_t earlier = pass->receiver_count;
+  const tess_scope scope = tess_scope_open(node->handle.context);
+  tess_node_absorb(node);
+  const tess_status status = node->function(node, node->gradient);
+  tess_scope_close(scope);
+  tess_node_spend(node);
+  absorb_oldest(pass, earlier);
+  return status;
+}
+
+/* Before any parameter's gradient has changed. */
+static tess_status check_graph(tess_node *root) {
+  const uint64_t search = ++root->handle.context->nodes_recorded;
+  TESS_AUTO_FREE tess_node **stack = NULL;
+  int64_t depth = 0;
+  *TESS_PUSH(stack, depth) = root;
+  while (depth > 0) {
+    const tess_node *node = stack[--depth];
+    if (node->spent) return refuse_spent();
+    for (int i = 0; i < node->input_count; i++) {
+      tess_node *input = node->inputs[i];
+      if (!input || input->checked_for == search) continue;
+      input->checked_for = search;
+      *TESS_PUSH(stack, depth) = input;
+    }
+  }
+  return TESS_OK;
+}
+
+static tess_array *one_like(const tess_array *loss) {
+  tess_context *ctx = tess_context_of(loss);
+  const tess_spec everywhere = {.mesh = loss->sharding->spec.mesh};
+  tess_array *one =
+      tess_array_create(ctx, loss->dtype, loss->shape, tess_sharding_in_scope(ctx, &everywhere));
+  tess_array_generate(one, TESS_SEQUENCE_CONSTANT, 1, 0);
+  return one;
+}
+
+tess_status tess_backward(tess_array *loss) {
+  if (!loss) return tess_passed_null();
+  tess_context *ctx = tess_context_of(loss);
+  TESS_ENTER(ctx);
+  TESS_TRY(tess_array_ready(loss));
+  if (tess_shape_count(loss->shape) != 1) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "tess_backward takes one element, not shape %s: sum it",
+                     tess_shape_text(loss->shape).text);
+  }
+  if (!loss->node) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "the loss is not tracked: it depends on no array that "
+                     "tess_track was given, or was computed without a tape");
+  }
+  TESS_TRY(check_graph(loss->node));
+  ctx->scope->no_tape = true;
+  ctx->scope->forbids_reshards = false;
+
+  tess_pass pass = {0};
+  tess_status status = deliver(&pass, loss->node, one_like(loss));
+  while (pass.waiting > 0) {
+    tess_node *node = dequeue(&pass);
+    if (status == TESS_OK) status = run_node(&pass, node);
+    if (!node->spent) tess_node_spend(node);
+    node->pass = NULL;
+    tess_drop(node);
+  }
+  absorb_oldest(&pass, pass.receiver_count);
+  free(pass.heap);
+  free(pass.receivers);
+  return status;
+}

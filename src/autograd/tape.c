@@ -1,0 +1,79 @@
+/* Nodes: recording them, and letting them go. */
+#include "autograd/tape.h"
+
+#include "core/dtype.h"
+
+void tess_node_spend(tess_node *node) {
+  for (int i = 0; i < node->saved_count; i++) tess_drop(node->saved[i]);
+  for (int i = 0; i < node->input_count; i++) tess_drop(node->inputs[i]);
+  free(TESS_TAKE(node->saved));
+  free(TESS_TAKE(node->inputs));
+  free(TESS_TAKE(node->details));
+  node->saved_count = node->input_count = 0;
+  tess_drop(TESS_TAKE(node->gradient));
+  tess_drop(TESS_TAKE(node->incoming));
+  node->spent = true;
+}
+
+/* A chain of any length dies in a loop, where recursion would overflow the stack. */
+static void destroy_node(void *self) {
+  static _Thread_local tess_node *dead;
+  static _Thread_local bool burying;
+  ((tess_node *)self)->next_dead = dead;
+  dead = self;
+  if (burying) return;
+  burying = true;
+  while (dead) {
+    tess_node *node = dead;
+    dead = node->next_dead;
+    tess_node_spend(node);
+    tess_drop(node->sharding);
+    free(node);
+  }
+  burying = false;
+}
+
+tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
+                            tess_array *const *inputs, int count, const void *details,
+                            size_t size) {
+  tess_context *ctx = tess_context_of(array);
+  tess_node *node = TESS_NEW(tess_node, 1);
+  node->handle = tess_handle_make(destroy_node);
+  node->handle.context = ctx;
+  node->order = ++ctx->nodes_recorded;
+  node->dtype = array->dtype;
+  node->shape = array->shape;
+  node->sharding = tess_retain(array->sharding);
+  node->function = function;
+  node->inputs = TESS_NEW(tess_node *, count);
+  node->input_count = count;
+  for (int i = 0; i < count; i++) node->inputs[i] = tess_retain(inputs[i]->node);
+  if (details) node->details = tess_duplicate(details, 1, size);
+  tess_drop(array->node);
+  return array->node = node;
+}
+
+bool tess_tape_wants(tess_array *const *inputs, int count) {
+  for (int i = 0; i < count; i++) {
+    if (inputs[i]->node) return !tess_context_of(inputs[i])->scope->no_tape;
+  }
+  return false;
+}
+
+tess_node *tess_tape_record(tess_array *result, tess_gradient_function function,
+                            tess_array *const *inputs, int count, const void *details,
+                            size_t size) {
+  if (!result || !tess_dtype_is_float(result->dtype) || !tess_tape_wants(inputs, count)) {
+    return NULL;
+  }
+  return tess_node_attach(result, function, inputs, count, details, size);
+}
+
+void tess_node_save(tess_node *node, const tess_array *array) {
+  if (node) *TESS_PUSH(node->saved, node->saved_count) = array ? tess_array_hold(array) : NULL;
+}
+
+tess_array *tess_detach(tess_array *array) {
+  if (!array) return tess_passed_null(), NULL;
+  return tess_array_alias(array);
+}

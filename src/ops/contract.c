@@ -1,0 +1,165 @@
+/* Labelled products as batches of matrices, and their gradients. */
+#include "ops/contract.h"
+
+#include <tessera/ops.h>
+
+#include "core/integer.h"
+#include "ops/reduce.h"
+
+typedef struct label_list {
+  int count;
+  int labels[TESS_MAX_DIMS];
+} label_list;
+
+static int axis_with(const tess_array *array, const tess_labels *labels, int label) {
+  for (int axis = 0; axis < array->shape.ndim; axis++) {
+    if (labels->of[axis] == label) return axis;
+  }
+  return -1;
+}
+
+static uint32_t mask_of(const tess_operand *term) {
+  uint32_t mask = 0;
+  for (int axis = 0; axis < term->array->shape.ndim; axis++) {
+    if (term->labels.of[axis] != TESS_WHOLE) mask |= 1U << term->labels.of[axis];
+  }
+  return mask;
+}
+
+/* Those of the term's labels whose bits are set, in its order. */
+static label_list labels_in(const tess_operand *term, uint32_t mask) {
+  label_list list = {0};
+  for (int axis = 0; axis < term->array->shape.ndim; axis++) {
+    const int label = term->labels.of[axis];
+    if (label != TESS_WHOLE && mask >> label & 1) list.labels[list.count++] = label;
+  }
+  return list;
+}
+
+/* A tile with its axes in the order batch, rows, columns; and the extents of those three. */
+typedef struct stack {
+  tess_array *tile;
+  tess_shape extents;
+} stack;
+
+static stack stack_of(const tess_operand *term, const label_list *const *lists) {
+  const tess_array *array = term->array;
+  tess_layout layout = {0};
+  tess_shape extents = TESS_SHAPE(1, 1, 1);
+  for (int group = 0; group < 3; group++) {
+    for (int i = 0; i < lists[group]->count; i++) {
+      const int axis = axis_with(array, &term->labels, lists[group]->labels[i]);
+      layout.strides[layout.shape.ndim] = array->layout.strides[axis];
+      layout.shape.dims[layout.shape.ndim++] = array->layout.shape.dims[axis];
+      extents.dims[group] *= array->layout.shape.dims[axis];
+    }
+  }
+  return (stack){tess_tile_under(array, &layout), extents};
+}
+
+/* False if the tile does not lie as the product kernel needs. */
+static bool as_matrices(const stack *s, tess_matrices *matrices) {
+  const int64_t rows = s->extents.dims[1], columns = s->extents.dims[2];
+  tess_layout layout;
+  if (!tess_layout_reshape(&s->tile->layout, s->extents, &layout)) return false;
+  const int64_t batch_stride = s->extents.dims[0] > 1 ? layout.strides[0] : 0;
+  const int64_t row_stride = layout.strides[1], column_stride = layout.strides[2];
+  const int64_t least_row = tess_most(columns, 1), least_column = tess_most(rows, 1);
+  if (s->tile->count == 0 ||
+      ((columns == 1 || column_stride == 1) && (rows == 1 || row_stride >= columns))) {
+    const bool is_free = rows == 1 || s->tile->count == 0;
+    *matrices = (tess_matrices){s->tile->data, batch_stride, is_free ? least_row : row_stride, 1};
+  } else if ((rows == 1 || row_stride == 1) && column_stride >= least_column) {
+    *matrices = (tess_matrices){s->tile->data, batch_stride, 1, column_stride};
+  } else {
+    return false;
+  }
+  return batch_stride >= 0;
+}
+
+static tess_matrices factor(stack s) {
+  tess_matrices matrices;
+  if (as_matrices(&s, &matrices)) return matrices;
+  s.tile = tess_array_copy(s.tile, TESS_MEMORY_DEFAULT);
+  as_matrices(&s, &matrices);
+  return matrices;
+}
+
+static void multiply_tiles(const tess_operand *a, const tess_operand *b, const tess_operand *c,
+                           const void *bias) {
+  tess_context *ctx = tess_context_of(c->array);
+  const uint32_t in_a = mask_of(a), in_b = mask_of(b), in_c = mask_of(c);
+  const label_list batch = labels_in(c, in_a & in_b), inner = labels_in(a, ~in_c);
+  const label_list rows = labels_in(c, ~in_b), columns = labels_in(c, ~in_a);
+  const stack left = stack_of(a, (const label_list *[]){&batch, &rows, &inner});
+  const stack target = stack_of(c, (const label_list *[]){&batch, &rows, &columns});
+  tess_product call = {.dtype = c->array->dtype,
+                       .batch = target.extents.dims[0],
+                       .m = target.extents.dims[1],
+                       .n = target.extents.dims[2],
+                       .k = left.extents.dims[2],
+                       .a = factor(left),
+                       .b = factor(stack_of(b, (const label_list *[]){&batch, &inner, &columns})),
+                       .bias = bias};
+  stack written = target;
+  if (!as_matrices(&target, &call.c)) {
+    written.tile = tess_array_create(ctx, call.dtype, target.tile->shape, target.tile->sharding);
+    as_matrices(&written, &call.c);
+  }
+  TESS_LAUNCH(ctx, product, &call);
+  if (written.tile != target.tile) tess_array_copy_tile(target.tile, written.tile);
+}
+
+static tess_labels bias_labels(const tess_contraction *terms, int ndim) {
+  tess_labels labels = {0};
+  for (int axis = 0; axis < ndim; axis++) {
+    labels.of[axis] = terms->result.of[terms->shape.ndim - ndim + axis];
+  }
+  return labels;
+}
+
+static tess_array *multiply(tess_array *a, tess_array *b, tess_array *bias,
+                            const tess_contraction *terms) {
+  tess_operand operands[3] = {{a, terms->a}, {b, terms->b}, {bias}};
+  if (bias) operands[2].labels = bias_labels(terms, bias->shape.ndim);
+  tess_rule rule;
+  TESS_TRY_HANDLE(tess_rule_apply(&rule, operands, bias ? 3 : 2));
+  tess_array *result = tess_rule_result(&rule, a->dtype, terms->shape, terms->result, TESS_SUM);
+  const bool fuses = bias && tess_mesh_span(rule.base.mesh, result->sharding->spec.partial) == 1;
+  if (result->count > 0) {
+    multiply_tiles(&operands[0], &operands[1], &(tess_operand){result, terms->result},
+                   fuses ? tess_array_contiguous(operands[2].array)->data : NULL);
+  }
+  tess_release(operands[0].array);
+  tess_release(operands[1].array);
+  if (!bias) return result;
+  tess_array_settle(result);
+  return fuses ? result : tess_add(result, operands[2].array);
+}
+
+/* The weight's gradient comes first, so that it travels while the activation's is computed. */
+static tess_status contract_gradient(tess_node *node, tess_array *gradient) {
+  const tess_contraction *terms = node->details;
+  tess_array_settle(gradient);
+  if (node->inputs[1]) {
+    const tess_contraction for_b = {terms->result, terms->a, terms->b, node->inputs[1]->shape};
+    TESS_TRY(tess_node_give(node, 1, multiply(gradient, node->saved[0], NULL, &for_b)));
+  }
+  if (node->input_count == 3 && node->inputs[2]) {
+    TESS_TRY(tess_node_give(node, 2, tess_sum_to(gradient, node->inputs[2]->shape)));
+  }
+  if (!node->inputs[0]) return TESS_OK;
+  const tess_contraction for_a = {terms->result, terms->b, terms->a, node->inputs[0]->shape};
+  return tess_node_give(node, 0, multiply(gradient, node->saved[1], NULL, &for_a));
+}
+
+tess_array *tess_contract(tess_array *const *operands, int count, const tess_contraction *terms) {
+  TESS_TRY_HANDLE(tess_shape_check(terms->shape));
+  tess_array *a = operands[0], *b = operands[1];
+  tess_array *result = multiply(a, b, count == 3 ? operands[2] : NULL, terms);
+  tess_node *node =
+      tess_tape_record(result, contract_gradient, operands, count, terms, sizeof *terms);
+  tess_node_save(node, b->node ? a : NULL);
+  tess_node_save(node, a->node ? b : NULL);
+  return result;
+}

@@ -1,0 +1,149 @@
+/* The operations of kernels/formula_list.h. */
+#include <math.h>
+#include <tessera/ops.h>
+
+#include "ops/pointwise.h"
+#include "ops/reduce.h"
+
+typedef struct formula_traits {
+  tess_domain domain;
+  tess_reads reads;
+  bool is_predicate;
+} formula_traits;
+
+#define UNARY_TRAITS(name, domain, reads) \
+  [TESS_FORMULA_##name] = {TESS_DOMAIN_##domain, TESS_READS_##reads, false},
+#define BINARY_TRAITS(name, domain) \
+  [TESS_FORMULA_##name] = {TESS_DOMAIN_##domain, TESS_READS_INPUT, false},
+#define PREDICATE_TRAITS(name, domain, operands) \
+  [TESS_FORMULA_##name] = {TESS_DOMAIN_##domain, TESS_READS_NOTHING, true},
+
+static const formula_traits traits[] = {TESS_UNARY_FORMULAS(UNARY_TRAITS) TESS_BINARY_FORMULAS(
+    BINARY_TRAITS) TESS_PREDICATE_FORMULAS(PREDICATE_TRAITS)};
+
+/* A formula, and the number that stands for its second operand if it has no array for that. */
+typedef struct expression {
+  tess_formula formula;
+  bool has_number;
+  double number;
+} expression;
+
+/* Such a formula can be applied to each term of a sum, and its gradient reads no operand. */
+static bool is_linear(expression e) {
+  if (e.formula == TESS_FORMULA_neg) return true;
+  if (!e.has_number) return e.formula == TESS_FORMULA_add || e.formula == TESS_FORMULA_sub;
+  const bool scales =
+      e.formula == TESS_FORMULA_mul || (e.formula == TESS_FORMULA_div && e.number != 0);
+  return scales && isfinite(e.number);
+}
+
+static tess_array *evaluate(expression e, tess_formula_part part, tess_array *const *inputs,
+                            int count) {
+  const tess_dtype dtype = inputs[0]->dtype;
+  tess_pointwise call;
+  TESS_TRY_HANDLE(tess_pointwise_prepare(&call, traits[e.formula].is_predicate ? TESS_BOOL : dtype,
+                                         inputs, count, part == TESS_PART_VALUE && is_linear(e)));
+  const tess_map map = {.formula = e.formula,
+                        .part = part,
+                        .dtype = dtype,
+                        .shape = call.result->layout.shape,
+                        .result = call.result->data,
+                        .inputs = {call.inputs[0], call.inputs[1], call.inputs[2]},
+                        .constant = e.number};
+  if (call.result->count > 0) TESS_LAUNCH(tess_context_of(call.result), map, &map);
+  return call.result;
+}
+
+tess_array *tess_with_number(tess_formula formula, tess_array *a, double b) {
+  return a ? evaluate((expression){formula, true, b}, TESS_PART_VALUE, &a, 1) : NULL;
+}
+
+/* Over the result's shape. The node has saved what the formula reads, or NULL, for two operands. */
+static tess_array *slope(const tess_node *node, int side, tess_array *gradient) {
+  const expression *e = node->details;
+  if (e->formula == TESS_FORMULA_add) return gradient;
+  if (e->formula == TESS_FORMULA_sub) return side == 0 ? gradient : tess_neg(gradient);
+  if (is_linear(*e)) return evaluate(*e, TESS_PART_VALUE, &gradient, 1);
+  tess_array *const inputs[] = {gradient, node->saved[0], node->saved[1]};
+  return evaluate(*e, side == 0 ? TESS_PART_GRADIENT_A : TESS_PART_GRADIENT_B, inputs, 3);
+}
+
+static tess_status formula_gradient(tess_node *node, tess_array *gradient) {
+  for (int side = 0; side < node->input_count; side++) {
+    if (!node->inputs[side]) continue;
+    tess_array *full = slope(node, side, gradient);
+    TESS_TRY(tess_node_give(node, side, tess_sum_to(full, node->inputs[side]->shape)));
+  }
+  return TESS_OK;
+}
+
+static tess_status check_number(const char *operation, tess_dtype dtype, double number) {
+  if (tess_dtype_is_float(dtype)) return TESS_OK;
+  const double limit = dtype == TESS_I32 ? 0x1p31 : 0x1p63;
+  if (number == floor(number) && number >= -limit && number < limit) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "%s was given %.17g, which %s cannot hold: use tess_cast "
+                   "on the array",
+                   operation, number, tess_dtype_name(dtype));
+}
+
+static tess_array *apply(const char *operation, expression e, tess_array *const *operands,
+                         int count) {
+  if (!operands[0]) return tess_passed_null(), NULL;
+  TESS_ENTER_AS(tess_context_of(operands[0]), operation);
+  TESS_TRY_HANDLE(tess_operands_ready(operands, count));
+  TESS_TRY_HANDLE(tess_operands_check(operation, traits[e.formula].domain, operands, count));
+  if (e.has_number) TESS_TRY_HANDLE(check_number(operation, operands[0]->dtype, e.number));
+  tess_array *result = evaluate(e, TESS_PART_VALUE, operands, count);
+
+  tess_node *node = tess_tape_record(result, formula_gradient, operands, count, &e, sizeof e);
+  const bool shifts = e.formula == TESS_FORMULA_add;
+  const tess_reads reads = shifts || is_linear(e) ? TESS_READS_NOTHING : traits[e.formula].reads;
+  tess_node_save(node, reads == TESS_READS_RESULT  ? result
+                       : reads == TESS_READS_INPUT ? operands[0]
+                                                   : NULL);
+  tess_node_save(node, reads == TESS_READS_INPUT && count == 2 ? operands[1] : NULL);
+  return TESS_YIELD(result);
+}
+
+#define DEFINE_OF_1(name, ...)                                        \
+  tess_array *tess_##name(tess_array *x) {                            \
+    return apply(__func__, (expression){TESS_FORMULA_##name}, &x, 1); \
+  }
+#define DEFINE_OF_2(name, ...)                                                            \
+  tess_array *tess_##name(tess_array *a, tess_array *b) {                                 \
+    return apply(__func__, (expression){TESS_FORMULA_##name}, (tess_array *[]){a, b}, 2); \
+  }
+#define DEFINE_PREDICATE(name, domain, operands) DEFINE_OF_##operands(name, domain)
+
+TESS_UNARY_FORMULAS(DEFINE_OF_1)
+TESS_BINARY_FORMULAS(DEFINE_OF_2)
+TESS_PREDICATE_FORMULAS(DEFINE_PREDICATE)
+
+tess_array *tess_add_scalar(tess_array *a, double b) {
+  return apply(__func__, (expression){TESS_FORMULA_add, true, b}, &a, 1);
+}
+
+tess_array *tess_mul_scalar(tess_array *a, double b) {
+  return apply(__func__, (expression){TESS_FORMULA_mul, true, b}, &a, 1);
+}
+
+tess_array *tess_div_scalar(tess_array *a, double b) {
+  return apply(__func__, (expression){TESS_FORMULA_div, true, b}, &a, 1);
+}
+
+tess_array *tess_pow_scalar(tess_array *a, double b) {
+  return apply(__func__, (expression){TESS_FORMULA_pow, true, b}, &a, 1);
+}
+
+/* An open end is no number that an integer array could hold, and leaves the values as they are. */
+static tess_array *bound(const char *operation, expression e, double open_end, tess_array *x) {
+  const bool is_open = x && e.number == open_end && !tess_dtype_is_float(x->dtype);
+  return apply(operation, is_open ? (expression){TESS_FORMULA_add, true, 0} : e, &x, 1);
+}
+
+tess_array *tess_clip(tess_array *x, double least, double most) {
+  TESS_OPERATION(x);
+  x = bound(__func__, (expression){TESS_FORMULA_maximum, true, least}, -INFINITY, x);
+  return TESS_YIELD(bound(__func__, (expression){TESS_FORMULA_minimum, true, most}, INFINITY, x));
+}

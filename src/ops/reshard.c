@@ -1,0 +1,74 @@
+/* The reshards that a user asks for. */
+#include <tessera/collectives.h>
+
+#include "ops/operand.h"
+
+/* An opaque value has no index to move by, but may change its kind of memory. */
+static tess_status check_move(tess_array *array, const tess_sharding *sharding) {
+  tess_context *ctx = tess_context_of(array);
+  TESS_TRY(tess_array_await(array));
+  TESS_TRY(tess_array_check_new(ctx, array->dtype, array->shape, sharding));
+  if (tess_sharding_same(tess_sharding_placed(ctx, array->sharding, sharding->spec.memory_kind),
+                         sharding)) {
+    return TESS_OK;
+  }
+  TESS_TRY(tess_array_ready(array));
+  if (sharding->form != TESS_FORM_OPAQUE) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "an opaque sharding has no global index to move values "
+                   "to: make such an array with tess_from_tile");
+}
+
+static tess_array *reshard(const char *operation, tess_array *array, const tess_sharding *sharding,
+                           tess_array *(*move)(tess_array *, const tess_sharding *)) {
+  if (!array) return tess_passed_null(), NULL;
+  TESS_ENTER_AS(tess_context_of(array), operation);
+  TESS_TRY_HANDLE(check_move(array, sharding));
+  const tess_memory_kind memory_kind = sharding->spec.memory_kind;
+  if (sharding->form == TESS_FORM_OPAQUE) return TESS_YIELD(tess_array_copy(array, memory_kind));
+  tess_array *result = move(tess_operand_source(array, sharding), sharding);
+  if (result->wrapped) result = tess_array_copy(result, memory_kind);
+  tess_tape_record(result, tess_pass_gradient, &array, 1, NULL, 0);
+  return TESS_YIELD(result);
+}
+
+tess_array *tess_reshard(tess_array *array, const tess_sharding *sharding) {
+  return reshard(__func__, array, sharding, tess_array_move);
+}
+
+tess_array *tess_reshard_begin(tess_array *array, const tess_sharding *sharding) {
+  return reshard(__func__, array, sharding, tess_array_move_begin);
+}
+
+tess_status tess_reshard_into(tess_array *target, tess_array *source) {
+  if (!target || !source) return tess_passed_null();
+  TESS_ENTER(tess_context_of(target));
+  TESS_TRY(tess_operands_ready(&source, 1));
+  if (target->dtype != source->dtype || !tess_shape_equal(target->shape, source->shape)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "tess_reshard_into cannot write %s %s over %s %s",
+                     tess_dtype_name(source->dtype), tess_shape_text(source->shape).text,
+                     tess_dtype_name(target->dtype), tess_shape_text(target->shape).text);
+  }
+  TESS_TRY(check_move(source, target->sharding));
+  if (target->node && target->node->function) tess_drop(TESS_TAKE(target->node));
+  if (target == source) return TESS_OK;
+  /* Two wrapped arrays may lie in the same memory. */
+  if (target->wrapped && source->wrapped) source = tess_array_copy(source, TESS_MEMORY_DEFAULT);
+  tess_array_own(target, false);
+  target->invalid = false;
+  tess_array_move_into(target, source);
+  return TESS_OK;
+}
+
+tess_status tess_prefetch(tess_array *x, const tess_sharding *sharding) {
+  if (!x) return tess_passed_null();
+  TESS_ENTER(tess_context_of(x));
+  TESS_TRY(tess_array_ready(x));
+  TESS_TRY(check_move(x, sharding));
+  /* Nothing would tell the copy of a write to the caller's memory. */
+  if (x->wrapped) return TESS_OK;
+  if (x->prefetched && tess_sharding_same(x->prefetched->sharding, sharding)) return TESS_OK;
+  tess_drop(x->prefetched);
+  x->prefetched = tess_array_hold(tess_array_move_begin(x, sharding));
+  return TESS_OK;
+}

@@ -1,0 +1,95 @@
+/* The sharding rule that all operations share. */
+#include "ops/rule.h"
+
+tess_labels tess_labels_from(int first, int count) {
+  tess_labels labels;
+  for (int axis = 0; axis < TESS_MAX_DIMS; axis++) {
+    labels.of[axis] = axis < count ? first + axis : TESS_WHOLE;
+  }
+  return labels;
+}
+
+tess_labels tess_labels_broadcast(tess_shape shape, tess_shape result) {
+  const int added = result.ndim - shape.ndim;
+  tess_labels labels = tess_labels_from(added, shape.ndim);
+  for (int axis = 0; axis < shape.ndim; axis++) {
+    if (shape.dims[axis] != result.dims[added + axis]) labels.of[axis] = TESS_WHOLE;
+  }
+  return labels;
+}
+
+static bool is_split(const tess_array *array) {
+  return array->sharding->form == TESS_FORM_IRREGULAR ||
+         tess_spec_split_axes(&array->sharding->spec);
+}
+
+/* The first operand. If that is not split, it can stay just as well on any mesh of its ranks. */
+static const tess_array *lead_of(const tess_operand *operands, int count) {
+  const tess_array *first = operands[0].array;
+  for (int i = 0; i < count; i++) {
+    const tess_array *array = operands[i].array;
+    if (!tess_mesh_same_ranks(first->sharding->spec.mesh, array->sharding->spec.mesh)) continue;
+    if (is_split(array)) return array;
+  }
+  return first;
+}
+
+void tess_rule_offer(tess_rule *rule, int label, const tess_mesh *mesh, const tess_split *split) {
+  if (label == TESS_WHOLE || split->count == 0 || rule->splits[label].count > 0) return;
+  if (!tess_mesh_same(mesh, rule->base.mesh)) return;
+  rule->splits[label] = tess_split_without(rule->ctx, mesh, split, rule->taken);
+  rule->taken |= tess_split_mask(&rule->splits[label]);
+}
+
+tess_status tess_rule_choose(tess_rule *rule, const tess_operand *operands, int count,
+                             bool keeps_partial) {
+  for (int i = 0; i < count && !keeps_partial; i++)
+    TESS_TRY(tess_operand_settle(operands[i].array));
+  const tess_array *lead = lead_of(operands, count);
+  const tess_spec *spec = &lead->sharding->spec;
+  *rule = (tess_rule){.ctx = tess_context_of(lead),
+                      .lead = lead,
+                      .base = {.mesh = spec->mesh,
+                               .partial = spec->partial,
+                               .reduction = spec->reduction,
+                               .memory_kind = tess_compute_memory(spec->memory_kind)},
+                      .taken = spec->partial};
+  for (int i = 0; i < count; i++) {
+    const tess_spec grid = tess_grid_of(operands[i].array->sharding);
+    for (int axis = 0; axis < operands[i].array->shape.ndim; axis++) {
+      tess_rule_offer(rule, operands[i].labels.of[axis], grid.mesh, &grid.splits[axis]);
+    }
+  }
+  return TESS_OK;
+}
+
+static tess_spec spec_of(const tess_rule *rule, const tess_labels *labels, int ndim) {
+  tess_spec spec = rule->base;
+  for (int axis = 0; axis < ndim; axis++) {
+    if (labels->of[axis] != TESS_WHOLE) spec.splits[axis] = rule->splits[labels->of[axis]];
+  }
+  return spec;
+}
+
+tess_status tess_rule_place(const tess_rule *rule, tess_operand *operands, int count) {
+  for (int i = 0; i < count; i++) {
+    tess_array *array = operands[i].array;
+    const tess_spec spec = spec_of(rule, &operands[i].labels, array->shape.ndim);
+    operands[i].array = tess_operand_move(array, tess_sharding_for(array, array->shape, &spec));
+    if (!operands[i].array) return tess_passed_null();
+  }
+  return TESS_OK;
+}
+
+tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count) {
+  TESS_TRY(tess_rule_choose(rule, operands, count, false));
+  return tess_rule_place(rule, operands, count);
+}
+
+tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,
+                             tess_labels labels, tess_reduction reduction) {
+  tess_spec spec = spec_of(rule, &labels, shape.ndim);
+  spec.partial = rule->taken & ~tess_spec_split_axes(&spec);
+  spec.reduction = reduction;
+  return tess_array_create(rule->ctx, dtype, shape, tess_sharding_for(rule->lead, shape, &spec));
+}

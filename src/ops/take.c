@@ -1,0 +1,105 @@
+/* Picking entries by index. Where the table's axis is split, each rank gives the entries that it
+ * has, so the result is a pending sum and the table stays where it is. */
+#include <tessera/nn.h>
+#include <tessera/ops.h>
+
+#include "ops/rule.h"
+
+typedef struct picking {
+  int axis;
+  int table; /* which operand it is; the indices are the other */
+  bool wraps;
+} picking;
+
+/* The table's axes have the labels from 0, and those of the indices follow them. */
+enum { INDEX_LABELS = TESS_MAX_DIMS };
+
+static tess_labels picked_labels(int table_ndim, int axis, int index_ndim) {
+  tess_labels labels = {0};
+  for (int i = 0; i < table_ndim + index_ndim - 1; i++) {
+    const bool is_index = i >= axis && i < axis + index_ndim;
+    labels.of[i] = is_index ? INDEX_LABELS + i - axis : i < axis ? i : i - index_ndim + 1;
+  }
+  return labels;
+}
+
+static tess_gather gather_of(const picking *how, const tess_array *table, const tess_array *indices,
+                             const tess_array *picked) {
+  const tess_shape tile = table->layout.shape;
+  return (tess_gather){.dtype = table->dtype,
+                       .lanes = {tess_shape_span(tile, 0, how->axis), tile.dims[how->axis],
+                                 tess_shape_span(tile, how->axis + 1, tile.ndim)},
+                       .indices = {.data = indices->data,
+                                   .dtype = indices->dtype,
+                                   .count = indices->count,
+                                   .first = table->origin[how->axis],
+                                   .total = table->shape.dims[how->axis],
+                                   .wraps = how->wraps},
+                       .table = table->data,
+                       .picked = picked->data};
+}
+
+static tess_status take_gradient(tess_node *node, tess_array *gradient) {
+  const picking *how = node->details;
+  const tess_node *input = node->inputs[how->table];
+  const int ndim = input->shape.ndim, index_ndim = node->saved[0]->shape.ndim;
+  tess_operand operands[] = {{gradient, picked_labels(ndim, how->axis, index_ndim)},
+                             {node->saved[0], tess_labels_from(INDEX_LABELS, index_ndim)}};
+  const tess_spec grid = tess_grid_of(input->sharding);
+  tess_rule rule;
+  TESS_TRY(tess_rule_choose(&rule, operands, 2, false));
+  tess_rule_offer(&rule, how->axis, grid.mesh, &grid.splits[how->axis]);
+  TESS_TRY(tess_rule_place(&rule, operands, 2));
+  tess_array *table =
+      tess_rule_result(&rule, input->dtype, input->shape, tess_labels_from(0, ndim), TESS_SUM);
+  const tess_array *picked = tess_array_contiguous(operands[0].array);
+  const tess_gather call = gather_of(how, table, tess_array_contiguous(operands[1].array), picked);
+  if (table->count > 0) TESS_LAUNCH(rule.ctx, take_backward, &call);
+  return tess_node_give(node, how->table, table);
+}
+
+static tess_array *pick(const char *operation, tess_array *const *arrays, picking how) {
+  tess_array *table = arrays[how.table], *indices = arrays[1 - how.table];
+  TESS_TRY_HANDLE(tess_indices_check(operation, indices));
+  const int ndim = table->shape.ndim, index_ndim = indices->shape.ndim;
+  tess_shape shape = {.ndim = ndim + index_ndim - 1};
+  TESS_TRY_HANDLE(tess_shape_check(shape));
+  const tess_labels labels = picked_labels(ndim, how.axis, index_ndim);
+  for (int axis = 0; axis < shape.ndim; axis++) {
+    const int label = labels.of[axis];
+    shape.dims[axis] =
+        label < INDEX_LABELS ? table->shape.dims[label] : indices->shape.dims[label - INDEX_LABELS];
+  }
+  TESS_TRY_HANDLE(tess_shape_check(shape));
+
+  tess_operand operands[2];
+  operands[how.table] = (tess_operand){table, tess_labels_from(0, ndim)};
+  operands[1 - how.table] = (tess_operand){indices, tess_labels_from(INDEX_LABELS, index_ndim)};
+  tess_rule rule;
+  TESS_TRY_HANDLE(tess_rule_apply(&rule, operands, 2));
+  table = tess_array_contiguous(operands[how.table].array);
+  indices = tess_array_contiguous(operands[1 - how.table].array);
+  tess_array *result = tess_rule_result(&rule, table->dtype, shape, labels, TESS_SUM);
+  const tess_gather call = gather_of(&how, table, indices, result);
+  if (result->count > 0) TESS_LAUNCH(rule.ctx, take, &call);
+  tess_node_save(tess_tape_record(result, take_gradient, arrays, 2, &how, sizeof how), indices);
+  return result;
+}
+
+tess_array *tess_take(tess_array *x, tess_array *indices, int axis) {
+  TESS_OPERATION(x, indices);
+  TESS_TRY_HANDLE(tess_axis_resolve(x->shape, &axis));
+  return TESS_YIELD(pick(__func__, operands, (picking){axis, .table = 0, .wraps = true}));
+}
+
+tess_array *tess_embedding(tess_array *ids, tess_array *table) {
+  TESS_OPERATION(ids, table);
+  TESS_TRY_HANDLE(tess_operands_check(__func__, TESS_DOMAIN_FLOAT, &table, 1));
+  if (table->shape.ndim != 2) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                       "tess_embedding takes a table of [vocabulary, width], "
+                       "not %s",
+                       tess_shape_text(table->shape).text);
+  }
+  return TESS_YIELD(pick(__func__, operands, (picking){.table = 1}));
+}
