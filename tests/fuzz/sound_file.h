@@ -1,0 +1,86 @@
+/* What must hold of any file: it is refused in a plain sentence, or else each entry reads the same
+ * in pieces as it does whole, and survives being written again. */
+#ifndef TESS_TESTS_FUZZ_SOUND_FILE_H
+#define TESS_TESTS_FUZZ_SOUND_FILE_H
+
+#include <ctype.h>
+#include <limits.h>
+#include <string.h>
+#include <tessera/tessera.h>
+#include <unistd.h>
+
+#include "core/memory.h"
+#include "fuzz/target.h"
+
+typedef enum scratch_file { INPUT, COPY, SHARD, SCRATCH_FILES } scratch_file;
+
+static tess_context *ctx;
+static char folder[PATH_MAX / 2];
+static char paths[SCRATCH_FILES][PATH_MAX];
+
+static void end_fuzzing(void) {
+  for (int i = 0; i < SCRATCH_FILES; i++) unlink(paths[i]);
+  rmdir(folder);
+  tess_finalize(ctx);
+}
+
+static void begin_fuzzing(void) {
+  static const char *const names[] = {"input", "copy", "shard"};
+  snprintf(folder, sizeof folder, "%s/tessera-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
+  ctx = tess_init(NULL, NULL, TESS_OPTIONS(tess_init_options, .device = "cpu"));
+  FUZZ_REQUIRE(ctx && mkdtemp(folder) && atexit(end_fuzzing) == 0);
+  for (int i = 0; i < SCRATCH_FILES; i++) snprintf(paths[i], PATH_MAX, "%s/%s", folder, names[i]);
+}
+
+static void write_scratch(scratch_file which, const void *data, size_t size) {
+  if (!ctx) begin_fuzzing();
+  FILE *file = fopen(paths[which], "wb");
+  FUZZ_REQUIRE(file && fwrite(data, 1, size, file) == size && fclose(file) == 0);
+}
+
+static void require_plain_refusal(void) {
+  FUZZ_REQUIRE(strstr(tess_last_error(), paths[INPUT]) != NULL);
+  for (const char *at = tess_last_error(); *at; at++) FUZZ_REQUIRE(!iscntrl((unsigned char)*at));
+}
+
+/* False if the entry is refused. */
+static bool survives_a_copy(tess_file *file, int64_t index, const tess_file_options *copy_options) {
+  tess_file_entry entry = {.size = sizeof entry};
+  FUZZ_REQUIRE(tess_file_read_entry(file, index, &entry) == TESS_OK);
+  const int64_t count = *entry.obstacle ? 0 : tess_shape_count(entry.shape);
+  TESS_AUTO_FREE char *whole = TESS_NEW(char, entry.bytes);
+  if (tess_file_read(file, index, 0, count, whole) != TESS_OK) return false;
+
+  TESS_AUTO_FREE char *again = TESS_NEW(char, entry.bytes);
+  const int64_t cut = count / 3;
+  char *rest = again + cut * tess_dtype_size(entry.dtype);
+  FUZZ_REQUIRE(tess_file_read(file, index, cut, count - cut, rest) == TESS_OK);
+  FUZZ_REQUIRE(tess_file_read(file, index, 0, cut, again) == TESS_OK);
+  FUZZ_REQUIRE(memcmp(whole, again, entry.bytes) == 0);
+
+  const tess_save_options *saving = TESS_OPTIONS(tess_save_options, .format = copy_options->format,
+                                                 .names = (const char *[]){entry.name, NULL});
+  /* The name may also be that of a group, which has an entry that cannot be read. */
+  if (tess_file_save(file, paths[COPY], saving) == TESS_ERROR_UNSUPPORTED) return false;
+  tess_file *copy = tess_file_open(ctx, paths[COPY], copy_options);
+  FUZZ_REQUIRE(tess_file_read(copy, tess_file_find(copy, entry.name), 0, count, again) == TESS_OK);
+  FUZZ_REQUIRE(memcmp(whole, again, entry.bytes) == 0);
+  return true;
+}
+
+static void require_sound_file(const uint8_t *data, size_t size, tess_file_options options,
+                               const char *copy_format) {
+  write_scratch(INPUT, data, size);
+  const tess_scope scope = tess_scope_open(ctx);
+  options.size = sizeof options;
+  tess_file *file = tess_file_open(ctx, paths[INPUT], &options);
+  tess_file_report report = {.size = sizeof report};
+  if (tess_file_read_report(file, &report) != TESS_OK) require_plain_refusal();
+  options.format = copy_format;
+  for (int64_t i = 0; i < report.tensors; i++) {
+    if (!survives_a_copy(file, i, &options)) require_plain_refusal();
+  }
+  tess_scope_close(scope);
+}
+
+#endif
