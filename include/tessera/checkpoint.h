@@ -57,8 +57,10 @@ typedef struct tess_save_options {
    * its name. A failure abandons the save. It makes no collective call. */
   tess_status (*before_commit)(void *argument);
   void *commit_argument;
-  const char *const
-      *names; /* tess_file_save alone: the entries and groups to copy, and NULL; all */
+  /* For tess_file_save alone: the entries and groups to copy, and then NULL. By default all. */
+  const char *const *names;
+  /* For "safetensors-index" alone: a shard's most bytes, unless one array has more; 5 GB. */
+  int64_t shard_bytes;
 } tess_save_options;
 
 /* Collective. When it returns TESS_OK the file is durable. Otherwise `path` is as it was. */

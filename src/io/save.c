@@ -2,7 +2,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "io/saving.h"
+#include "io/formats/formats.h"
+#include "io/shards.h"
+
+static tess_status start(tess_saving *saving, tess_parcel *parcels) {
+  if (saving->format == &tess_safetensors_index_format) return tess_shards_save(saving, parcels);
+  return tess_saving_start(saving, parcels);
+}
 
 static tess_status check_members(const tess_state *state) {
   for (int64_t i = 0; i < state->count; i++) {
@@ -94,7 +100,7 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
     parcels[i].value = tess_duplicate(values + starts[member], tess_entry_bytes(entry), 1);
   }
   saving->state = state;
-  return tess_saving_start(saving, parcels);
+  return start(saving, parcels);
 }
 
 static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
@@ -183,6 +189,6 @@ tess_status tess_file_save(tess_file *file, const char *path, const tess_save_op
     parcels[i] = (tess_parcel){&listing->entries[i], NULL, listing->entries[i].shape, -1};
   }
   saving->source = file;
-  TESS_TRY(tess_saving_start(saving, parcels));
+  TESS_TRY(start(saving, parcels));
   return tess_saving_finish(saving);
 }

@@ -8,6 +8,7 @@
 #include "core/options.h"
 #include "core/text.h"
 #include "io/alike.h"
+#include "io/formats/formats.h"
 #include "io/index.h"
 #include "io/mpio.h"
 
@@ -70,6 +71,11 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
   }
   saving->format = tess_format_to_write(options->format, saving->path);
   if (!saving->format) return tess_passed_null();
+  if (options->shard_bytes < 0 ||
+      (options->shard_bytes > 0 && saving->format != &tess_safetensors_index_format)) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "`shard_bytes` is a positive size, for a safetensors index (*.json) alone");
+  }
   const bool checkpoint = saving->format == &tess_checkpoint_format;
   if (engine == 1 && (saving->in_background || (options->engine && !checkpoint))) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "the mpio engine %s: use the direct one",
@@ -95,11 +101,12 @@ static tess_status check_options_alike(const tess_saving *saving) {
                             saving->snapshot,
                             saving->listing.layout,
                             saving->listing.channel_count,
-                            saving->options.staging_bytes};
+                            saving->options.staging_bytes,
+                            saving->options.shard_bytes};
   if (tess_alike(saving->ctx->comm, tess_check_word(chosen, sizeof chosen))) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
-                   "the ranks differ in a save's format, engine, layout, channels, staging or "
-                   "snapshot: pass TESSERA_IO_* variables with mpirun -x");
+                   "the ranks differ in a save's format, engine, layout, channels, staging, "
+                   "shards or snapshot: pass TESSERA_IO_* variables with mpirun -x");
 }
 
 tess_saving *tess_saving_create(tess_context *ctx, const char *path,
@@ -305,4 +312,6 @@ static tess_status finish(tess_saving *saving) {
   return commit(saving);
 }
 
-tess_status tess_saving_finish(tess_saving *saving) { return end(saving, finish(saving)); }
+tess_status tess_saving_finish(tess_saving *saving) {
+  return saving->ended ? TESS_OK : end(saving, finish(saving));
+}

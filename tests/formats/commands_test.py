@@ -205,6 +205,7 @@ class Commands(Case):
             ("not a number", "diff", "a", "b", "--atol", "-1"),
             ("--dtype and --ndim", "convert", "a.bincode", "b.npy", "--dtype", "f32"),
             ("convert nothing", "convert", "a.npy", "b.npy", "--dtype", "f16"),
+            ("--shard-mb is for", "convert", "a.npy", "b.safetensors", "--shard-mb", "1"),
             ("needs --to", "convert", "a.npy", "model.pt"),
         ]:
             self.assertIn(words, self.tessera(*command, status=64).stderr)

@@ -129,6 +129,28 @@ class Exchange(Case):
         for name, entry in header.items():
             self.assertEqual((8 + length + entry["data_offsets"][0]) % ARRAYS[name].itemsize, 0)
 
+    def test_safetensors_reads_the_shards_of_an_index(self):
+        sizes = {"a": 0, "b": 300_000, "b/c": 100_000, "d": 150_000, "e": 0, "é": 1}
+        arrays = {name: sample("f32", (size,), size) for name, size in sizes.items()}
+        safetensors_numpy.save_file(arrays, "in.safetensors")
+        os.mkdir("out")
+        index = Path("out/model.safetensors.index.json")
+        self.tessera("convert", "in.safetensors", index, "--shard-mb", 1, ranks=2)
+        shards = {
+            f"model-0000{i + 1}-of-00003.safetensors": names
+            for i, names in enumerate([["a", "b"], ["b/c", "d", "e"], ["é"]])
+        }
+        self.assertEqual(set(os.listdir("out")), {index.name, *shards})
+        self.assertEqual(
+            json.loads(index.read_bytes()),
+            {
+                "metadata": {"total_size": 4 * sum(sizes.values())},
+                "weight_map": {name: path for path, names in shards.items() for name in names},
+            },
+        )
+        for path, names in shards.items():
+            self.assert_holds(f"out/{path}", {name: arrays[name] for name in names})
+
     def test_h5dump_reads_plain_hdf5(self):
         if not shutil.which("h5dump"):
             self.skipTest("there is no h5dump")

@@ -7,7 +7,7 @@
 #include "input.h"
 #include "words.h"
 
-enum { TO = 256, NAME };
+enum { TO = 256, NAME, SHARD_MB, MEGABYTE = 1000000 };
 
 typedef struct convert_flags {
   cli_input input;
@@ -15,15 +15,14 @@ typedef struct convert_flags {
   const char *format;
   const char **names; /* with room for every argument, and NULL */
   int name_count;
+  int64_t shard_bytes;
 } convert_flags;
 
 /* The library would write a checkpoint to any other, such as model.pt. */
 static const char *format_by_ending(const char *path) {
-  static const char *const endings[][2] = {{".h5", "checkpoint"},
-                                           {".hdf5", "checkpoint"},
-                                           {".safetensors", "safetensors"},
-                                           {".npy", "npy"},
-                                           {".bincode", "bincode"}};
+  static const char *const endings[][2] = {
+      {".h5", "checkpoint"},          {".hdf5", "checkpoint"}, {".safetensors", "safetensors"},
+      {".json", "safetensors-index"}, {".npy", "npy"},         {".bincode", "bincode"}};
   const char *ending = strrchr(path, '.');
   for (size_t i = 0; ending && i < sizeof endings / sizeof *endings; i++) {
     if (strcasecmp(ending, endings[i][0]) == 0) return endings[i][1];
@@ -31,16 +30,30 @@ static const char *format_by_ending(const char *path) {
   return NULL;
 }
 
+static bool is_sharded(const convert_flags *flags) {
+  return strcmp(flags->format, "safetensors-index") == 0;
+}
+
+static void check_flags(const struct argp_state *state, convert_flags *flags) {
+  if (!flags->format) flags->format = format_by_ending(flags->paths[1]);
+  if (!flags->format) {
+    argp_error(state,
+               "OUT must end in .h5, .safetensors, .json, .npy or .bincode, or else needs --to");
+  } else if (flags->shard_bytes > 0 && !is_sharded(flags)) {
+    argp_error(state, "--shard-mb is for an OUT such as model.safetensors.index.json");
+  }
+}
+
 static error_t read_flag(int key, char *text, struct argp_state *state) {
   convert_flags *flags = state->input;
   switch (key) {
     case TO: flags->format = text; return 0;
     case NAME: flags->names[flags->name_count++] = text; return 0;
-    case ARGP_KEY_SUCCESS:
-      if (!flags->format) flags->format = format_by_ending(flags->paths[1]);
-      if (flags->format) return 0;
-      argp_error(state, "OUT must end in .h5, .safetensors, .npy or .bincode, or else needs --to");
+    case SHARD_MB:
+      flags->shard_bytes =
+          MEGABYTE * cli_integer(state, "--shard-mb", text, 1, INT64_MAX / MEGABYTE);
       return 0;
+    case ARGP_KEY_SUCCESS: check_flags(state, flags); return 0;
     default:
       return cli_take_arguments(key, text, state, &flags->input,
                                 (const char *[]){"IN", "OUT", NULL}, flags->paths);
@@ -54,8 +67,8 @@ static void print_outcome(const convert_flags *flags) {
     cli_print_json(json_pack("{so ss sI}", "path", cli_json_text(flags->paths[1]), "format",
                              flags->format, "file_bytes", (json_int_t)about.st_size));
   } else {
-    printf("wrote %s: %s, %s\n", cli_text(flags->paths[1]).text, flags->format,
-           cli_amount(about.st_size).text);
+    printf("wrote %s: %s, %s%s\n", cli_text(flags->paths[1]).text, flags->format,
+           cli_amount(about.st_size).text, is_sharded(flags) ? ", and its shards" : "");
   }
 }
 
@@ -66,7 +79,8 @@ static tess_status convert(tess_context *ctx, const convert_flags *flags) {
   const tess_status status = tess_file_save(
       source.file, flags->paths[1],
       TESS_OPTIONS(tess_save_options, .step = source.report.step, .format = flags->format,
-                   .names = flags->name_count ? flags->names : NULL));
+                   .names = flags->name_count ? flags->names : NULL,
+                   .shard_bytes = flags->shard_bytes));
   cli_progress_end();
   if (status == TESS_OK) print_outcome(flags);
   return status;
@@ -75,8 +89,9 @@ static tess_status convert(tess_context *ctx, const convert_flags *flags) {
 static int run(int argc, char **argv) {
   static const struct argp_option options[] = {
       {"to", TO, "FORMAT", 0,
-       "checkpoint, hdf5, safetensors, npy or bincode (default: by OUT's ending, and .h5 is a "
-       "checkpoint)"},
+       "checkpoint, hdf5, safetensors, safetensors-index, npy or bincode (default: by OUT's "
+       "ending; .h5 is a checkpoint, and .json an index)"},
+      {"shard-mb", SHARD_MB, "N", 0, "The size of an index's shards, in MB (default: 5000)"},
       {"name", NAME, "NAME", 0, "Copy only this array or group; it may be given several times"},
       {0}};
   static const struct argp parser = {

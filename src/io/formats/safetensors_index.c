@@ -8,6 +8,7 @@
 #include "io/disk.h"
 #include "io/formats/formats.h"
 #include "io/formats/safetensors.h"
+#include "io/formats/unnamed.h"
 #include "io/json.h"
 
 typedef struct shard {
@@ -155,12 +156,10 @@ static bool recognises(const tess_file *file) {
          !memchr(file->start, '\0', tess_least(file->bytes, TESS_FILE_START_BYTES));
 }
 
+/* io/shards.c saves the shards, and then the index's text as one entry of bytes. */
 static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
-  (void)listing;
-  (void)outline;
-  return tess_fail(TESS_ERROR_UNSUPPORTED,
-                   "an index and its shards cannot be replaced at one stroke: save one "
-                   ".safetensors file, which may be of any size");
+  *outline = tess_unnamed_outline(NULL, 0, tess_entry_bytes(listing->entries));
+  return TESS_OK;
 }
 
 const tess_file_format tess_safetensors_index_format = {.name = "safetensors-index",

@@ -1,0 +1,11 @@
+/* A save as several safetensors files and an index. */
+#ifndef TESS_IO_SHARDS_H
+#define TESS_IO_SHARDS_H
+
+#include "io/saving.h"
+
+/* Collective. In place of tess_saving_start and tess_saving_finish, for a save in the format of an
+ * index. Takes over the parcels, and sets `ended`. After a failure none of the files is there. */
+tess_status tess_shards_save(tess_saving *whole, tess_parcel *parcels);
+
+#endif
