@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>
+#include <sys/mman.h>
 
 #include "core/status.h"
 #include "io/disk.h"
@@ -11,7 +12,7 @@
 typedef struct worker {
   tess_crew *crew;
   pthread_t thread;
-  char *memory; /* the bounce buffer lies in it, from a line's start */
+  char *bounce;
   bool busy;
   tess_lane lane;
   int64_t index;
@@ -55,7 +56,7 @@ static void stop(tess_crew *crew) {
 void tess_crew_free(tess_crew *crew) {
   stop(crew);
   for (int i = 0; i < crew->threads; i++) pthread_join(crew->workers[i].thread, NULL);
-  for (int i = 0; i < TESS_MOST_THREADS; i++) free(crew->workers[i].memory);
+  for (int i = 0; i < TESS_MOST_THREADS; i++) free(crew->workers[i].bounce);
   pthread_mutex_destroy(&crew->lock);
   pthread_cond_destroy(&crew->work_offered);
   pthread_cond_destroy(&crew->work_done);
@@ -71,9 +72,15 @@ static int64_t done_of(const tess_crew *crew, tess_lane lane) {
   return done;
 }
 
+/* One huge page is one piece of a disk's request, where small ones would be hundreds. */
 static char *bounce_of(worker *self) {
-  if (!self->memory) self->memory = TESS_NEW(char, TESS_BOUNCE_BYTES + TESS_LINE_BYTES);
-  return self->memory + -(uintptr_t)self->memory % TESS_LINE_BYTES;
+  enum { HUGE_PAGE_BYTES = 2 << 20 };
+  _Static_assert((int)TESS_TILE_BYTES <= HUGE_PAGE_BYTES, "a huge page holds the buffer");
+  if (self->bounce) return self->bounce;
+  self->bounce = aligned_alloc(HUGE_PAGE_BYTES, HUGE_PAGE_BYTES);
+  if (!self->bounce) tess_fatal(TESS_ERROR_MEMORY, "out of host memory for a file's tile");
+  madvise(self->bounce, HUGE_PAGE_BYTES, MADV_HUGEPAGE); /* only advice */
+  return self->bounce;
 }
 
 /* Under the lock, which it lets go of meanwhile. */

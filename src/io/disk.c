@@ -7,6 +7,7 @@
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/resource.h>
+#include <sys/uio.h>
 #include <sys/vfs.h>
 
 #include "core/memory.h"
@@ -95,18 +96,33 @@ tess_status tess_disk_bypass(int descriptor, tess_cache cache, int *uncached) {
   return tess_fail_errno("its file system does not let the cache be bypassed");
 }
 
-/* What one uncached call leaves undone goes through the cache, which takes any range. */
-tess_status tess_disk_fetch(const tess_access *access, char *bounce, char **data) {
+/* An uncached read takes whole lines, of the file and of memory. Those that fit go into `data`, and
+ * are then shifted into place. Gives the bytes that it got, or -1. */
+static int64_t read_uncached(const tess_access *access, char *data) {
+  _Alignas(TESS_LINE_BYTES) char spill[4 * TESS_LINE_BYTES];
   const int64_t skipped = access->offset % TESS_LINE_BYTES;
-  int64_t done = 0;
-  *data = bounce + skipped;
-  if (tess_access_bypasses(access)) {
-    const int64_t lines = tess_round_up(skipped + access->bytes, TESS_LINE_BYTES);
-    const ssize_t got = pread(access->uncached, bounce, lines, access->offset - skipped);
-    if (got < 0 && errno != EINTR) return tess_fail_errno("a read failed");
-    done = tess_clamp(got - skipped, 0, access->bytes);
-  }
-  return tess_disk_read(access->descriptor, *data + done, access->bytes - done,
+  const int64_t shift = (int64_t)(-(uintptr_t)data % TESS_LINE_BYTES);
+  const int64_t fitting = (access->bytes - shift) / TESS_LINE_BYTES * TESS_LINE_BYTES;
+  const int64_t spilled = tess_round_up(skipped + access->bytes, TESS_LINE_BYTES) - fitting;
+  const struct iovec parts[] = {{data + shift, fitting}, {spill, spilled}};
+  const ssize_t got = preadv(access->uncached, parts, 2, access->offset - skipped);
+  if (got < 0) return -1;
+  const int64_t first = fitting - skipped;
+  if (shift + skipped > 0) memmove(data, data + shift + skipped, first);
+  memcpy(data + first, spill, tess_clamp(got - fitting, 0, access->bytes - first));
+  return tess_clamp(got - skipped, 0, access->bytes);
+}
+
+/* What one uncached call leaves undone goes through the cache, which takes any range and any
+ * memory. A disk may want longer blocks than a line, or not reach what a GPU's driver has mapped.
+ */
+static bool cache_may_succeed(void) { return errno == EINTR || errno == EINVAL || errno == EFAULT; }
+
+tess_status tess_disk_fetch(const tess_access *access, char *data) {
+  const int64_t got = tess_access_bypasses(access) ? read_uncached(access, data) : 0;
+  if (got < 0 && !cache_may_succeed()) return tess_fail_errno("a read failed");
+  const int64_t done = tess_most(got, 0);
+  return tess_disk_read(access->descriptor, data + done, access->bytes - done,
                         access->offset + done);
 }
 
@@ -118,7 +134,7 @@ tess_status tess_disk_store(const tess_access *access, char *bounce, const char 
     const int64_t lines = access->bytes / TESS_LINE_BYTES * TESS_LINE_BYTES;
     const ssize_t put =
         pwrite(access->uncached, memcpy(bounce, data, lines), lines, access->offset);
-    if (put < 0 && errno != EINTR) return tess_fail_errno("a write failed");
+    if (put < 0 && !cache_may_succeed()) return tess_fail_errno("a write failed");
     done = tess_most(put, 0);
   }
   const int64_t rest = access->bytes - done;

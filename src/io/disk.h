@@ -33,9 +33,8 @@ tess_status tess_cache_setting(const char *given, tess_cache *cache);
 /* A second descriptor for the file that goes past the cache; or -1 if the cache is to be used. */
 tess_status tess_disk_bypass(int descriptor, tess_cache cache, int *uncached);
 
-/* Such a descriptor takes whole lines only, so a tile goes through a buffer that begins on one.
- * Waiting for the disk costs a short tile more than the cache does. */
-enum { TESS_BOUNCE_BYTES = TESS_TILE_BYTES + TESS_LINE_BYTES, TESS_LEAST_UNCACHED = 128 << 10 };
+/* Waiting for the disk costs a short tile more than the cache does. */
+enum { TESS_LEAST_UNCACHED = 128 << 10 };
 
 typedef struct tess_access {
   int descriptor, uncached;
@@ -46,8 +45,9 @@ static inline bool tess_access_bypasses(const tess_access *access) {
   return access->uncached >= 0 && access->bytes >= TESS_LEAST_UNCACHED;
 }
 
-/* Each goes past the cache as far as it can. A read leaves `*data` somewhere in the buffer. */
-tess_status tess_disk_fetch(const tess_access *access, char *bounce, char **data);
+/* Each goes past the cache as far as it can. Such a write takes whole lines only, and goes through
+ * `bounce`, a tile's room that begins on a line. */
+tess_status tess_disk_fetch(const tess_access *access, char *data);
 tess_status tess_disk_store(const tess_access *access, char *bounce, const char *data);
 
 /* Refuses a file larger than the process may write, since trying would raise a signal. */

@@ -10,6 +10,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #define INTERPOSED __attribute__((visibility("default")))
@@ -18,8 +19,9 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct {
   disk_call call;
   int passes, error;
-  bool armed, struck, stutters;
+  bool armed, struck, stutters, refuses_uncached;
   _Atomic unsigned stutter_count;
+  _Atomic int refusals;
   char history[64];
 } disk;
 
@@ -37,6 +39,11 @@ bool disk_mend(void) {
 }
 
 void disk_stutter(bool stutters) { disk.stutters = stutters; }
+
+int disk_refuse_uncached(bool refuses) {
+  disk.refuses_uncached = refuses;
+  return disk.refusals;
+}
 
 const char *disk_history(void) {
   static char taken[sizeof disk.history];
@@ -71,8 +78,16 @@ static bool interrupts(size_t *count) {
   return disk.stutter_count++ % 2;
 }
 
+static bool refuses(int descriptor) {
+  if (!disk.refuses_uncached || !(fcntl(descriptor, F_GETFL) & O_DIRECT)) return false;
+  disk.refusals++;
+  errno = EINVAL;
+  return true;
+}
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 INTERPOSED ssize_t pwrite(int descriptor, const void *data, size_t count, off_t offset) {
+  if (refuses(descriptor)) return -1;
   if (on_disk(descriptor) && (strikes(DISK_WRITE, 'w') || interrupts(&count))) return -1;
   return syscall(SYS_pwrite64, descriptor, data, count, offset);
 }
@@ -80,6 +95,14 @@ INTERPOSED ssize_t pwrite(int descriptor, const void *data, size_t count, off_t 
 INTERPOSED ssize_t pread(int descriptor, void *data, size_t count, off_t offset) {
   if (on_disk(descriptor) && (strikes(DISK_READ, 0) || interrupts(&count))) return -1;
   return syscall(SYS_pread64, descriptor, data, count, offset);
+}
+
+INTERPOSED ssize_t preadv(int descriptor, const struct iovec *parts, int count, off_t offset) {
+  struct iovec first = parts[0];
+  if (refuses(descriptor)) return -1;
+  if (on_disk(descriptor) && (strikes(DISK_READ, 0) || interrupts(&first.iov_len))) return -1;
+  return disk.stutters ? preadv2(descriptor, &first, 1, offset, 0)
+                       : preadv2(descriptor, parts, count, offset, 0);
 }
 
 /* Nothing here outlives the test, so it does not wait for the disk. */

@@ -24,6 +24,9 @@ bool disk_mend(void);
 /* While set, reads and writes are interrupted and cut short. */
 void disk_stutter(bool stutters);
 
+/* Fails calls that bypass the cache, as a disk with longer blocks does. Gives how many so far. */
+int disk_refuse_uncached(bool refuses);
+
 /* A letter for each call since the last time, with repeats dropped: w(rite), f(sync of a file),
  * r(ename), and d for the fsync of a folder. */
 const char *disk_history(void);

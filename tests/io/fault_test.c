@@ -131,6 +131,16 @@ TEST(short_and_interrupted_calls_lose_nothing) {
   disk_stutter(false);
 }
 
+TEST(a_disk_that_refuses_uncached_calls_is_used_through_the_cache) {
+  need_uncached_files();
+  setenv("TESSERA_IO_CACHE", "bypass", 1);
+  disk_refuse_uncached(true);
+  assert_ok(tess_save(state_at(4), path_of("cached.h5"), NULL));
+  assert_holds_step(path_of("cached.h5"), 4);
+  assert_true(disk_refuse_uncached(false) > 0);
+  unsetenv("TESSERA_IO_CACHE");
+}
+
 TEST(a_failed_read_is_not_taken_for_damage) {
   tess_state *state = state_at(1);
   assert_ok(tess_save(state, path_of("read.h5"), NULL));
