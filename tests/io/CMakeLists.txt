@@ -1,4 +1,23 @@
+add_library(tessera_test_files OBJECT files.c)
+target_link_libraries(tessera_test_files PUBLIC tessera_test_draw tessera_internal)
+set(files LIBRARIES tessera_test_files)
+
 tessera_unit(io_deal SOURCES deal_test.c LIBRARIES tessera_test_draw)
 tessera_unit(io_index SOURCES index_test.c)
+tessera_suite(io_round_trip SOURCES round_trip_test.c ${files} RANKS 1 4 MPI_RANKS 3 GPU_RANKS 1 3)
+tessera_suite(io_restore SOURCES restore_test.c ${files} RANKS 1 3 GPU_RANKS 2)
+tessera_suite(io_rank_count SOURCES rank_count_test.c ${files} RANKS 4)
+tessera_suite(io_background SOURCES background_test.c ${files} RANKS 2 MPI_RANKS 3 GPU_RANKS 2)
+tessera_suite(io_damage SOURCES damage_test.c ${files} RANKS 1 3 GPU_RANKS 2)
+tessera_suite(io_device SOURCES device_test.c ${files} GPU_RANKS 3)
+tessera_suite(io_file SOURCES file_test.c ${files} RANKS 2)
+
+# Its stand-ins for the system's calls must be seen by MPI and HDF5 too.
+tessera_suite(io_fault SOURCES fault_test.c failing_disk.c ${files} RANKS 2)
+set_target_properties(test_io_fault PROPERTIES ENABLE_EXPORTS ON)
+
+tessera_test_program(io_large SOURCES large_test.c ${files})
+tessera_test(io_large RANKS 2 COMMAND $<TARGET_FILE:test_io_large> LABELS large)
+
 tessera_test_program(io_sample PUBLIC SOURCES sample.c)
 tessera_test(io_format COMMAND ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/format_test.py)
