@@ -8,6 +8,10 @@ typedef struct tess_pass {
   int64_t waiting;
   tess_node **receivers; /* with a term on its way, the oldest first */
   int64_t receiver_count;
+  uint64_t search;  /* marks the nodes that the graph had at the start */
+  uint64_t reached; /* the earliest order that has run */
+  tess_parameter_observer observe;
+  void *argument;
 } tess_pass;
 
 static void enqueue(tess_pass *pass, tess_node *node) {
@@ -56,10 +60,18 @@ tess_status tess_node_give(tess_node *node, int input, tess_array *gradient) {
   return tess_node_give_to(node, node->inputs[input], gradient);
 }
 
+static bool has_all_its_terms(const tess_pass *pass, const tess_node *node) {
+  return node->checked_for != pass->search || node->first_use >= pass->reached;
+}
+
 static void absorb_oldest(tess_pass *pass, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
-    tess_node_absorb(pass->receivers[i]);
-    tess_drop(pass->receivers[i]);
+    tess_node *receiver = pass->receivers[i];
+    tess_node_absorb(receiver);
+    if (pass->observe && !receiver->function && has_all_its_terms(pass, receiver)) {
+      pass->observe(receiver, pass->argument);
+    }
+    tess_drop(receiver);
   }
   pass->receiver_count -= count;
   for (int64_t i = 0; i < pass->receiver_count; i++)
@@ -74,13 +86,13 @@ static tess_status run_node(tess_pass *pass, tess_node *node) {
   const tess_status status = node->function(node, node->gradient);
   tess_scope_close(scope);
   tess_node_spend(node);
+  if (node->order < pass->reached) pass->reached = node->order;
   absorb_oldest(pass, earlier);
   return status;
 }
 
 /* Before any parameter's gradient has changed. */
-static tess_status check_graph(tess_node *root) {
-  const uint64_t search = ++root->handle.context->nodes_recorded;
+static tess_status check_graph(tess_node *root, uint64_t search) {
   TESS_AUTO_FREE tess_node **stack = NULL;
   int64_t depth = 0;
   *TESS_PUSH(stack, depth) = root;
@@ -89,7 +101,10 @@ static tess_status check_graph(tess_node *root) {
     if (node->spent) return refuse_spent();
     for (int i = 0; i < node->input_count; i++) {
       tess_node *input = node->inputs[i];
-      if (!input || input->checked_for == search) continue;
+      if (!input) continue;
+      const bool seen = input->checked_for == search;
+      if (!seen || node->order < input->first_use) input->first_use = node->order;
+      if (seen) continue;
       input->checked_for = search;
       *TESS_PUSH(stack, depth) = input;
     }
@@ -106,10 +121,13 @@ static tess_array *one_like(const tess_array *loss) {
   return one;
 }
 
-tess_status tess_backward(tess_array *loss) {
+tess_status tess_backward(tess_array *loss) { return tess_backward_observed(loss, NULL, NULL); }
+
+tess_status tess_backward_observed(tess_array *loss, tess_parameter_observer observe,
+                                   void *argument) {
   if (!loss) return tess_passed_null();
   tess_context *ctx = tess_context_of(loss);
-  TESS_ENTER(ctx);
+  TESS_ENTER_AS(ctx, "tess_backward");
   TESS_TRY(tess_array_ready(loss));
   if (tess_shape_count(loss->shape) != 1) {
     return tess_fail(TESS_ERROR_ARGUMENT, "tess_backward takes one element, not shape %s: sum it",
@@ -120,11 +138,14 @@ tess_status tess_backward(tess_array *loss) {
                      "the loss is not tracked: it depends on no array that "
                      "tess_track was given, or was computed without a tape");
   }
-  TESS_TRY(check_graph(loss->node));
+  tess_pass pass = {.search = ++ctx->nodes_recorded,
+                    .reached = UINT64_MAX,
+                    .observe = observe,
+                    .argument = argument};
+  TESS_TRY(check_graph(loss->node, pass.search));
   ctx->scope->no_tape = true;
   ctx->scope->forbids_reshards = false;
 
-  tess_pass pass = {0};
   tess_status status = deliver(&pass, loss->node, one_like(loss));
   while (pass.waiting > 0) {
     tess_node *node = dequeue(&pass);

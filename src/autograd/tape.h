@@ -33,6 +33,7 @@ struct tess_node {
   bool spent;             /* a backward pass has been through it */
   struct tess_pass *pass; /* the one that has it waiting or running, or NULL */
   uint64_t checked_for;   /* the last pass whose graph was searched through it */
+  uint64_t first_use;     /* the order of the earliest node of that graph that takes it */
   tess_node *next_dead;
 };
 
@@ -68,6 +69,12 @@ const tess_sharding *tess_node_plain(const tess_node *node);
  */
 void tess_node_receive(tess_node *node, tess_array *term);
 void tess_node_absorb(tess_node *node);
+
+/* tess_backward, which calls `observe` with a parameter once the pass is past its last use. It may
+ * do so again, since uses within a recomputed function are not known beforehand. */
+typedef void (*tess_parameter_observer)(tess_node *parameter, void *argument);
+tess_status tess_backward_observed(tess_array *loss, tess_parameter_observer observe,
+                                   void *argument);
 
 /* A parameter's gradient with its pending sum done, in the parameter's tiles and contiguous; or
  * NULL if none has reached it. The parameter keeps it. Collective. */
