@@ -38,6 +38,7 @@ struct tess_context {
   uint64_t scopes_opened;
   uint64_t nodes_recorded; /* orders the tape */
   int frame_depth;
+  double longest_save; /* seconds, of any manager's so far */
 };
 
 /* Refuses NULL and an imagined context. */

@@ -11,6 +11,9 @@ static tess_status start(tess_saving *saving, tess_parcel *parcels) {
 }
 
 static tess_status check_members(const tess_state *state) {
+  for (int64_t i = 0; i < state->guard_count; i++) {
+    TESS_TRY(state->guards[i].allows_save(state->guards[i].owner));
+  }
   for (int64_t i = 0; i < state->count; i++) {
     const tess_member *member = &state->members[i];
     if (member->array && tess_array_await(member->array) != TESS_OK) {

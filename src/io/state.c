@@ -14,6 +14,8 @@ static void destroy_state(void *self) {
     tess_drop(state->members[i].array);
   }
   free(state->members);
+  for (int64_t i = 0; i < state->guard_count; i++) tess_drop(state->guards[i].owner);
+  free(state->guards);
   json_decref(state->names);
   tess_outline_clear(&state->outline);
   free(state);
@@ -26,6 +28,11 @@ tess_state *tess_state_create(tess_context *ctx) {
   state->names = json_object();
   tess_json_require(state->names != NULL);
   return tess_scope_adopt(ctx, state);
+}
+
+void tess_state_add_guard(tess_state *state, tess_guard guard) {
+  tess_retain(guard.owner);
+  *TESS_PUSH(state->guards, state->guard_count) = guard;
 }
 
 char *tess_slot_name(const tess_slot *slot, const char *name) {

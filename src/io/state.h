@@ -15,11 +15,19 @@ typedef struct tess_member {
   int64_t capacity; /* of `value`, in bytes */
 } tess_member;
 
+/* Asked before each save, on every rank. A failure refuses the save. */
+typedef struct tess_guard {
+  tess_status (*allows_save)(const void *owner);
+  const void *owner; /* a handle, held */
+} tess_guard;
+
 struct tess_state {
   tess_handle handle;
   json_t *names;
   tess_member *members;
   int64_t count;
+  tess_guard *guards;
+  int64_t guard_count;
 
   struct tess_saving *saving; /* the background save under way (a handle), or NULL */
 
@@ -27,6 +35,8 @@ struct tess_state {
   tess_outline outline;
   uint64_t index_check;
 };
+
+void tess_state_add_guard(tess_state *state, tess_guard guard);
 
 /* One entry's worth of a member: all of it, or one device's value of an opaque array. */
 typedef struct tess_slot {

@@ -10,4 +10,7 @@ extern const tess_file_format tess_safetensors_index_format;
 extern const tess_file_format tess_npy_format;
 extern const tess_file_format tess_bincode_format;
 
+/* For a caller that maps an open npy file's elements. */
+bool tess_npy_is_big_endian(const tess_file *file);
+
 #endif

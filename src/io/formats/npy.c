@@ -175,6 +175,8 @@ static tess_status open_npy(tess_file *file) {
   return TESS_OK;
 }
 
+bool tess_npy_is_big_endian(const tess_file *file) { return ((reader *)file->reader)->big_endian; }
+
 static void close_npy(void *self) {
   tess_reorder_clear(&((reader *)self)->reorder);
   free(self);

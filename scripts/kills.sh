@@ -1,0 +1,15 @@
+#!/usr/bin/env bash
+# Kills a saving job at random moments, and checks that it loses no committed step.
+#   scripts/kills.sh [--kills 200] [--seed 1]
+# The checkpoints go under TMPDIR, so point that at the file system to try.
+set -euo pipefail
+# shellcheck source=scripts/setup.sh
+source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
+
+need_build_packages
+need_test_packages
+install_missing
+configure
+compile test_saver
+TESSERA_TEST_BIN=$build/tests/bin TESSERA_MPIEXEC=mpiexec TESSERA_DEVICE=${TESSERA_DEVICE:-cpu} \
+  "${TESSERA_PYTHON:-/usr/bin/python3}" "$root/tests/train/kill_test.py" "$@"

@@ -1,0 +1,71 @@
+/* The joint norm of many arrays. */
+#include "train/gradient_norm.h"
+
+#include <string.h>
+#include <tessera/ops.h>
+
+#include "core/dtype.h"
+#include "core/integer.h"
+#include "shard/sharding.h"
+
+tess_share tess_share_of(const tess_array *array) {
+  if (array->count == 0) return (tess_share){0};
+  const tess_context *ctx = tess_context_of(array);
+  const size_t origin_bytes = (size_t)array->shape.ndim * sizeof *array->origin;
+  int earlier = 0, replicas = 1;
+  for (int rank = 0; rank < ctx->rank_count; rank++) {
+    tess_box box;
+    if (rank == ctx->rank || !tess_sharding_box(array->sharding, array->shape, rank, &box))
+      continue;
+    if (!tess_shape_equal(box.shape, array->layout.shape)) continue;
+    if (memcmp(box.origin, array->origin, origin_bytes) != 0) continue;
+    replicas++;
+    earlier += rank < ctx->rank;
+  }
+  const int64_t first = tess_deal(array->count, replicas, earlier);
+  return (tess_share){first, tess_deal(array->count, replicas, earlier + 1) - first};
+}
+
+/* Leaves one sum of squares for each share whose sums are of dtype `wide`, and counts them. */
+static int64_t sum_squares(tess_array *const *gradients, const tess_share *shares, int64_t count,
+                           tess_dtype wide, const tess_buffer *sums) {
+  int64_t made = 0;
+  for (int64_t i = 0; i < count; i++) {
+    const tess_array *gradient = gradients[i];
+    if (!gradient || shares[i].count == 0 || tess_dtype_widened(gradient->dtype) != wide) continue;
+    const tess_reduce call = {
+        .squares = true,
+        .dtype = gradient->dtype,
+        .lanes = {1, shares[i].count, 1},
+        .source = gradient->data + shares[i].first * tess_dtype_size(gradient->dtype),
+        .result = sums->data + made++ * tess_dtype_size(wide)};
+    TESS_LAUNCH(tess_context_of(gradient), reduce, &call);
+  }
+  return made;
+}
+
+tess_array *tess_gradient_norm(tess_context *ctx, tess_array *const *gradients,
+                               const tess_share *shares, int64_t count) {
+  const int64_t bytes = (count + 1) * (int64_t)sizeof(double);
+  TESS_AUTO(tess_buffer) singles = tess_buffer_create(ctx->device, TESS_SPACE_DEVICE, bytes);
+  TESS_AUTO(tess_buffer) doubles = tess_buffer_create(ctx->device, TESS_SPACE_DEVICE, bytes);
+  const int64_t single_count = sum_squares(gradients, shares, count, TESS_F32, singles);
+  const int64_t double_count = sum_squares(gradients, shares, count, TESS_F64, doubles);
+  const tess_convert widen = {.from = TESS_F32,
+                              .to = TESS_F64,
+                              .shape = TESS_SHAPE(single_count),
+                              .result = (double *)doubles->data + double_count,
+                              .source = {singles->data, {1}}};
+  TESS_LAUNCH(ctx, convert, &widen);
+
+  const tess_spec over_ranks = {.mesh = ctx->all_ranks, .partial = 1};
+  TESS_AUTO(tess_sharding) terms = tess_sharding_from_spec(&over_ranks);
+  tess_array *total = tess_array_create(ctx, TESS_F64, TESS_SCALAR, terms);
+  const tess_reduce add = {.dtype = TESS_F64,
+                           .lanes = {1, single_count + double_count, 1},
+                           .source = doubles->data,
+                           .result = total->data};
+  TESS_LAUNCH(ctx, reduce, &add);
+  tess_array_settle(total);
+  return tess_sqrt(total);
+}

@@ -1,0 +1,167 @@
+/* Batches of a file of tokens, as a function of the seed and the step. */
+#include <Random123/philox.h>
+#include <inttypes.h>
+#include <sys/mman.h>
+#include <tessera/train.h>
+
+#include "array/array.h"
+#include "core/integer.h"
+#include "core/options.h"
+#include "shard/sharding.h"
+#include "train/token_file.h"
+
+#define MAX_BATCH_TOKENS (INT64_C(1) << 34)
+#define MAX_VOCABULARY (INT64_C(1) << 31)
+#define TOKENS_CHECKED_AT_ONCE (INT64_C(1) << 24) /* by each rank */
+
+struct tess_loader {
+  tess_handle handle;
+  tess_token_file file;
+  int64_t sample_count;
+  int64_t batch, sequence, vocabulary;
+  uint64_t seed;
+};
+TESS_DEFINE_AUTO(tess_loader, tess_drop)
+
+static void destroy_loader(void *self) {
+  tess_token_file_close(&((tess_loader *)self)->file);
+  free(self);
+}
+
+static tess_status check_sizes(const tess_loader *loader) {
+  if (loader->vocabulary < 1 || loader->vocabulary > MAX_VOCABULARY) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "a vocabulary of %" PRId64 " is not from 1 to 2^31",
+                     loader->vocabulary);
+  }
+  if (loader->batch >= 1 && loader->sequence >= 1 &&
+      loader->batch <= MAX_BATCH_TOKENS / loader->sequence) {
+    return TESS_OK;
+  }
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "a batch of %" PRId64 " sequences of %" PRId64
+                   " does not have from 1 to 2^34 tokens",
+                   loader->batch, loader->sequence);
+}
+
+static tess_status check_tokens(tess_context *ctx, const tess_loader *loader) {
+  const tess_token_file *file = &loader->file;
+  if (file->count <= loader->sequence) {
+    return tess_fail(TESS_ERROR_MISMATCH,
+                     "the data file \"%s\" is too short: it has %" PRId64
+                     " tokens, and a sequence of %" PRId64 " needs %" PRId64,
+                     file->path, file->count, loader->sequence, loader->sequence + 1);
+  }
+  if (file->dtype == TESS_U8 && loader->vocabulary > UINT8_MAX) return TESS_OK;
+  const int64_t total = tess_least(file->count, TOKENS_CHECKED_AT_ONCE * ctx->rank_count);
+  const int64_t first = tess_deal(total, ctx->rank_count, ctx->rank);
+  const int64_t count = tess_deal(total, ctx->rank_count, ctx->rank + 1) - first;
+  return tess_comm_agree(ctx->comm,
+                         tess_token_file_read(file, first, count, loader->vocabulary, NULL));
+}
+
+tess_loader *tess_loader_open(tess_context *ctx, const char *path, int64_t batch, int64_t sequence,
+                              const tess_loader_options *given) {
+  TESS_TRY_HANDLE(tess_context_check(ctx));
+  if (!path) return tess_passed_null(), NULL;
+  tess_loader_options options;
+  TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_loader_options, &options, given));
+  TESS_ENTER(ctx);
+  TESS_AUTO(tess_loader) loader = TESS_NEW(tess_loader, 1);
+  *loader = (tess_loader){.handle = tess_handle_make(destroy_loader),
+                          .batch = batch,
+                          .sequence = sequence,
+                          .vocabulary = options.vocabulary ? options.vocabulary : MAX_VOCABULARY,
+                          .seed = options.seed};
+  TESS_TRY_HANDLE(check_sizes(loader));
+  TESS_TRY_HANDLE(tess_token_file_open(ctx, path, &loader->file));
+  TESS_TRY_HANDLE(check_tokens(ctx, loader));
+  /* Reading ahead would fetch other ranks' samples, and other steps'. */
+  madvise(loader->file.mapping, (size_t)loader->file.bytes, MADV_RANDOM);
+  loader->sample_count = (loader->file.count - 1) / sequence;
+  return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(loader)));
+}
+
+tess_status tess_loader_read_report(const tess_loader *loader, tess_loader_report *report) {
+  if (!loader) return tess_passed_null();
+  const tess_loader_report found = {
+      .format = loader->file.format, .tokens = loader->file.count, .samples = loader->sample_count};
+  return TESS_WRITE_OPTIONS(tess_loader_report, report, &found);
+}
+
+/* The sample at a place in the endless run of epochs. A Feistel network permutes a power of four
+ * that covers the samples, and is applied again until it lands on one. That needs no table, so
+ * starting at any step costs nothing. Checkpoints depend on this order staying as it is. */
+static int64_t sample_at(const tess_loader *loader, int64_t place) {
+  enum { ROUNDS = 6 };
+  const uint64_t count = (uint64_t)loader->sample_count;
+  const uint64_t epoch = (uint64_t)place / count;
+  int half = 2;
+  while ((count - 1) >> half >> half) half++;
+  const uint64_t mask = (UINT64_C(1) << half) - 1;
+  const philox2x64_key_t key = {{loader->seed}};
+
+  uint64_t sample = (uint64_t)place % count;
+  do {
+    for (uint64_t round = 0; round < ROUNDS; round++) {
+      const uint64_t low = sample & mask;
+      const philox2x64_ctr_t counter = {{epoch, low * ROUNDS + round}};
+      sample = low << half | ((sample >> half ^ philox2x64(counter, key).v[0]) & mask);
+    }
+  } while (sample >= count);
+  return (int64_t)sample;
+}
+
+static tess_status check_batch(const tess_loader *loader, int64_t step,
+                               const tess_sharding *sharding) {
+  if (step < 1 || step > INT64_MAX / loader->batch) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "there is no batch for step %" PRId64 ": steps count from 1", step);
+  }
+  const tess_shape shape = TESS_SHAPE(loader->batch, loader->sequence);
+  TESS_TRY(tess_array_check_new(loader->handle.context, TESS_I32, shape, sharding));
+  if (sharding->form != TESS_FORM_OPAQUE && !sharding->spec.partial) return TESS_OK;
+  TESS_AUTO_FREE char *text = tess_sharding_describe(sharding);
+  return tess_fail(TESS_ERROR_ARGUMENT, "a batch cannot be opaque or partial, as %s is", text);
+}
+
+/* This rank's rows, each with one token more than the tile is wide. */
+static tess_status read_rows(const tess_loader *loader, int64_t step, const tess_box *box,
+                             int32_t *tokens) {
+  const int64_t width = box->shape.dims[1] + 1;
+  for (int64_t row = 0; row < box->shape.dims[0]; row++) {
+    const int64_t sample = sample_at(loader, (step - 1) * loader->batch + box->origin[0] + row);
+    TESS_TRY(tess_token_file_read(&loader->file, sample * loader->sequence + box->origin[1], width,
+                                  loader->vocabulary, tokens + row * width));
+  }
+  return TESS_OK;
+}
+
+static tess_array *upload(const tess_loader *loader, int32_t *tokens,
+                          const tess_sharding *sharding) {
+  tess_context *ctx = loader->handle.context;
+  tess_array *array =
+      tess_array_create(ctx, TESS_I32, TESS_SHAPE(loader->batch, loader->sequence), sharding);
+  const tess_shape tile = array->layout.shape;
+  const tess_copy box = {tile, tess_array_strided(array), {tokens, {tile.dims[1] + 1, 1}}};
+  if (array->count > 0) {
+    tess_copy_between(ctx->device, sizeof *tokens, &box, array->buffer->space, TESS_SPACE_PAGEABLE);
+  }
+  return array;
+}
+
+tess_batch tess_loader_batch(const tess_loader *loader, int64_t step,
+                             const tess_sharding *sharding) {
+  if (!loader) return tess_passed_null(), (tess_batch){0};
+  if (check_batch(loader, step, sharding) != TESS_OK) return (tess_batch){0};
+  tess_context *ctx = loader->handle.context;
+  TESS_ENTER(ctx);
+  tess_box box;
+  tess_sharding_box(sharding, TESS_SHAPE(loader->batch, loader->sequence), ctx->rank, &box);
+  TESS_AUTO_FREE int32_t *tokens =
+      TESS_NEW(int32_t, box.shape.dims[0] * (box.shape.dims[1] + 1) + 1);
+  if (tess_comm_agree(ctx->comm, read_rows(loader, step, &box, tokens)) != TESS_OK) {
+    return (tess_batch){0};
+  }
+  return (tess_batch){TESS_YIELD(upload(loader, tokens, sharding)),
+                      TESS_YIELD(upload(loader, tokens + 1, sharding))};
+}

@@ -1,0 +1,173 @@
+/* When a job saves, and which of its steps are kept. */
+#include "train/manager.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "core/clock.h"
+#include "core/options.h"
+
+TESS_DEFINE_AUTO(tess_manager, tess_drop)
+
+static void destroy_manager(void *self) {
+  tess_manager *manager = self;
+  tess_drop(manager->state);
+  free(manager->folder.path);
+  free(manager);
+}
+
+static tess_status before_commit(void *self) {
+  const tess_manager *manager = self;
+  const tess_save_options *given = &manager->save;
+  if (given->before_commit) TESS_TRY(given->before_commit(given->commit_argument));
+  return tess_folder_check_owner(&manager->folder);
+}
+
+static tess_status begin_save(const tess_manager *manager, tess_state *state, const char *path,
+                              const tess_save_options *options) {
+  return (manager->options.background ? tess_save_begin : tess_save)(state, path, options);
+}
+
+/* A bad setting, or a file system that cannot take a save, shows now and not hours in. */
+static tess_status try_a_save(const tess_manager *manager) {
+  int64_t value = 0;
+  TESS_ENTER(manager->ctx);
+  TESS_AUTO_FREE char *path = tess_folder_trial_path(&manager->folder);
+  tess_save_options options = manager->save;
+  options.before_commit = NULL;
+  tess_state *trial = tess_state_create(manager->ctx);
+  TESS_TRY(tess_state_add_integer(trial, "value", &value));
+  if (begin_save(manager, trial, path, &options) == TESS_OK && tess_save_wait(trial) == TESS_OK) {
+    return TESS_OK;
+  }
+  return tess_fail_within("cannot save in the checkpoint folder \"%s\"", manager->folder.path);
+}
+
+static tess_status read_options(tess_manager *manager, const tess_manager_options *given) {
+  tess_manager_options *options = &manager->options;
+  TESS_TRY(TESS_READ_OPTIONS(tess_manager_options, options, given));
+  TESS_TRY(TESS_READ_OPTIONS(tess_save_options, &manager->save, options->save));
+  manager->save.size = sizeof manager->save;
+  manager->save.format = "checkpoint";
+  if (options->every_steps >= 0 && options->every_seconds >= 0 && options->keep_last >= 0 &&
+      options->keep_every >= 0) {
+    return TESS_OK;
+  }
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "a manager's every_steps (%" PRId64 "), every_seconds (%g), keep_last (%" PRId64
+                   ") and keep_every (%" PRId64 ") must each be 0 or more",
+                   options->every_steps, options->every_seconds, options->keep_last,
+                   options->keep_every);
+}
+
+tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *step,
+                                const tess_manager_options *options) {
+  if (!state || !folder || !step) return tess_passed_null(), NULL;
+  if (!*folder) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the checkpoint folder's name is empty");
+  tess_context *ctx = ((const tess_handle *)state)->context;
+  TESS_ENTER(ctx);
+  TESS_AUTO(tess_manager) manager = TESS_NEW(tess_manager, 1);
+  *manager = (tess_manager){.handle = tess_handle_make(destroy_manager),
+                            .ctx = ctx,
+                            .state = tess_retain(state),
+                            .folder.path = tess_format("%s", folder)};
+  TESS_TRY_HANDLE(read_options(manager, options));
+  TESS_TRY_HANDLE(tess_manager_resume(manager));
+  /* What a killed job left may be what fills the disk, so it goes before the trial. */
+  TESS_TRY_HANDLE(TESS_ON_FIRST_RANK(ctx, tess_folder_clear(&manager->folder)));
+  TESS_TRY_HANDLE(try_a_save(manager));
+  TESS_TRY_HANDLE(TESS_ON_FIRST_RANK(ctx, tess_folder_clear(&manager->folder)));
+  manager->last_save_time = tess_seconds();
+  *step = manager->durable_step;
+  return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(manager)));
+}
+
+static bool is_multiple(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
+
+/* Counts back from the step that this job has just made durable, and from no other. */
+static tess_status remove_old_steps(const tess_manager *manager) {
+  TESS_AUTO_STEPS list = {0};
+  TESS_TRY(tess_folder_list(&manager->folder, &list));
+  int64_t kept = 1;
+  for (int64_t i = 0; i < list.count; i++) {
+    const int64_t step = list.steps[i];
+    if (step >= manager->durable_step || kept++ < manager->options.keep_last) continue;
+    if (is_multiple(step, manager->options.keep_every)) continue;
+    TESS_TRY(tess_folder_remove(&manager->folder, step));
+  }
+  return TESS_OK;
+}
+
+/* A newer job clears this one's unfinished file, so a takeover may first show as another fault. */
+static tess_status explain_failure(const tess_manager *manager, int64_t step) {
+  tess_fail_within("cannot save step %" PRId64, step);
+  const tess_status status = tess_last_status();
+  TESS_AUTO_FREE char *cause = tess_format("%s", tess_last_error());
+  if (tess_comm_agree(manager->ctx->comm, tess_folder_check_owner(&manager->folder)) == TESS_OK) {
+    return tess_fail(status, "%s", cause);
+  }
+  return tess_fail_within("cannot save step %" PRId64, step);
+}
+
+static tess_status end_save(tess_manager *manager, tess_status status) {
+  const int64_t step = manager->pending_step;
+  manager->pending_step = 0;
+  if (status != TESS_OK) return explain_failure(manager, step);
+  manager->durable_step = step;
+  manager->ctx->longest_save =
+      fmax(manager->ctx->longest_save, tess_seconds() - manager->save_began);
+  if (manager->options.keep_last == 0) return TESS_OK;
+  return TESS_ON_FIRST_RANK(manager->ctx, remove_old_steps(manager));
+}
+
+tess_status tess_manager_wait(tess_manager *manager) {
+  if (!manager) return tess_passed_null();
+  TESS_ENTER(manager->ctx);
+  return manager->pending_step ? end_save(manager, tess_save_wait(manager->state)) : TESS_OK;
+}
+
+tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
+  if (!manager || !due) return tess_passed_null();
+  TESS_ENTER(manager->ctx);
+  const tess_manager_options *options = &manager->options;
+  *due = false;
+  if (manager->pending_step) {
+    bool done = false;
+    const tess_status status = tess_save_poll(manager->state, &done);
+    if (done || status != TESS_OK) TESS_TRY(end_save(manager, status));
+  }
+  *due = is_multiple(step, options->every_steps) || is_multiple(step, options->keep_every);
+  if (!*due && options->every_seconds > 0 && !manager->pending_step) {
+    *due = tess_seconds() - manager->last_save_time >= options->every_seconds;
+    tess_comm_broadcast(manager->ctx->comm, due, sizeof *due, 0); /* one clock decides */
+  }
+  return TESS_OK;
+}
+
+tess_status tess_manager_save(tess_manager *manager, int64_t step) {
+  if (!manager) return tess_passed_null();
+  TESS_ENTER(manager->ctx);
+  const int64_t last = manager->pending_step ? manager->pending_step : manager->durable_step;
+  if (step < 1 || step < last) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "cannot save step %" PRId64 " after step %" PRId64 ": steps rise from 1", step,
+                     last);
+  }
+  if (step == last) return TESS_OK;
+  TESS_TRY(tess_manager_wait(manager));
+
+  TESS_AUTO_FREE char *path = tess_folder_step_path(&manager->folder, step);
+  tess_save_options options = manager->save;
+  options.step = step;
+  options.before_commit = before_commit;
+  options.commit_argument = manager;
+  manager->pending_step = step;
+  manager->save_began = tess_seconds();
+  const tess_status status = begin_save(manager, manager->state, path, &options);
+  manager->last_save_time = tess_seconds();
+  return status == TESS_OK && manager->options.background ? TESS_OK : end_save(manager, status);
+}
+
+int64_t tess_manager_durable_step(const tess_manager *manager) {
+  return manager ? manager->durable_step : -1;
+}

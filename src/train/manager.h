@@ -1,0 +1,30 @@
+/* What a manager holds. The first rank alone lists and changes the folder, and the ranks agree on
+ * how that went. */
+#ifndef TESS_TRAIN_MANAGER_H
+#define TESS_TRAIN_MANAGER_H
+
+#include <tessera/train.h>
+
+#include "array/context.h"
+#include "train/folder.h"
+
+struct tess_manager {
+  tess_handle handle;
+  tess_context *ctx;
+  tess_state *state;
+  tess_folder folder;
+  tess_manager_options options;
+  tess_save_options save; /* the caller's */
+  int64_t durable_step;
+  int64_t pending_step; /* of the save under way, or 0 */
+  double save_began, last_save_time;
+};
+
+#define TESS_ON_FIRST_RANK(ctx, call) \
+  tess_comm_agree((ctx)->comm, (ctx)->rank == 0 ? (call) : TESS_OK)
+
+/* Collective. Restores the newest good step as `durable_step`, claims the folder, and sets damaged
+ * steps aside. */
+tess_status tess_manager_resume(tess_manager *manager);
+
+#endif

@@ -1,0 +1,40 @@
+/* What an update rule gives an optimiser, which does the rest: keeping the parameters and their
+ * moments, reducing and clipping the gradients, and checkpoints. */
+#ifndef TESS_TRAIN_OPTIMIZER_H
+#define TESS_TRAIN_OPTIMIZER_H
+
+#include <tessera/train.h>
+
+#include "array/array.h"
+
+enum { TESS_MAX_MOMENTS = 2 };
+
+/* One parameter's step. The arrays have the same tiles, which are contiguous, reachable by kernels
+ * and, but for the gradient, free to overwrite. The moments are wide. */
+typedef struct tess_update {
+  tess_array *parameter;
+  tess_array *moments[TESS_MAX_MOMENTS];
+  tess_array *gradient;
+  tess_array *gradient_scale; /* a replicated f64 scalar, or NULL for 1 */
+  double learning_rate, weight_decay;
+  int64_t step; /* from 1 */
+} tess_update;
+
+typedef struct tess_update_rule {
+  const char *moments[TESS_MAX_MOMENTS]; /* their names in a state, and then NULL */
+  union {
+    tess_adamw_options adamw;
+    tess_sgd_options sgd;
+  };
+  double clip_norm;
+  /* It runs in a scope of its own, with the tape off. */
+  tess_status (*apply)(const struct tess_update_rule *rule, const tess_update *update);
+} tess_update_rule;
+
+/* It copies the rule. The result belongs to the innermost scope. */
+tess_optimizer *tess_optimizer_create(tess_context *ctx, const tess_update_rule *rule);
+
+/* Refuses a setting outside [0, bound). */
+tess_status tess_optimizer_check_range(const char *name, double value, double bound);
+
+#endif

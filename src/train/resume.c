@@ -1,0 +1,121 @@
+/* Finding the step that a job resumes from.
+ *
+ * The folder is claimed only once a step has loaded, so that a job started by mistake cannot stop
+ * the one that is running. Until then that one may add and remove steps, so the folder is listed
+ * again after the claim. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/text.h"
+#include "train/manager.h"
+
+typedef struct search {
+  tess_step_list list;
+  char **reasons; /* for skipping each of the first steps of the list */
+  int64_t skipped;
+} search;
+
+static void clear_search(search *found) {
+  for (int64_t i = 0; i < found->skipped; i++) free(found->reasons[i]);
+  free(found->reasons);
+  tess_step_list_clear(&found->list);
+  *found = (search){0};
+}
+
+static tess_status list_on_all_ranks(const tess_manager *manager, tess_step_list *list) {
+  tess_context *ctx = manager->ctx;
+  TESS_TRY(TESS_ON_FIRST_RANK(ctx, tess_folder_list(&manager->folder, list)));
+  tess_comm_broadcast(ctx->comm, &list->count, sizeof list->count, 0);
+  tess_comm_broadcast(ctx->comm, &list->damaged_count, sizeof list->damaged_count, 0);
+  if (ctx->rank != 0) list->steps = TESS_NEW(int64_t, list->count);
+  tess_comm_broadcast(ctx->comm, list->steps, list->count * (int64_t)sizeof *list->steps, 0);
+  return TESS_OK;
+}
+
+static tess_status restore_step(const tess_manager *manager, int64_t step) {
+  TESS_ENTER(manager->ctx);
+  TESS_AUTO_FREE char *path = tess_folder_step_path(&manager->folder, step);
+  tess_file *file =
+      tess_file_open(manager->ctx, path, TESS_OPTIONS(tess_file_options, .format = "checkpoint"));
+  tess_file_report report = {.size = sizeof report};
+  TESS_TRY(tess_file_read_report(file, &report));
+  if (report.step != step) {
+    return tess_fail(TESS_ERROR_MISMATCH, "\"%s\" holds step %" PRId64 ", not the one in its name",
+                     path, report.step);
+  }
+  const tess_manager_options *options = &manager->options;
+  if (options->accept) {
+    TESS_TRY(tess_comm_agree(manager->ctx->comm, options->accept(file, options->accept_argument)));
+  }
+  return tess_file_restore(file, manager->state, TESS_OPTIONS(tess_restore_options, .exact = 1));
+}
+
+static tess_status refuse_to_start_afresh(const tess_manager *manager, const search *found) {
+  tess_fail(TESS_ERROR_DAMAGED, "%s", found->skipped ? found->reasons[0] : "all are *.damaged");
+  for (int64_t i = 1; i < found->skipped; i++) {
+    tess_fail(TESS_ERROR_DAMAGED, "%s; %s", tess_last_error(), found->reasons[i]);
+  }
+  return tess_fail_within(
+      "none of the checkpoints in \"%s\" loads; to start afresh, move them away",
+      manager->folder.path);
+}
+
+/* Only damage is skipped. Behind any other failure may be a good step, which an older one must not
+ * replace. */
+static tess_status restore_newest(tess_manager *manager, search *found) {
+  clear_search(found);
+  TESS_TRY(list_on_all_ranks(manager, &found->list));
+  while (found->skipped < found->list.count) {
+    manager->durable_step = found->list.steps[found->skipped];
+    const tess_status status = restore_step(manager, manager->durable_step);
+    if (status == TESS_OK) return TESS_OK;
+    if (status != TESS_ERROR_DAMAGED) {
+      return tess_fail_within("cannot resume from step %" PRId64, manager->durable_step);
+    }
+    *TESS_PUSH(found->reasons, found->skipped) = tess_format("%s", tess_last_error());
+  }
+  const bool never_used = found->list.count == 0 && found->list.damaged_count == 0;
+  return never_used && manager->durable_step == 0 ? TESS_OK
+                                                  : refuse_to_start_afresh(manager, found);
+}
+
+static int64_t newest_of(const tess_step_list *list) { return list->count ? list->steps[0] : -1; }
+
+static bool has_moved_on(const tess_manager *manager, const search *found) {
+  TESS_AUTO_STEPS now = {0};
+  return list_on_all_ranks(manager, &now) != TESS_OK || newest_of(&now) != newest_of(&found->list);
+}
+
+static tess_status claim(tess_manager *manager) {
+  tess_context *ctx = manager->ctx;
+  TESS_TRY(TESS_ON_FIRST_RANK(ctx, tess_folder_claim(&manager->folder)));
+  tess_comm_broadcast(ctx->comm, manager->folder.token, sizeof manager->folder.token, 0);
+  /* This also shows that every rank sees the same folder. */
+  return tess_comm_agree(ctx->comm, tess_folder_check_owner(&manager->folder));
+}
+
+static tess_status set_damaged_aside(const tess_manager *manager, const search *found) {
+  for (int64_t i = 0; i < found->skipped; i++) {
+    TESS_AUTO_FREE char *path = NULL;
+    TESS_TRY(tess_folder_set_aside(&manager->folder, found->list.steps[i], &path));
+    tess_warn("SKIPPED step %" PRId64 " for step %" PRId64 ", and renamed it %s: %s",
+              found->list.steps[i], manager->durable_step, strrchr(path, '/') + 1,
+              found->reasons[i]);
+  }
+  return TESS_OK;
+}
+
+tess_status tess_manager_resume(tess_manager *manager) {
+  __attribute__((cleanup(clear_search))) search found = {0};
+  TESS_TRY(TESS_ON_FIRST_RANK(manager->ctx, tess_folder_create(&manager->folder)));
+  tess_status status = restore_newest(manager, &found);
+  /* A running job may have replaced the step between the listing and the reading. */
+  while ((status == TESS_ERROR_NOT_FOUND || status == TESS_ERROR_IO) && found.list.count > 0 &&
+         has_moved_on(manager, &found)) {
+    status = restore_newest(manager, &found);
+  }
+  TESS_TRY(status);
+  TESS_TRY(claim(manager));
+  if (has_moved_on(manager, &found)) TESS_TRY(restore_newest(manager, &found));
+  return TESS_ON_FIRST_RANK(manager->ctx, set_damaged_aside(manager, &found));
+}

@@ -1,0 +1,161 @@
+/* Mapping a file of tokens. Its first bytes say what it is. */
+#include "train/token_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "core/dtype.h"
+#include "core/shape.h"
+#include "io/formats/formats.h"
+
+#define REFUSE(file, words, ...) \
+  tess_fail(TESS_ERROR_MISMATCH, "the data file \"%s\" " words, (file)->path, __VA_ARGS__)
+
+static tess_status cannot_read(const tess_token_file *file) {
+  return tess_fail(errno == ENOENT ? TESS_ERROR_NOT_FOUND : TESS_ERROR_IO,
+                   "cannot read the data file \"%s\": %s", file->path, strerror(errno));
+}
+
+static tess_status map_descriptor(tess_token_file *file, int descriptor) {
+  struct stat about;
+  if (fstat(descriptor, &about) != 0) return cannot_read(file);
+  if (!S_ISREG(about.st_mode)) {
+    return REFUSE(file, "is %s, not a regular file",
+                  S_ISDIR(about.st_mode) ? "a folder" : "a pipe or a device");
+  }
+  if (about.st_size == 0) return REFUSE(file, "is %s", "empty");
+  void *mapping = mmap(NULL, (size_t)about.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (mapping == MAP_FAILED) return cannot_read(file);
+  file->mapping = mapping;
+  file->bytes = about.st_size;
+  return TESS_OK;
+}
+
+static tess_status map_file(tess_token_file *file) {
+  const int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe blocks */
+  if (descriptor < 0) return cannot_read(file);
+  const tess_status status = map_descriptor(file, descriptor);
+  close(descriptor);
+  return status;
+}
+
+enum { START_BYTES = 12 };
+
+/* All that the ranks go on to decide alone follows from the size and the start. */
+static tess_status share_start(tess_comm *comm, const tess_token_file *file, char *start) {
+  int64_t sizes[] = {file->bytes, -file->bytes};
+  tess_comm_all_reduce(comm, sizes, 2, TESS_MAX);
+  if (sizes[0] != -sizes[1]) {
+    return tess_fail(TESS_ERROR_MISMATCH,
+                     "the ranks see different data files, of %" PRId64 " to %" PRId64 " bytes",
+                     -sizes[1], sizes[0]);
+  }
+  memcpy(start, file->mapping, (size_t)tess_least(file->bytes, START_BYTES));
+  tess_comm_broadcast(comm, start, START_BYTES, 0);
+  return TESS_OK;
+}
+
+static void lay_out(tess_token_file *file, const char *format, tess_dtype dtype, int64_t offset) {
+  file->format = format;
+  file->dtype = dtype;
+  file->tokens = (const unsigned char *)file->mapping + offset;
+  file->count = (file->bytes - offset) / tess_dtype_size(dtype);
+}
+
+enum { LLMC_HEADER_BYTES = 1024, LLMC_GPT2_MAGIC = 20240520, LLMC_LLAMA_MAGIC = 20240801 };
+
+typedef struct llmc_header {
+  int32_t magic, version, count;
+} llmc_header;
+
+static tess_status read_llmc(tess_token_file *file, llmc_header header) {
+  const bool is_gpt2 = header.magic == LLMC_GPT2_MAGIC;
+  const tess_dtype dtype = is_gpt2 ? TESS_U16 : TESS_U32;
+  if (header.version != (is_gpt2 ? 1 : 7)) {
+    return REFUSE(file, "is llm.c's, of the unknown version %d", header.version);
+  }
+  if (header.count < 0 ||
+      file->bytes != LLMC_HEADER_BYTES + header.count * tess_dtype_size(dtype)) {
+    return REFUSE(file, "has %" PRId64 " bytes, which does not fit the %d tokens in its header",
+                  file->bytes, header.count);
+  }
+  lay_out(file, "llm.c", dtype, LLMC_HEADER_BYTES);
+  return TESS_OK;
+}
+
+static tess_status read_npy(tess_context *ctx, tess_token_file *file) {
+  TESS_ENTER(ctx);
+  const tess_file *npy =
+      tess_file_open(ctx, file->path, TESS_OPTIONS(tess_file_options, .format = "npy"));
+  if (!npy) return tess_passed_null();
+  const tess_entry *entry = &npy->listing.entries[0];
+  if (entry->shape.ndim != 1 || entry->dtype <= TESS_BOOL || tess_dtype_is_float(entry->dtype)) {
+    return REFUSE(file, "holds %s %s, and tokens are integers with one axis",
+                  tess_dtype_name(entry->dtype), tess_shape_text(entry->shape).text);
+  }
+  if (entry->offset + tess_entry_bytes(entry) > file->bytes) {
+    return REFUSE(file, "%s while it was being opened", "changed");
+  }
+  lay_out(file, "npy", entry->dtype, entry->offset);
+  file->count = entry->shape.dims[0];
+  file->big_endian = tess_npy_is_big_endian(npy);
+  return TESS_OK;
+}
+
+/* Tokens without a header, or an archive, would otherwise pass for text. */
+static tess_status read_text(tess_token_file *file) {
+  static const char *const endings[] = {".bin", ".npy", ".npz"};
+  const char *ending = strrchr(file->path, '.');
+  for (int i = 0; ending && i < TESS_COUNT(endings); i++) {
+    if (strcasecmp(ending, endings[i]) != 0) continue;
+    return REFUSE(file,
+                  "ends in %s, but has neither llm.c's header nor a .npy's; if its bytes are the "
+                  "tokens, rename it",
+                  ending);
+  }
+  lay_out(file, "text", TESS_U8, 0);
+  return TESS_OK;
+}
+
+tess_status tess_token_file_open(tess_context *ctx, const char *path, tess_token_file *file) {
+  file->path = tess_format("%s", path);
+  TESS_TRY(tess_comm_agree(ctx->comm, map_file(file)));
+  char start[START_BYTES] = {0};
+  TESS_TRY(share_start(ctx->comm, file, start));
+  if (memcmp(start, "\x93NUMPY", 6) == 0) return read_npy(ctx, file);
+  llmc_header header;
+  memcpy(&header, start, sizeof header);
+  const bool is_llmc = header.magic == LLMC_GPT2_MAGIC || header.magic == LLMC_LLAMA_MAGIC;
+  return is_llmc ? read_llmc(file, header) : read_text(file);
+}
+
+void tess_token_file_close(tess_token_file *file) {
+  if (file->mapping) munmap(file->mapping, (size_t)file->bytes);
+  free(file->path);
+}
+
+tess_status tess_token_file_read(const tess_token_file *file, int64_t first, int64_t count,
+                                 int64_t vocabulary, int32_t *tokens) {
+  const int size = (int)tess_dtype_size(file->dtype);
+  const bool is_signed = file->dtype == TESS_I8 || file->dtype == TESS_I16 ||
+                         file->dtype == TESS_I32 || file->dtype == TESS_I64;
+  for (int64_t i = 0; i < count; i++) {
+    const unsigned char *bytes = file->tokens + (first + i) * size;
+    const bool negative = is_signed && bytes[file->big_endian ? 0 : size - 1] >= 0x80;
+    uint64_t token = negative ? UINT64_MAX : 0;
+    for (int b = 0; b < size; b++) token = token << 8 | bytes[file->big_endian ? b : size - 1 - b];
+    if (token >= (uint64_t)vocabulary) {
+      return REFUSE(file,
+                    "has the token %s%" PRIu64 " at index %" PRId64
+                    ", which is outside the vocabulary of %" PRId64,
+                    negative ? "-" : "", negative ? -token : token, first + i, vocabulary);
+    }
+    if (tokens) tokens[i] = (int32_t)token;
+  }
+  return TESS_OK;
+}

@@ -1,0 +1,26 @@
+/* A memory-mapped file of tokens, in any of the loader's formats. */
+#ifndef TESS_TRAIN_TOKEN_FILE_H
+#define TESS_TRAIN_TOKEN_FILE_H
+
+#include "array/context.h"
+
+typedef struct tess_token_file {
+  char *path;
+  const char *format; /* "text", "llm.c" or "npy" */
+  int64_t count;
+  tess_dtype dtype;
+  bool big_endian;
+  const unsigned char *tokens; /* within the mapping, at any alignment */
+  void *mapping;
+  int64_t bytes;
+} tess_token_file;
+
+/* Collective. `file` starts as zeros, and is closed even after a failure. */
+tess_status tess_token_file_open(tess_context *ctx, const char *path, tess_token_file *file);
+void tess_token_file_close(tess_token_file *file);
+
+/* Local. Refuses the first of those tokens that is not in [0, vocabulary). `tokens` may be NULL. */
+tess_status tess_token_file_read(const tess_token_file *file, int64_t first, int64_t count,
+                                 int64_t vocabulary, int32_t *tokens);
+
+#endif
