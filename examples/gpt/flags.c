@@ -1,0 +1,245 @@
+/* The table of flags, and its parser. */
+#include "flags.h"
+
+#include <argp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <tessera/tessera.h>
+
+#include "model.h"
+#include "sample.h"
+
+#define INTEGER(field) GPT_INTEGER, offsetof(gpt_flags, field)
+#define CHOICE(field) GPT_CHOICE, offsetof(gpt_flags, field)
+#define REAL(field) GPT_REAL, offsetof(gpt_flags, field)
+#define TEXT(field) GPT_TEXT, offsetof(gpt_flags, field)
+#define SWITCH(field) GPT_SWITCH, offsetof(gpt_flags, field)
+#define MAX_STEPS 1e12
+
+const gpt_flag GPT_FLAGS[] = {
+    {"layers", "N", GPT_MODEL, INTEGER(layers), "4", 1, GPT_MAX_LAYERS, "Blocks"},
+    {"width", "N", GPT_MODEL, INTEGER(width), "128", 1, 65536, "Features of a token"},
+    {"heads", "N", GPT_MODEL, INTEGER(heads), "4", 1, 65536, "Heads, which divide the width"},
+    {"positions", "N", GPT_MODEL, INTEGER(positions), NULL, 1, 1 << 20,
+     "The longest sequence that it can take [--seq]"},
+    {"vocabulary", "N", GPT_MODEL, INTEGER(vocabulary), "256", 1, 1 << 24, "Kinds of token"},
+    {"norm-epsilon", "X", GPT_MODEL, REAL(norm_epsilon), "1e-5", 1e-30, 1, "Of the layer norms"},
+
+    {"seq", "N", GPT_RECIPE, INTEGER(seq), "128", 1, 1 << 20, "Tokens in a sample"},
+    {"batch", "N", GPT_RECIPE, INTEGER(batch), "16", 1, 1 << 24, "Samples in a step, in all ranks"},
+    {"micro-batch", "N", GPT_RECIPE, INTEGER(micro_batch), NULL, 0, 1 << 24,
+     "The most samples that a rank works on at once [all]"},
+    {"seed", "N", GPT_RECIPE, INTEGER(seed), "0", 0, UINT32_MAX, "Of the weights and the batches"},
+    {"optimizer", "adamw|sgd", GPT_RECIPE, CHOICE(optimizer), "adamw", .help = "The update rule"},
+    {"momentum", "X", GPT_RECIPE, REAL(momentum), "0.9", 0, 0.999999, "SGD's, or AdamW's beta1"},
+    {"beta2", "X", GPT_RECIPE, REAL(beta2), "0.95", 0, 0.999999, "AdamW's"},
+    {"learning-rate", "X", GPT_RECIPE, REAL(learning_rate), "0.002", 0, 1e30, "The peak rate"},
+    {"warmup-steps", "N", GPT_RECIPE, INTEGER(warmup_steps), "100", 0, MAX_STEPS,
+     "The step at which the rate peaks"},
+    {"decay-steps", "N", GPT_RECIPE, INTEGER(decay_steps), "2000", 0, MAX_STEPS,
+     "The step at which its cosine ends"},
+    {"decay-to", "X", GPT_RECIPE, REAL(decay_to), "0.1", 0, 1, "The part of the peak then left"},
+    {"weight-decay", "X", GPT_RECIPE, REAL(weight_decay), "0.1", 0, 1e3, "Of the matrices"},
+    {"clip", "X", GPT_RECIPE, REAL(clip), "1", 0, 1e30, "The gradients' greatest norm; 0 for any"},
+
+    {"data", "FILE", GPT_RUN, TEXT(data),
+     .help = "What to learn: llm.c's .bin, a .npy of tokens, or text, whose bytes are the tokens"},
+    {"steps", "N", GPT_RUN, INTEGER(steps), "1000", 0, MAX_STEPS, "The step to end at"},
+    {"init", "DIR", GPT_RUN, TEXT(init), .help = "Start from a Hugging Face GPT-2 folder"},
+    {"export", "DIR", GPT_RUN, TEXT(export_dir), .help = "Write such a folder at the end"},
+    {"parallel", "dp|fsdp|tp", GPT_RUN, CHOICE(parallel), "dp",
+     .help = "dp replicates the weights over the `data` axis, and fsdp splits them; tp is short "
+             "for --mesh data=1,model=-1"},
+    {"mesh", "SPEC", GPT_RUN, TEXT(mesh), "data=-1",
+     .help = "The ranks as a grid of `data` and `model`, which adds tensor parallelism"},
+    {"precision", "f32|bf16", GPT_RUN, CHOICE(precision), "f32",
+     .help = "Of the arithmetic; the weights stay in f32"},
+    {"recompute", NULL, GPT_RUN, SWITCH(recompute),
+     .help = "Keep only each block's input, and run the block again for its gradients"},
+    {"metrics", "FILE", GPT_RUN, TEXT(metrics), .help = "Append a JSON line for each step"},
+    {"eval-data", "FILE", GPT_RUN, TEXT(eval_data), .help = "Measure the loss on it at the end"},
+    {"eval-every", "N", GPT_RUN, INTEGER(eval_every), NULL, 0, MAX_STEPS,
+     "Also measure it every N steps"},
+    {"eval-batches", "N", GPT_RUN, INTEGER(eval_batches), "8", 1, MAX_STEPS,
+     "Batches to measure it on"},
+    {"sample", "N", GPT_RUN, INTEGER(sample), "200", 0, GPT_MAX_SAMPLE,
+     "Bytes to generate at the end, if the tokens are bytes"},
+
+    {"checkpoint-dir", "DIR", GPT_CHECKPOINTS, TEXT(checkpoint_dir),
+     .help = "Resume from its newest good step, and save there at the end"},
+    {"checkpoint-every", "N", GPT_CHECKPOINTS, INTEGER(checkpoint_every), NULL, 0, MAX_STEPS,
+     "Also save every N steps"},
+    {"checkpoint-seconds", "X", GPT_CHECKPOINTS, REAL(checkpoint_seconds), NULL, 0, 1e9,
+     "Also save after X seconds of work"},
+    {"keep", "N", GPT_CHECKPOINTS, INTEGER(keep), NULL, 0, MAX_STEPS,
+     "Keep only the last N checkpoints"},
+    {"keep-every", "N", GPT_CHECKPOINTS, INTEGER(keep_every), NULL, 0, MAX_STEPS,
+     "Save every Nth step, and keep it for good"},
+    {"time-limit", "X", GPT_CHECKPOINTS, REAL(time_limit), NULL, 0, 1e9,
+     "Save and stop within X seconds, as on SIGUSR1, SIGTERM or SIGINT [SLURM_JOB_END_TIME]"},
+    {"background", NULL, GPT_CHECKPOINTS, SWITCH(background), .help = "Train on while saving"},
+    {"override", NULL, GPT_CHECKPOINTS, SWITCH(override),
+     .help = "Resume even though the recipe has changed"},
+    {0}};
+
+enum { FLAG_COUNT = sizeof GPT_FLAGS / sizeof *GPT_FLAGS - 1, FIRST_KEY = 1000 };
+_Static_assert(FLAG_COUNT <= 64, "gpt_flags.given has a bit for each flag");
+
+const gpt_flag *gpt_flag_named(const char *name) {
+  const gpt_flag *flag = GPT_FLAGS;
+  while (strcmp(flag->name, name) != 0) flag++;
+  return flag;
+}
+
+/* Empty past the last. */
+static gpt_word choice_at(const gpt_flag *flag, int64_t place) {
+  const char *at = flag->argument;
+  for (; place != 0 && *at; at++) place -= *at == '|';
+  gpt_word word;
+  snprintf(word.text, sizeof word.text, "%.*s", (int)strcspn(at, "|"), at);
+  return word;
+}
+
+double gpt_flag_number(const gpt_flags *flags, const gpt_flag *flag) {
+  const void *value = (const char *)flags + flag->offset;
+  return flag->type == GPT_REAL ? *(const double *)value : (double)*(const int64_t *)value;
+}
+
+gpt_word gpt_flag_word(const gpt_flags *flags, const gpt_flag *flag) {
+  const double number = gpt_flag_number(flags, flag);
+  if (flag->type == GPT_CHOICE) return choice_at(flag, (int64_t)number);
+  gpt_word word;
+  snprintf(word.text, sizeof word.text, "%.15g", number);
+  return word;
+}
+
+bool gpt_flag_set_number(gpt_flags *flags, const gpt_flag *flag, double number) {
+  const bool whole = flag->type == GPT_INTEGER;
+  if (!(number >= flag->least && number <= flag->most)) return false;
+  if (whole && number != (double)(int64_t)number) return false;
+  if (whole) *(int64_t *)gpt_flag_value(flags, flag) = (int64_t)number;
+  if (!whole) *(double *)gpt_flag_value(flags, flag) = number;
+  return true;
+}
+
+/* tess_fail makes the user's words safe for a terminal. */
+#define REFUSE(state, ...) \
+  (tess_fail(TESS_ERROR_ARGUMENT, __VA_ARGS__), argp_error(state, "%s", tess_last_error()))
+
+static void read_number(const struct argp_state *state, const gpt_flag *flag, const char *text) {
+  char *end;
+  const double number = strtod(text, &end);
+  if (end != text && !*end && gpt_flag_set_number(state->input, flag, number)) return;
+  REFUSE(state, "--%s is \"%s\", not a %snumber from %.15g to %.15g", flag->name, text,
+         flag->type == GPT_INTEGER ? "whole " : "", flag->least, flag->most);
+}
+
+static int64_t read_choice(const struct argp_state *state, const gpt_flag *flag, const char *text) {
+  for (int64_t place = 0; *choice_at(flag, place).text; place++) {
+    if (strcmp(choice_at(flag, place).text, text) == 0) return place;
+  }
+  REFUSE(state, "--%s is \"%s\", not one of %s", flag->name, text, flag->argument);
+  return 0;
+}
+
+static void set_flag(const struct argp_state *state, const gpt_flag *flag, const char *text) {
+  void *value = gpt_flag_value(state->input, flag);
+  switch (flag->type) {
+    case GPT_CHOICE: *(int64_t *)value = read_choice(state, flag, text); break;
+    case GPT_TEXT: *(const char **)value = text; break;
+    case GPT_SWITCH: *(bool *)value = true; break;
+    default: read_number(state, flag, text);
+  }
+}
+
+/* A flag that would do nothing alone. */
+static void check_companion(const struct argp_state *state, const gpt_flag *flag) {
+  const gpt_flags *flags = state->input;
+  if (flag->group == GPT_CHECKPOINTS && !flags->checkpoint_dir) {
+    REFUSE(state, "--%s needs --checkpoint-dir", flag->name);
+  }
+  if (strncmp(flag->name, "eval-", strlen("eval-")) == 0 && !flags->eval_data) {
+    REFUSE(state, "--%s needs --eval-data", flag->name);
+  }
+}
+
+static void finish(const struct argp_state *state) {
+  gpt_flags *flags = state->input;
+  if (!flags->data) REFUSE(state, "--data FILE is missing");
+  if (!flags->init && flags->width % flags->heads != 0) {
+    REFUSE(state, "--heads %d does not divide --width %d", (int)flags->heads, (int)flags->width);
+  }
+  if (flags->warmup_steps > flags->decay_steps) {
+    REFUSE(state, "--warmup-steps %lld is past --decay-steps %lld", (long long)flags->warmup_steps,
+           (long long)flags->decay_steps);
+  }
+  for (const gpt_flag *flag = GPT_FLAGS; flag->name; flag++) {
+    if (gpt_flag_given(flags, flag)) check_companion(state, flag);
+  }
+  if (flags->positions == 0) flags->positions = flags->seq;
+  if (flags->parallel == GPT_TP && !gpt_flag_given(flags, gpt_flag_named("mesh"))) {
+    flags->mesh = "data=1,model=-1";
+  }
+}
+
+static error_t read_key(int key, char *text, struct argp_state *state) {
+  if (key == ARGP_KEY_INIT) {
+    for (const gpt_flag *flag = GPT_FLAGS; flag->name; flag++) {
+      if (flag->initial) set_flag(state, flag, flag->initial);
+    }
+  } else if (key == ARGP_KEY_ARG) {
+    REFUSE(state, "\"%s\" follows no flag; a file to learn is given with --data", text);
+  } else if (key == ARGP_KEY_END) {
+    finish(state);
+  } else if (key >= FIRST_KEY && key < FIRST_KEY + FLAG_COUNT) {
+    set_flag(state, &GPT_FLAGS[key - FIRST_KEY], text);
+    ((gpt_flags *)state->input)->given |= UINT64_C(1) << (key - FIRST_KEY);
+  } else {
+    return ARGP_ERR_UNKNOWN;
+  }
+  return 0;
+}
+
+static char *add_default(int key, const char *text, void *input) {
+  (void)input;
+  if (key < FIRST_KEY || key >= FIRST_KEY + FLAG_COUNT) return (char *)text;
+  const char *initial = GPT_FLAGS[key - FIRST_KEY].initial;
+  char *longer;
+  return initial && asprintf(&longer, "%s [%s]", text, initial) >= 0 ? longer : (char *)text;
+}
+
+static void print_version(FILE *stream, struct argp_state *state) {
+  (void)state;
+  fprintf(stream, "tessera-gpt %s\n", tess_version());
+}
+
+gpt_flags gpt_parse_flags(int argc, char **argv) {
+  static const char *const headings[] = {
+      "The model, which --init also gives:", "The recipe, which a resume must repeat:", "This run:",
+      "Checkpoints:"};
+  struct argp_option options[FLAG_COUNT + GPT_CHECKPOINTS + 2] = {{0}};
+  struct argp_option *option = options;
+  for (int i = 0; i < FLAG_COUNT; i++) {
+    const gpt_flag *flag = &GPT_FLAGS[i];
+    if (i == 0 || flag->group != GPT_FLAGS[i - 1].group) (option++)->doc = headings[flag->group];
+    *option++ = (struct argp_option){flag->name, FIRST_KEY + i, flag->argument, 0, flag->help};
+  }
+  const struct argp parser = {options, read_key, "--data FILE",
+                              "Trains GPT-2 on any number of ranks, with or without mpirun.",
+                              .help_filter = add_default};
+  argp_program_version_hook = print_version;
+
+  /* mpirun kills the job when any rank fails, so the others leave the failing to the first. */
+  FILE *const out = stdout, *const errors = stderr;
+  FILE *nowhere = tess_launcher_rank() == 0 ? NULL : fopen("/dev/null", "w");
+  if (nowhere) {
+    stdout = stderr = nowhere;
+    argp_err_exit_status = 0;
+  }
+  gpt_flags flags = {0};
+  if (argp_parse(&parser, argc, argv, 0, NULL, &flags) != 0) exit(argp_err_exit_status);
+  stdout = out;
+  stderr = errors;
+  if (nowhere) fclose(nowhere);
+  return flags;
+}

@@ -1,0 +1,72 @@
+"""Bad input gets one clear message and a status that is not 0, and harms no checkpoint."""
+
+import os
+import unittest
+
+from job import JobTest
+
+
+class BadInput(JobTest):
+    def contents(self):
+        return {path: path.read_bytes() for path in (self.folder / "steps").iterdir()}
+
+    def test_data_files(self):
+        (self.folder / "empty").touch()
+        (self.folder / "short").write_text("twelve bytes")
+        self.assert_refused(1, '"no\\x1b[2Jfile": No such file', data="no\x1b[2Jfile")
+        self.assert_refused(1, '"empty" is empty', data="empty")
+        self.assert_refused(1, "has 12 tokens, and a sequence of 12 needs 13", data="short")
+
+    def test_places_that_cannot_be_written(self):
+        self.assert_refused(1, 'folder "text/steps": Not a directory', checkpoint_dir="text/steps")
+        self.assert_refused(1, 'metrics file "absent/log"', metrics="absent/log")
+        # Permissions do not bind root, but no one can make a file in /proc.
+        (self.folder / "locked").mkdir(0o555)
+        locked = "/proc" if os.geteuid() == 0 else "locked"
+        self.assert_refused(1, f'write to the checkpoint folder "{locked}"', checkpoint_dir=locked)
+
+    def test_meshes(self):
+        self.assert_refused(1, "does not fit 3 ranks", ranks=3, mesh="data=2")
+        self.assert_refused(1, 'the axis "dtaa"', mesh="dtaa=-1")
+
+    def test_settings(self):
+        self.assert_refused(1, "TESSERA_DEVICE", environment={"TESSERA_DEVICE": "abacus"})
+
+    def test_usage(self):
+        self.assert_refused(64, '--parallel is "fdsp"', ranks=3, parallel="fdsp")
+        self.assert_refused(64, "unrecognized option", ranks=3, bacth=4)
+        self.assert_refused(64, "--data FILE is missing", ranks=None, data=None)
+        self.assert_refused(64, "--heads 3 does not divide --width 16", ranks=None, heads=3)
+        self.assert_refused(64, "--keep needs --checkpoint-dir", ranks=None, keep=1)
+        self.assert_refused(64, "is past --decay-steps 2", ranks=None, decay_steps=2)
+        for text in "0", "-1", "1.5", "4x", "", "nan", "1e99":
+            self.assert_refused(64, f'--batch is "{text}", not a whole', ranks=None, batch=text)
+
+    def test_a_checkpoint_of_another_job(self):
+        flags = {"checkpoint_dir": "steps", "keep": 1}
+        self.train(steps=2, **flags)
+        before = self.contents()
+        self.assert_refused(1, "another model, with --width 16 (not 32)", width=32, **flags)
+        self.assert_refused(1, "--layers 2 (not 1)", layers=1, override=True, **flags)
+        self.assert_refused(1, "--batch 5 (not 6), --seed 0 (not 1)", batch=6, seed=1, **flags)
+        self.assertEqual(self.contents(), before)
+        os.truncate(self.folder / "steps/step-00000002.h5", 1000)
+        before = self.contents()
+        self.assert_refused(1, 'none of the checkpoints in "steps" loads', **flags)
+        self.assertEqual(self.contents(), before)
+
+    def test_a_run_that_blows_up_saves_nothing_more(self):
+        result = self.run_job(
+            2, learning_rate=1e30, checkpoint_dir="steps", checkpoint_every=1, metrics="log"
+        )
+        self.assertEqual(result.returncode, 1)
+        self.assertEqual(result.stderr.count("of step 2 is"), 1, result.stderr)
+        self.assertEqual(self.steps_in("steps"), [1])
+
+    def test_a_full_disk_under_the_metrics_stops_every_rank(self):
+        result = self.run_job(2, metrics="/dev/full")
+        self.assertEqual((result.returncode, result.stderr.count("No space left")), (1, 1))
+
+
+if __name__ == "__main__":
+    unittest.main()
