@@ -1,0 +1,13 @@
+list(JOIN sanitizers " " flags)
+set(environment TESSERA_BUILD=${PROJECT_BINARY_DIR} TESSERA_CMAKE=${CMAKE_COMMAND}
+  CC=${CMAKE_C_COMPILER} MPICC=${MPI_C_COMPILER} "CFLAGS=${flags}")
+set(run ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR})
+
+tessera_test(install.files COMMAND ${run}/files_test.py ENVIRONMENT ${environment})
+tessera_test(install.program COMMAND ${run}/program_test.py)
+tessera_test(install.tour COMMAND ${run}/tour_test.py ${CMAKE_CURRENT_SOURCE_DIR}/tour.c
+  ENVIRONMENT ${environment})
+
+# The tests build it from the installed files. Here it gets the project's warnings and linter.
+add_library(tour_object OBJECT tour.c)
+target_link_libraries(tour_object PRIVATE tessera)
