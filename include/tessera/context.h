@@ -94,8 +94,10 @@ typedef struct tess_scope {
 /* Modes hold until the scope closes, in its inner scopes too. */
 typedef struct tess_scope_options {
   size_t size;
-  int64_t no_tape;         /* operations record no gradients */
-  int64_t forbid_reshards; /* an operation that would move an operand between ranks fails */
+  int64_t no_tape; /* operations record no gradients */
+  /* An operation fails if it would move an operand between ranks, or do the reduction that is
+   * pending in one. Moves that are asked for by name, and the backward pass, go ahead. */
+  int64_t forbid_reshards;
 } tess_scope_options;
 
 /* Local. */

@@ -39,8 +39,8 @@ static tess_node *dequeue(tess_pass *pass) {
 
 static tess_status refuse_spent(void) {
   return tess_fail(TESS_ERROR_ARGUMENT,
-                   "a backward pass has already been through part of this "
-                   "result, and has let go of its values: compute it again");
+                   "a result can be differentiated once, and a backward pass has already been "
+                   "through part of this one: compute it again");
 }
 
 static tess_status deliver(tess_pass *pass, tess_node *receiver, tess_array *gradient) {

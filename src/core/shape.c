@@ -84,7 +84,7 @@ tess_status tess_axes_resolve(tess_shape shape, tess_axes *axes, uint32_t *mask)
     axes->count = shape.ndim;
     for (int axis = 0; axis < shape.ndim; axis++) axes->axes[axis] = axis;
   }
-  if (axes->count < 0 || axes->count > shape.ndim) {
+  if (axes->count < 0 || axes->count > TESS_MAX_DIMS) {
     return tess_fail(TESS_ERROR_ARGUMENT, "%d axes were named for shape %s", axes->count,
                      tess_shape_text(shape).text);
   }

@@ -10,6 +10,7 @@
 
 static _Thread_local tess_status last_status;
 static _Thread_local char last_message[TESS_MESSAGE_BYTES];
+static _Thread_local uint64_t failure_count;
 static _Thread_local tess_fault_route current_route;
 
 const char *tess_version(void) { return TESSERA_VERSION; }
@@ -18,6 +19,8 @@ const char *tess_last_error(void) { return last_status == TESS_OK ? "no error" :
 
 tess_status tess_last_status(void) { return last_status; }
 
+uint64_t tess_failure_count(void) { return failure_count; }
+
 /* The arguments may point into the message itself, so it is formatted elsewhere first. */
 __attribute__((format(printf, 2, 0))) static void record(tess_status status, const char *format,
                                                          va_list arguments) {
@@ -25,6 +28,7 @@ __attribute__((format(printf, 2, 0))) static void record(tess_status status, con
   vsnprintf(raw, sizeof raw, format, arguments);
   tess_escape(last_message, sizeof last_message, raw);
   last_status = status;
+  failure_count++;
 }
 
 tess_status tess_fail(tess_status status, const char *format, ...) {

@@ -9,6 +9,9 @@ enum { TESS_MESSAGE_BYTES = 16384 };
 /* Puts words in front of the current message, as "words: message", and returns its status. */
 tess_status tess_fail_within(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* How many failures this thread has had. It tells a new message from an old one. */
+uint64_t tess_failure_count(void);
+
 /* What a call returns when it is handed NULL: the earlier failure's status, its message kept. */
 tess_status tess_passed_null(void);
 

@@ -3,8 +3,7 @@
 
 #include "ops/operand.h"
 
-static tess_status check_named(const char *operation, const tess_array *x, const char *text) {
-  if (!text) return tess_fail(TESS_ERROR_ARGUMENT, "%s was given NULL for its text", operation);
+static tess_status check_named(const char *operation, const tess_array *x) {
   if (x->sharding->kind == TESS_SHARDING_NAMED) return TESS_OK;
   tess_fail(TESS_ERROR_ARGUMENT, "%s takes an array in a named sharding: reshard it to one",
             operation);
@@ -13,7 +12,8 @@ static tess_status check_named(const char *operation, const tess_array *x, const
 
 static tess_status find_axis(const char *operation, const tess_array *x, const char *name,
                              int *mesh_axis) {
-  TESS_TRY(check_named(operation, x, name));
+  if (!name) return tess_fail(TESS_ERROR_ARGUMENT, "%s was given no mesh axis", operation);
+  TESS_TRY(check_named(operation, x));
   *mesh_axis = tess_mesh_find_axis(x->sharding->spec.mesh, name);
   return *mesh_axis < 0 ? tess_last_status() : TESS_OK;
 }
@@ -74,7 +74,8 @@ tess_array *tess_shift(tess_array *x, const char *mesh_axis, int64_t offset) {
 
 tess_array *tess_constrain(tess_array *x, const char *spec) {
   TESS_OPERATION(x);
-  TESS_TRY_HANDLE(check_named(__func__, x, spec));
+  if (!spec) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_constrain was given no spec");
+  TESS_TRY_HANDLE(check_named(__func__, x));
   return TESS_YIELD(
       tess_reshard(x, tess_sharding_named((tess_mesh *)x->sharding->spec.mesh, spec)));
 }
@@ -94,7 +95,7 @@ static tess_status broadcast_gradient(tess_node *node, tess_array *gradient) {
 tess_array *tess_broadcast(tess_array *x, int root) {
   if (!x) return tess_passed_null(), NULL;
   tess_context *ctx = tess_context_of(x);
-  TESS_ENTER(ctx);
+  TESS_CALL(ctx, __func__);
   TESS_TRY_HANDLE(tess_array_await(x));
   TESS_TRY_HANDLE(tess_rank_check(root, ctx->rank_count));
   tess_array_settle(x);

@@ -37,44 +37,92 @@ static bool is_linear(expression e) {
   return scales && isfinite(e.number);
 }
 
-static tess_array *evaluate(expression e, tess_formula_part part, tess_array *const *inputs,
-                            int count) {
-  const tess_dtype dtype = inputs[0]->dtype;
-  tess_pointwise call;
-  TESS_TRY_HANDLE(tess_pointwise_prepare(&call, traits[e.formula].is_predicate ? TESS_BOOL : dtype,
-                                         inputs, count, part == TESS_PART_VALUE && is_linear(e)));
+static void launch(expression e, tess_formula_part part, tess_dtype dtype,
+                   const tess_pointwise *call) {
   const tess_map map = {.formula = e.formula,
                         .part = part,
                         .dtype = dtype,
-                        .shape = call.result->layout.shape,
-                        .result = call.result->data,
-                        .inputs = {call.inputs[0], call.inputs[1], call.inputs[2]},
+                        .shape = call->result->layout.shape,
+                        .result = call->result->data,
+                        .inputs = {call->inputs[0], call->inputs[1], call->inputs[2]},
                         .constant = e.number};
-  if (call.result->count > 0) TESS_LAUNCH(tess_context_of(call.result), map, &map);
+  if (call->result->count > 0) TESS_LAUNCH(tess_context_of(call->result), map, &map);
+}
+
+static tess_array *evaluate(expression e, tess_array *const *inputs, int count) {
+  const tess_dtype dtype = inputs[0]->dtype;
+  tess_pointwise call;
+  TESS_TRY_HANDLE(tess_pointwise_prepare(&call, traits[e.formula].is_predicate ? TESS_BOOL : dtype,
+                                         inputs, count, is_linear(e)));
+  launch(e, TESS_PART_VALUE, dtype, &call);
   return call.result;
 }
 
 tess_array *tess_with_number(tess_formula formula, tess_array *a, double b) {
-  return a ? evaluate((expression){formula, true, b}, TESS_PART_VALUE, &a, 1) : NULL;
+  return a ? evaluate((expression){formula, true, b}, &a, 1) : NULL;
 }
 
-/* Over the result's shape. The node has saved what the formula reads, or NULL, for two operands. */
-static tess_array *slope(const tess_node *node, int side, tess_array *gradient) {
-  const expression *e = node->details;
-  if (e->formula == TESS_FORMULA_add) return gradient;
-  if (e->formula == TESS_FORMULA_sub) return side == 0 ? gradient : tess_neg(gradient);
-  if (is_linear(*e)) return evaluate(*e, TESS_PART_VALUE, &gradient, 1);
-  tess_array *const inputs[] = {gradient, node->saved[0], node->saved[1]};
-  return evaluate(*e, side == 0 ? TESS_PART_GRADIENT_A : TESS_PART_GRADIENT_B, inputs, 3);
+/* From a gradient of the result's shape. */
+static tess_status give(tess_node *node, int side, tess_array *full) {
+  return tess_node_give(node, side, tess_sum_to(full, node->inputs[side]->shape));
 }
 
+/* The node has saved what the formula reads, or NULL, for two operands. They are placed once. */
 static tess_status formula_gradient(tess_node *node, tess_array *gradient) {
+  tess_array *const inputs[] = {gradient, node->saved[0], node->saved[1]};
+  tess_pointwise call;
+  TESS_TRY(tess_pointwise_prepare(&call, node->dtype, inputs, TESS_COUNT(inputs), false));
   for (int side = 0; side < node->input_count; side++) {
     if (!node->inputs[side]) continue;
-    tess_array *full = slope(node, side, gradient);
-    TESS_TRY(tess_node_give(node, side, tess_sum_to(full, node->inputs[side]->shape)));
+    if (side == 1 && node->inputs[0]) {
+      call.result = tess_array_create(tess_context_of(gradient), node->dtype, node->shape,
+                                      call.result->sharding);
+    }
+    launch(*(const expression *)node->details,
+           side == 0 ? TESS_PART_GRADIENT_A : TESS_PART_GRADIENT_B, node->dtype, &call);
+    TESS_TRY(give(node, side, call.result));
   }
   return TESS_OK;
+}
+
+static tess_status linear_gradient(tess_node *node, tess_array *gradient) {
+  const expression *e = node->details;
+  for (int side = 0; side < node->input_count; side++) {
+    if (!node->inputs[side]) continue;
+    tess_array *full = gradient;
+    if (e->formula == TESS_FORMULA_sub) {
+      if (side == 1) full = tess_neg(gradient);
+    } else if (e->formula != TESS_FORMULA_add) {
+      full = evaluate(*e, &gradient, 1);
+    }
+    TESS_TRY(give(node, side, full));
+  }
+  return TESS_OK;
+}
+
+/* For each tracked factor the node has saved the other. */
+static tess_status product_gradient(tess_node *node, tess_array *gradient) {
+  for (int side = 0; side < 2; side++) {
+    if (node->inputs[side]) TESS_TRY(give(node, side, tess_mul(gradient, node->saved[side])));
+  }
+  return TESS_OK;
+}
+
+static void record(tess_array *result, expression e, tess_array *const *operands, int count) {
+  if (is_linear(e) || e.formula == TESS_FORMULA_add) {
+    tess_tape_record(result, linear_gradient, operands, count, &e, sizeof e);
+  } else if (e.formula == TESS_FORMULA_mul && count == 2) {
+    tess_node *node = tess_tape_record(result, product_gradient, operands, count, NULL, 0);
+    tess_node_save(node, operands[0]->node ? operands[1] : NULL);
+    tess_node_save(node, operands[1]->node ? operands[0] : NULL);
+  } else {
+    tess_node *node = tess_tape_record(result, formula_gradient, operands, count, &e, sizeof e);
+    const tess_reads reads = traits[e.formula].reads;
+    tess_node_save(node, reads == TESS_READS_RESULT  ? result
+                         : reads == TESS_READS_INPUT ? operands[0]
+                                                     : NULL);
+    tess_node_save(node, count == 2 ? operands[1] : NULL);
+  }
 }
 
 static tess_status check_number(const char *operation, tess_dtype dtype, double number) {
@@ -90,19 +138,12 @@ static tess_status check_number(const char *operation, tess_dtype dtype, double 
 static tess_array *apply(const char *operation, expression e, tess_array *const *operands,
                          int count) {
   if (!operands[0]) return tess_passed_null(), NULL;
-  TESS_ENTER_AS(tess_context_of(operands[0]), operation);
+  TESS_CALL(tess_context_of(operands[0]), operation);
   TESS_TRY_HANDLE(tess_operands_ready(operands, count));
   TESS_TRY_HANDLE(tess_operands_check(operation, traits[e.formula].domain, operands, count));
   if (e.has_number) TESS_TRY_HANDLE(check_number(operation, operands[0]->dtype, e.number));
-  tess_array *result = evaluate(e, TESS_PART_VALUE, operands, count);
-
-  tess_node *node = tess_tape_record(result, formula_gradient, operands, count, &e, sizeof e);
-  const bool shifts = e.formula == TESS_FORMULA_add;
-  const tess_reads reads = shifts || is_linear(e) ? TESS_READS_NOTHING : traits[e.formula].reads;
-  tess_node_save(node, reads == TESS_READS_RESULT  ? result
-                       : reads == TESS_READS_INPUT ? operands[0]
-                                                   : NULL);
-  tess_node_save(node, reads == TESS_READS_INPUT && count == 2 ? operands[1] : NULL);
+  tess_array *result = evaluate(e, operands, count);
+  record(result, e, operands, count);
   return TESS_YIELD(result);
 }
 
@@ -144,6 +185,8 @@ static tess_array *bound(const char *operation, expression e, double open_end, t
 
 tess_array *tess_clip(tess_array *x, double least, double most) {
   TESS_OPERATION(x);
+  /* The result is then constant, and must not get the share of the gradient that a tie does. */
+  if (least == most && tess_dtype_is_float(x->dtype)) least = INFINITY;
   x = bound(__func__, (expression){TESS_FORMULA_maximum, true, least}, -INFINITY, x);
   return TESS_YIELD(bound(__func__, (expression){TESS_FORMULA_minimum, true, most}, INFINITY, x));
 }

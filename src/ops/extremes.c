@@ -37,6 +37,8 @@ static tess_array *extreme(const char *operation, tess_array *x, tess_axes axes,
   TESS_TRY_HANDLE(tess_operands_check(operation, TESS_DOMAIN_NUMBER, operands, 1));
   TESS_TRY_HANDLE(tess_reduce_check(operation, x, axes, &how));
   tess_array *result = narrow_terms(tess_reduce_terms(x, how, NULL), x->dtype);
+  /* The gradient reads the result, and would otherwise reduce the tape's copy a second time. */
+  if (tess_tape_wants(operands, 1)) tess_settled(result);
   tess_node *node = TESS_RECORD(result, extreme_gradient, &how.axes);
   tess_node_save(node, x);
   tess_node_save(node, result);

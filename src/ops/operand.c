@@ -1,8 +1,19 @@
 /* Operands: checking them, and bringing them to where an operation needs them. */
 #include "ops/operand.h"
 
+#include <string.h>
+
 #include "array/plan_cache.h"
 #include "device/staging.h"
+
+tess_call tess_call_begin(const tess_context *ctx, const char *name) {
+  return (tess_call){ctx->frame_depth == 0 ? name : NULL, tess_failure_count()};
+}
+
+void tess_call_end(const tess_call *call) {
+  if (!call->name || tess_failure_count() == call->earlier_failures) return;
+  if (!strstr(tess_last_error(), call->name)) tess_fail_within("%s", call->name);
+}
 
 tess_status tess_operands_ready(tess_array *const *operands, int count) {
   for (int i = 0; i < count; i++) {

@@ -9,13 +9,27 @@
 #include "kernels/formula_list.h"
 #include "ops/splits.h"
 
+/* A model checks only its last result, so a message must say which of its calls failed. */
+typedef struct tess_call {
+  const char *name; /* NULL within another call */
+  uint64_t earlier_failures;
+} tess_call;
+tess_call tess_call_begin(const tess_context *ctx, const char *name);
+void tess_call_end(const tess_call *call);
+
+/* Opens the frame of a public operation, whose failures then have its name in them. */
+#define TESS_CALL(ctx, operation)                                 \
+  __attribute__((cleanup(tess_call_end))) const tess_call named = \
+      tess_call_begin((ctx), (operation));                        \
+  TESS_ENTER_AS(ctx, operation)
+
 /* Begins a public operation. It declares `operands` and `ctx`, opens the frame, and returns NULL
  * unless all the operands can be read. */
 #define TESS_OPERATION_AS(operation, ...)            \
   tess_array *const operands[] = {__VA_ARGS__};      \
   if (!operands[0]) return tess_passed_null(), NULL; \
   tess_context *ctx = tess_context_of(operands[0]);  \
-  TESS_ENTER_AS(ctx, operation);                     \
+  TESS_CALL(ctx, operation);                         \
   TESS_TRY_HANDLE(tess_operands_ready(operands, TESS_COUNT(operands)))
 #define TESS_OPERATION(...) TESS_OPERATION_AS(__func__, __VA_ARGS__)
 

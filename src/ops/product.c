@@ -33,7 +33,8 @@ tess_array *tess_matmul(tess_array *a, tess_array *b) {
   }
   tess_contraction terms;
   if (tess_shape_broadcast(batch_of(a), batch_of(b), &terms.shape) != TESS_OK) {
-    tess_fail_within("the batches of tess_matmul");
+    tess_fail_within("the batches of tess_matmul's %s and %s", tess_shape_text(a->shape).text,
+                     tess_shape_text(b->shape).text);
     return NULL;
   }
   terms.result = tess_labels_from(0, terms.shape.ndim);
@@ -141,7 +142,8 @@ tess_array *tess_einsum(const char *formula, tess_array *a, tess_array *b) {
   }
   tess_contraction terms = {0};
   if (read_formula(packed, a->shape, b->shape, &terms) != TESS_OK) {
-    tess_fail_within("tess_einsum's formula \"%.100s\"", formula);
+    tess_fail_within("tess_einsum's formula \"%.100s\", for shapes %s and %s", formula,
+                     tess_shape_text(a->shape).text, tess_shape_text(b->shape).text);
     return NULL;
   }
   return TESS_YIELD(tess_contract(operands, 2, &terms));

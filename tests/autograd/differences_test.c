@@ -18,15 +18,18 @@ static exact loss_of(const call *c, const serial *weights) {
   return total;
 }
 
-/* NaN at a kink or a jump, where the two sides disagree. */
+/* NaN at a kink, where the two sides disagree, and at a jump, where two lengths of step do. */
 static exact slope_at(const call *c, const serial *weights, exact middle, exact *x) {
   const exact step = 0x1p-20L, kept = *x;
   *x = kept + step;
   const exact right = (loss_of(c, weights) - middle) / step;
   *x = kept - step;
   const exact left = (middle - loss_of(c, weights)) / step;
+  *x = kept - 2 * step;
+  const exact far = (middle - loss_of(c, weights)) / (2 * step);
   *x = kept;
-  return fabsl(right - left) < 1e-3L * fmaxl(1, fabsl(left)) ? (left + right) / 2 : NAN;
+  const exact doubt = fabsl(right - left) + fabsl(far - left);
+  return doubt < 1e-3L * fmaxl(1, fabsl(left)) ? (left + right) / 2 : NAN;
 }
 
 /* Gives how many elements it could compare. */

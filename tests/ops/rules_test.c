@@ -204,11 +204,15 @@ MESH_TEST(a_scope_can_forbid_implicit_reshards) {
   assert_refused(!tess_reshape(columns, TESS_SHAPE(64)), "forbid");
   assert_refused(!tess_causal_attention(qkv), "forbid");
   assert_refused(!tess_concatenate((tess_array *[]){rows, columns}, 2, 1), "forbid");
+  assert_refused(!tess_sqrt(total(rows)), "partial(x)");
   EXPECT_MOVED(0);
 
   assert_made(tess_add(rows, whole));
   assert_made(tess_matmul(rows, whole));
-  assert_made(tess_sqrt(total(rows)));
+  assert_made(tess_sqrt(tess_all_reduce(total(rows), "x")));
+  assert_made(tess_variance(rows, TESS_ALL_AXES));
+  assert_made(tess_softmax(rows, 0));
+  assert_made(tess_argmax(rows, 0));
   assert_made(tess_add(rows, tess_constrain(columns, "x")));
   assert_made(tess_add(rows, tess_reshard(columns, spec("x"))));
   tess_scope_close(strict);
