@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "array/stage.h"
+#include "core/dtype.h"
 
 struct tess_move {
   tess_handle handle;
@@ -51,12 +52,21 @@ static void destroy_move(void *self) {
   free(self);
 }
 
+/* NCCL and MPI add in an order that follows each group's hardware, so twin groups' sums of more
+ * than two floats would differ. The stages add in one order everywhere. */
+static bool would_part_replicas(const tess_move *move) {
+  const tess_plan *plan = move->plan;
+  return plan->group.has_twin && plan->group.size > 2 && plan->reduction == TESS_SUM &&
+         tess_dtype_is_float(move->dtype);
+}
+
 /* Within a node, reading the peers in place beats any collective. The members decide alike. */
 static bool suits_native(const tess_context *ctx, const tess_move *move) {
   const tess_group *group = &move->plan->group;
   tess_transport *lender = ctx->comm->lender;
   if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
   if (ctx->device->backend && !ctx->comm->carrier->on_device) return false;
+  if (would_part_replicas(move)) return false;
   bool all_near = lender && move->source.pooled;
   bool any_data = false;
   for (int i = 0; i < group->size; i++) {

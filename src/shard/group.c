@@ -85,6 +85,7 @@ tess_group tess_pairing_group(const tess_pairing *pairing, int rank) {
   const int root = (broadcast ? pairing->source.mesh : pairing->target.mesh)->devices[0];
   tess_group group =
       broadcast ? all_of(pairing->target.mesh) : members_around(pairing, rooted ? root : rank);
+  group.has_twin = pairing->twinned;
   if (find_member(&group, rank, &group.own) &&
       (!rooted || find_member(&group, root, &group.root)) && count_members(pairing, &group)) {
     return group;

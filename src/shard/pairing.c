@@ -100,7 +100,9 @@ void tess_pairing_init(tess_pairing *pairing, const tess_tile_map *source,
     to.partial = 0;
   }
   const bool reduces = (from.partial & ~lanes) != 0;
-  if (reduces && pairing->one_mesh) lanes |= from.replicating & to.replicating;
+  const uint32_t twins = reduces && pairing->one_mesh ? from.replicating & to.replicating : 0;
+  pairing->twinned = twins != 0;
+  lanes |= twins;
   deal_roles(&pairing->source, &from, lanes);
   deal_roles(&pairing->target, &to, lanes);
 

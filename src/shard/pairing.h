@@ -15,6 +15,7 @@ typedef struct tess_pairing {
   tess_digits members; /* of a collective's group, in the source's mesh */
   bool grouped;        /* it is a collective, so no piece may leave a group */
   bool shared;         /* replicas of a target tile each reduce a share: two stages */
+  bool twinned;        /* several lanes reduce the same terms */
 } tess_pairing;
 
 /* It borrows the maps and the topology. */

@@ -66,6 +66,8 @@ typedef struct tess_group {
   int *ranks; /* in the order of their parts */
   int own;    /* this rank's index there */
   int root;   /* the index of a broadcast's source, or a reduce's target */
+  /* Global. Another group reduces the same terms, to replicas of this one's result. */
+  bool has_twin;
   /* All-gather and reduce-scatter: each member's part of the whole tile, which is the parts end to
    * end. All-to-all: the size of every block, all alike. Otherwise the whole tile's size. */
   int64_t *counts;

@@ -133,6 +133,23 @@ TEST(each_mesh_axis_gets_a_communicator_while_there_is_room) {
   }
 }
 
+/* The sum is 2 if the first two terms meet first, and 1.5 if the outer two do. */
+TEST(groups_that_sum_the_same_terms_get_the_same_bits) {
+  if (ranks != 6) skip();
+  const float terms[] = {0x1p24F, 1.5F, -0x1p24F};
+  const float own[] = {terms[rank % 3], terms[rank % 3], terms[rank % 3]};
+  for (int scatters = 0; scatters < 2; scatters++) {
+    tess_array *term = tess_from_tile(ctx, TESS_F32, TESS_SHAPE(3), (void *)own,
+                                      named("x=2,y=3", "partial(y)"), NULL);
+    tess_tile tile;
+    assert_ok(tess_array_tile(tess_reshard(term, named("x=2,y=3", scatters ? "y" : "_")), &tile));
+    tess_array *firsts =
+        tess_from_tile(ctx, TESS_F32, TESS_SHAPE(ranks), tile.data, tess_sharding_split(ctx, 0),
+                       TESS_OPTIONS(tess_tile_options, .on_device = 1));
+    assert_holds(firsts, (double[]){2, 2, 2, 2, 2, 2}, ranks);
+  }
+}
+
 TEST(megabytes_arrive_whole_and_are_counted) {
   const int64_t length = (INT64_C(1) << 20) + 3;
   const tess_shape shape = TESS_SHAPE(length);

@@ -159,17 +159,23 @@ static bool serve(flight *f, int peer) {
   return false;
 }
 
-/* Last rank first, so that no test comes to rely on the order of Tessera's own sums. */
+/* As in NCCL, the order follows from which GPUs the communicator has. Of three terms or more it is
+ * never that of Tessera's own sums. */
+static int rank_in_ring(const struct ncclComm *comm, int place) {
+  const int turn = comm->meeting->members[0].gpu.bytes[0] & 1;
+  return (2 * comm->rank_count - 1 - place + turn) % comm->rank_count;
+}
+
 static void reduce_terms(const flight *f) {
-  const int ranks = f->group.comm->rank_count;
+  const struct ncclComm *comm = f->group.comm;
   for (int i = 0; i < f->group.call_count; i++) {
     if (!f->terms[i]) continue;
     const call *c = &f->group.calls[i];
     const size_t bytes = c->signature.count * size_of(c->signature.type);
     tess_emulator_open_memory();
-    memcpy(c->target, f->terms[i] + (size_t)(ranks - 1) * bytes, bytes);
-    for (int rank = ranks - 2; rank >= 0; rank--) {
-      accumulate(&c->signature, c->target, f->terms[i] + (size_t)rank * bytes);
+    memcpy(c->target, f->terms[i] + (size_t)rank_in_ring(comm, 0) * bytes, bytes);
+    for (int place = 1; place < comm->rank_count; place++) {
+      accumulate(&c->signature, c->target, f->terms[i] + (size_t)rank_in_ring(comm, place) * bytes);
     }
   }
 }
