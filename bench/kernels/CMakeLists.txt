@@ -1,7 +1,22 @@
 # Like the kernel tests, the benchmark takes its back end from the fixture that it is linked with.
-add_library(tessera_kernel_bench OBJECT main.c layers.c memory.c)
-target_include_directories(tessera_kernel_bench PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+add_library(tessera_kernel_bench OBJECT measure.c layers.c memory.c)
+target_include_directories(tessera_kernel_bench PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tessera_kernel_bench PUBLIC tessera_private)
 
-add_executable(bench_kernels)
+add_executable(bench_kernels main.c)
 target_link_libraries(bench_kernels PRIVATE tessera_kernel_bench tessera_cpu_fixture tessera_internal)
+
+if(TESSERA_HAS_CUDA)
+  add_executable(bench_gpu_kernels gpu.c)
+  target_link_libraries(bench_gpu_kernels PRIVATE
+    tessera_kernel_bench tessera_gpu_fixture tessera_cuda_kernels tessera_internal)
+endif()
+
+# Only to show that the program runs: emulated times mean nothing.
+if(TESSERA_HAS_CUDA AND TESSERA_EMULATED_GPU)
+  add_executable(bench_emulated_kernels gpu.c)
+  target_link_libraries(bench_emulated_kernels PRIVATE
+    tessera_kernel_bench tessera_emulated_fixture tessera_emulated_kernels tessera_internal)
+  tessera_test(emulated.bench COMMAND $<TARGET_FILE:bench_emulated_kernels> target*
+    ENVIRONMENT OPENBLAS_NUM_THREADS=1 LABELS emulated-gpu)
+endif()

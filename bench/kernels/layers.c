@@ -176,8 +176,10 @@ static void adamw(const model *m) {
 void measure_layers(void) {
   const model models[] = {{"small", TESS_F32, 8, 128, 128, 4, 256},
                           {"124M", TESS_F32, 2, 128, 768, 12, 50257},
-                          {"long bf16", TESS_BF16, 1, 1024, 768, 12, 4096}};
-  for (const model *m = models; m < models + sizeof models / sizeof *models; m++) {
+                          {"long bf16", TESS_BF16, 1, 1024, 768, 12, 4096},
+                          {"124M bf16 8 x 1024", TESS_BF16, 8, 1024, 768, 12, 50257}};
+  const bool on_cpu = !backend->queue->stream; /* where the last would take minutes */
+  for (const model *m = models; m < models + sizeof models / sizeof *models - on_cpu; m++) {
     linear(m, m->width, m->width);
     linear(m, m->width, 4 * m->width);
     linear(m, 4 * m->width, m->width);

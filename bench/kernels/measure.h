@@ -11,6 +11,7 @@ __attribute__((format(printf, 1, 2))) bool wanted(const char *format, ...);
 
 /* Device memory with values in [0, 1), until the case has been measured. */
 void *operand(tess_dtype dtype, int64_t count);
+void release_operands(void);
 
 /* The least that a call must read and write, and the arithmetic that it must do. Either may be 0.
  */
@@ -25,7 +26,10 @@ typedef struct stopwatch {
   double began, batch_began, best;
 } stopwatch;
 
-/* True while another call is wanted. At the end it reports, and releases the operands. */
+/* True while another call is wanted. */
+bool another_call(stopwatch *watch);
+
+/* The same, but at the end it reports, and releases the operands. */
 bool keep_going(stopwatch *watch);
 
 #define MEASURE(what, entry, ...)                     \
@@ -34,5 +38,8 @@ bool keep_going(stopwatch *watch);
 
 void measure_memory_kernels(void);
 void measure_layers(void);
+
+/* A whole program. `first`, unless NULL, runs once the back end is open. */
+int measure_kernels(int argc, char **argv, void (*first)(void));
 
 #endif
