@@ -9,9 +9,15 @@ TESS_INLINE float tess_f32_from_bf16(uint16_t half) {
 }
 
 TESS_INLINE uint16_t tess_bf16_from_f32(float value) {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+  uint16_t half;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return half;
+#else
   const uint32_t bits = tess_bits_of_f32(value);
   const uint32_t rounded = bits + 0x7fff + (bits >> 16 & 1);
   return (uint16_t)((value != value ? bits | 0x400000 : rounded) >> 16);
+#endif
 }
 
 #ifdef __CUDA_ARCH__

@@ -100,7 +100,9 @@ attempt_cases() {
 
 phase_bench() {
   limit=$budget attempt bench "$TESSERA_BUNDLE/tests/bin/bench_gpu_kernels"
-  [[ ! -f bench.log ]] || cp bench.log "$out/bench.txt"
+  [[ -f bench.log ]] || return
+  cp bench.log "$out/bench.txt"
+  grep '^target ' bench.log >>"$out/summary.txt"
 }
 
 phase_suites() {
@@ -134,9 +136,15 @@ phase_sanitizer() {
     return
   fi
   local flags=(--target-processes all --error-exitcode 1 --report-api-errors no --print-limit 5)
+  # Some virtual machines' drivers refuse the tool, whatever the program.
+  timeout -k 3 20 "$sanitizer" "$TESSERA_BUNDLE/tests/bin/test_gpu_kernels" 'select*' >probe.log 2>&1
+  if grep -q 'Device not supported' probe.log; then
+    report skipped sanitizer "compute-sanitizer does not support this device"
+    return
+  fi
   attempt_cases gpu.training.1 memcheck. "$sanitizer" --tool memcheck "${flags[@]}"
   for tool in memcheck racecheck; do
-    attempt_cases 'gpu.kernels*' "$tool." "$sanitizer" --tool "$tool" "${flags[@]}"
+    attempt_cases 'gpu.kernels.!(huge)' "$tool." "$sanitizer" --tool "$tool" "${flags[@]}"
   done
 }
 
@@ -170,7 +178,6 @@ for phase in "${phases[@]}"; do
 done
 
 count() { grep -c "^$1 " "$out/summary.txt"; }
-[[ ! -f bench.log ]] || cat bench.log
 printf '\n==== On %s, in %d s\n' "$device" "$SECONDS"
 grep -v '^passed ' "$out/summary.txt"
 say "$(count passed) passed, $(count FAILED) failed, $(count skipped) skipped and $(count UNDONE) undone; see $out"

@@ -5,7 +5,8 @@
 #include <tessera/core.h>
 
 /* Called on the rank that meets a fault in the middle of a step (no memory, a device fault, a lost
- * peer, the deadline). The job ends when it returns. The default prints the message. */
+ * peer, the deadline). The job ends when it returns. The default prints the message. If the
+ * rank is blocked inside CUDA, the call comes from another thread. */
 typedef void (*tess_fault_handler)(tess_status status, const char *message, void *argument);
 
 /* A field left at zero is taken from the variable named beside it, or else has its default. */

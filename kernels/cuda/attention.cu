@@ -10,16 +10,16 @@
 namespace tess {
 namespace {
 
-constexpr int64_t QUERIES = 128;          /* in a block */
-constexpr int64_t MOST_SCORES = 1 << 25;  /* at a time, unless one head has more */
-constexpr int64_t SCORE_ALIGNMENT = 8;    /* elements; tensor cores want rows of 16 bytes */
+constexpr int64_t QUERIES = 128;         /* in a block */
+constexpr int64_t MOST_SCORES = 1 << 25; /* at a time, unless one head has more */
+constexpr int64_t SCORE_ALIGNMENT = 8;   /* elements; tensor cores want rows of 16 bytes */
 
 /* Some queries of some heads, and their scores. */
 struct Step {
   tess_attend call;
   int64_t first_head, heads; /* of batch * heads */
   int64_t first_query, queries;
-  int64_t pitch; /* the four arrays below are [heads, queries, pitch] */
+  int64_t pitch;           /* the four arrays below are [heads, queries, pitch] */
   void *scores, *dweights; /* wide */
   void *weights, *dscores; /* in a wide dtype, they take the places of those two */
 
@@ -42,7 +42,8 @@ struct Row {
 };
 
 template <tess_dtype D>
-KERNEL_IN_BLOCKS(D == TESS_F64 ? 3 : 4) weigh(PARAMETER(Step) step) {
+KERNEL_IN_BLOCKS(D == TESS_F64 ? 3 : 4)
+weigh(PARAMETER(Step) step) {
   using W = Wide<D>;
   constexpr tess_dtype WIDE = WIDENED<D>;
   constexpr int N = PACK<WIDE>;
@@ -242,7 +243,8 @@ class Attention {
   }
 
   Matrices scores(tess_dtype dtype, void *data) const {
-    return {dtype, step_.queries, step_.keys(), {data, step_.queries * step_.pitch, step_.pitch, 1}};
+    return {
+        dtype, step_.queries, step_.keys(), {data, step_.queries * step_.pitch, step_.pitch, 1}};
   }
 
   void multiply(Matrices a, Matrices b, Matrices c, double factor, bool adds = false) const {

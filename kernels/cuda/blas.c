@@ -4,7 +4,11 @@
 #include <cublas_v2.h>
 #include <inttypes.h>
 
+#include "core/integer.h"
 #include "core/status.h"
+
+/* Some of cuBLAS's kernels lay the batch along a grid's third axis, and refuse a longer one. */
+enum { MOST_MATRICES = 65535 };
 
 static cudaDataType type_of(tess_dtype dtype) {
   switch (dtype) {
@@ -45,8 +49,8 @@ static tess_product with_column_major_result(const tess_product *product) {
   return result;
 }
 
-void tess_cuda_gemm(tess_queue *queue, const char *name, const tess_product *product,
-                    tess_dtype c_dtype, double scale) {
+static void multiply(tess_queue *queue, const char *name, const tess_product *product,
+                     tess_dtype c_dtype, double scale) {
   const tess_product p = with_column_major_result(product);
   const operand a = operand_of(p.a, p.m, p.k);
   const operand b = operand_of(p.b, p.k, p.n);
@@ -65,15 +69,31 @@ void tess_cuda_gemm(tess_queue *queue, const char *name, const tess_product *pro
           ? cublasGemmEx_64(queue->blas, a.operation, b.operation, p.m, p.n, p.k, alpha, p.a.data,
                             type, a.leading, p.b.data, type, b.leading, beta, p.c.data,
                             type_of(c_dtype), c.leading, compute, CUBLAS_GEMM_DEFAULT)
-          : cublasGemmStridedBatchedEx_64(
-                queue->blas, a.operation, b.operation, p.m, p.n, p.k, alpha, p.a.data, type,
-                a.leading, p.a.batch_stride, p.b.data, type, b.leading, p.b.batch_stride, beta,
-                p.c.data, type_of(c_dtype), c.leading, p.c.batch_stride, p.batch, compute,
-                CUBLAS_GEMM_DEFAULT);
+          : cublasGemmStridedBatchedEx_64(queue->blas, a.operation, b.operation, p.m, p.n, p.k,
+                                          alpha, p.a.data, type, a.leading, p.a.batch_stride,
+                                          p.b.data, type, b.leading, p.b.batch_stride, beta,
+                                          p.c.data, type_of(c_dtype), c.leading, p.c.batch_stride,
+                                          p.batch, compute, CUBLAS_GEMM_DEFAULT);
   if (status == CUBLAS_STATUS_SUCCESS) return;
   tess_fatal(TESS_ERROR_DEVICE,
              "cuBLAS failed in the kernel %s, on %" PRId64 " of [%" PRId64 ", %" PRId64
              "] by [%" PRId64 ", %" PRId64 "] in %s: %s",
              name, p.batch, product->m, p.k, p.k, product->n, tess_dtype_name(p.dtype),
              cublasGetStatusString(status));
+}
+
+static void skip_matrices(tess_matrices *x, int64_t count, tess_dtype dtype) {
+  x->data = (char *)x->data + count * x->batch_stride * tess_dtype_size(dtype);
+}
+
+void tess_cuda_gemm(tess_queue *queue, const char *name, const tess_product *product,
+                    tess_dtype c_dtype, double scale) {
+  for (int64_t first = 0; first < product->batch; first += MOST_MATRICES) {
+    tess_product part = *product;
+    part.batch = tess_least(product->batch - first, MOST_MATRICES);
+    skip_matrices(&part.a, first, part.dtype);
+    skip_matrices(&part.b, first, part.dtype);
+    skip_matrices(&part.c, first, c_dtype);
+    multiply(queue, name, &part, c_dtype, scale);
+  }
 }

@@ -87,8 +87,8 @@ KERNEL transpose_kernel(PARAMETER(Batch<Words>) batch) {
   UNROLLED for (int i = 0; i < SIDE / ROWS; i++) {
     const int y = i * ROWS + static_cast<int>(threadIdx.y);
     if (x >= along_source || y >= along_target) continue;
-    column[i] =
-        *reinterpret_cast<const T *>(source + x * box.stride(SOURCE, 1) + y * box.stride(SOURCE, 0));
+    column[i] = *reinterpret_cast<const T *>(source + x * box.stride(SOURCE, 1) +
+                                             y * box.stride(SOURCE, 0));
   }
   UNROLLED for (int i = 0; i < SIDE / ROWS; i++) square[i * ROWS + threadIdx.y][x] = column[i];
   __syncthreads();

@@ -36,7 +36,8 @@ DEVICE void apply(W (&x)[Inputs][N]) {
 }
 
 #define CASE(name, function, operands) \
-  case TESS_FORMULA_##name: return apply<formula::function, operands>(x);
+  case TESS_FORMULA_##name:            \
+    return apply<formula::function, operands>(x);
 #define UNARY_CASE(name, ...) CASE(name, name, 1)
 #define GRADIENT_CASE(name, ...) CASE(name, name##_gradient, 2)
 #define BINARY_CASE(name, ...) CASE(name, name, 2)

@@ -19,10 +19,10 @@ namespace tess::formula {
 #define OVERLOADS_NUMBER(name) \
   OVERLOADS_FLOAT(name) OVERLOAD(int32_t, name##_i32) OVERLOAD(int64_t, name##_i64)
 
-#define FORMULA(name, in)                                    \
-  struct name {                                              \
+#define FORMULA(name, in)                                   \
+  struct name {                                             \
     static constexpr tess_domain domain = TESS_DOMAIN_##in; \
-    OVERLOADS_##in(tess_##name)                              \
+    OVERLOADS_##in(tess_##name)                             \
   };
 #define UNARY(name, in, reads) FORMULA(name, in) FORMULA(name##_gradient, FLOAT)
 #define BINARY(name, in) \
@@ -44,11 +44,10 @@ TESS_PREDICATE_FORMULAS(PREDICATE)
 
 /* Whether the formula has a form for the wide type W. Bools are held as uint8_t. */
 template <typename Formula, typename W>
-constexpr bool TAKES = std::is_same_v<W, uint8_t>
-                           ? Formula::domain == TESS_DOMAIN_BOOL
-                           : Formula::domain == TESS_DOMAIN_NUMBER ||
-                                 (Formula::domain == TESS_DOMAIN_FLOAT &&
-                                  std::is_floating_point_v<W>);
+constexpr bool TAKES = std::is_same_v<W, uint8_t> ? Formula::domain == TESS_DOMAIN_BOOL
+                                                  : Formula::domain == TESS_DOMAIN_NUMBER ||
+                                                        (Formula::domain == TESS_DOMAIN_FLOAT &&
+                                                         std::is_floating_point_v<W>);
 
 }  // namespace tess::formula
 

@@ -18,7 +18,7 @@ template <tess_dtype D, int N = PACK<D>>
 struct alignas(N * sizeof(Stored<D>)) Pack {
   static constexpr size_t SIZE = sizeof(Stored<D>);
   using Bits = Stored<BITS<SIZE>>;
-  using Word = std::conditional_t<SIZE == 8, Bits, Stored<BITS<N * SIZE < 4 ? N * SIZE : 4>>>;
+  using Word = std::conditional_t < SIZE == 8, Bits, Stored<BITS<N * SIZE<4 ? N * SIZE : 4>>>;
   static constexpr int PER_WORD = sizeof(Word) / SIZE;
 
   Word words[N / PER_WORD];

@@ -76,7 +76,7 @@ struct Seeking {
 };
 
 template <tess_dtype D>
-constexpr int64_t ROW_CHUNK = 8 * BLOCK * PACK<D>;
+constexpr int64_t ROW_CHUNK = 8 * BLOCK *PACK<D>;
 
 template <tess_dtype D, typename Fold>
 KERNEL reduce_rows(PARAMETER(Pass) pass) {

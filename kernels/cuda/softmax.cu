@@ -78,7 +78,8 @@ KERNEL entropy_gradient(PARAMETER(tess_entropy) call) {
   const int64_t unaligned = -reinterpret_cast<uintptr_t>(dlogits) % 16 / sizeof(Stored<D>);
   const int64_t head = least(unaligned, call.width);
   if (threadIdx.x < head) {
-    dlogits[threadIdx.x] = narrow<D>(gradient(widen<D>(logits[threadIdx.x]), threadIdx.x == target));
+    dlogits[threadIdx.x] =
+        narrow<D>(gradient(widen<D>(logits[threadIdx.x]), threadIdx.x == target));
   }
   const Span<N> rest(call.width - head, true);
   read_row<D>(logits + head, rest, [&](Slice slice, const Pack<D> &x) {

@@ -39,5 +39,6 @@ static bool all(tess_comm *comm, const tess_group *group, bool mine) {
 }
 
 tess_peers tess_peers_of(tess_comm *comm) {
-  return (tess_peers){comm, comm->rank, comm->rank_count, tess_comm_wait, all, spread};
+  return (tess_peers){comm, comm->rank, comm->rank_count, comm->timeout, tess_comm_wait,
+                      all,  spread};
 }

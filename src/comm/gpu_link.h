@@ -9,6 +9,7 @@
 typedef struct tess_peers {
   struct tess_comm *comm;
   int rank, rank_count;
+  double timeout;
   void (*wait)(struct tess_comm *comm, bool (*done)(void *argument), void *argument,
                const char *what);
   /* Whether every member passed true. */

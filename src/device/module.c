@@ -9,7 +9,8 @@
 #include "core/status.h"
 
 static const char MODULE_NAME[] = "libtessera-cuda.so";
-static const tess_module_services services = {tess_fail, tess_fatal, tess_passed_null};
+static const tess_module_services services = {tess_fail, tess_fatal, tess_passed_null,
+                                              tess_route_faults};
 static const tess_device_module *_Atomic last_loaded;
 
 static char *path_beside_library(void) {

@@ -5,6 +5,7 @@
 
 #include <stdio.h>
 
+#include "core/status.h"
 #include "device/backend.h"
 
 enum { TESS_PROBLEM_BYTES = 1024, TESS_UUID_BYTES = 16 };
@@ -15,11 +16,12 @@ typedef struct tess_problem {
   char text[TESS_PROBLEM_BYTES];
 } tess_problem;
 
-/* The library's own tess_fail, tess_fatal and tess_passed_null. */
+/* The library's own tess_fail, tess_fatal, tess_passed_null and tess_route_faults. */
 typedef struct tess_module_services {
   __attribute__((format(printf, 2, 3))) tess_status (*fail)(tess_status, const char *, ...);
   __attribute__((format(printf, 2, 3))) void (*fatal)(tess_status, const char *, ...);
   tess_status (*passed_null)(void);
+  tess_fault_route (*route_faults)(tess_fault_route);
 } tess_module_services;
 
 typedef struct tess_gpu_identity {

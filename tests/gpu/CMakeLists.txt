@@ -84,6 +84,7 @@ gpu_test(nccl.transport.2 COMMAND ${launch} 2 nccl ${transport})
 gpu_test(nccl.transport.4 COMMAND ${launch} 4 nccl ${transport})
 emulated_test(transport.3 COMMAND ${launch} 3 nccl ${transport} ENVIRONMENT ${lazy} ${one_gpu})
 emulated_test(transport.4 COMMAND ${launch} 4 nccl ${transport} ENVIRONMENT ${others_first})
+emulated_test(transport.twins COMMAND ${launch} 6 nccl ${transport} groups_that*)
 emulated_test(transport.crowded COMMAND ${launch} 4 nccl ${transport} each_mesh_axis*
   ENVIRONMENT TESSERA_NCCL_GROUPS=1)
 
@@ -121,3 +122,17 @@ foreach(case
 endforeach()
 emulated_test(fault.silence COMMAND ${fails_with} "rank 0.* tess_.*wait" ${launch} 2 nccl ${fault} silence
   ENVIRONMENT TESSERA_TIMEOUT=4)
+emulated_test(fault.silence-in-launch ENVIRONMENT TESSERA_TIMEOUT=4
+  COMMAND ${fails_with} "rank 0, in tess_neg: waited for the GPU to take more work"
+  ${launch} 2 nccl ${fault} silence long)
+emulated_test(fault.nccl-network-in-launch ENVIRONMENT TESSERA_TIMEOUT=0
+  COMMAND ${fails_with} "rank 1, in tess_neg: NCCL failed in an all-gather: .*network failure"
+  ${launch} 2 nccl ${fault} nccl-network long)
+gpu_test(nccl.fault.silence-in-launch ENVIRONMENT TESSERA_TIMEOUT=20
+  COMMAND ${fails_with} "rank 0.* tess_.*wait" ${launch} 2 nccl ${fault} silence long)
+
+# The real module must find all its symbols in NVIDIA's libraries, and then find no GPU.
+tessera_test(cuda.loads ENVIRONMENT TESSERA_DEVICE=cuda CUDA_VISIBLE_DEVICES=-1
+  TESSERA_CUDA_MODULE=$<TARGET_FILE:tessera_cuda>
+  COMMAND ${fails_with} "cuda cannot be used: (there is no NVIDIA driver for|no GPU is visible)"
+  ${fault} none)

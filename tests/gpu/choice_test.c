@@ -122,6 +122,9 @@ static const lack LACKS[] = {
     {"TESSERA_EMULATED_FAULT", "no-driver", "there is no NVIDIA driver"},
     {"TESSERA_EMULATED_FAULT", "busy", "busy or unavailable"},
     {"TESSERA_EMULATED_DEVICES", "0", "no GPU is visible"},
+#if CUDART_VERSION >= 12010
+    {"TESSERA_EMULATED_FAULT", "old-driver", "the NVIDIA driver is for CUDA 12.0"},
+#endif
 #if TESSERA_LEAST_CAPABILITY > 0
     {"TESSERA_EMULATED_CAPABILITY", "35", "is sm_35, and this build needs"},
 #endif

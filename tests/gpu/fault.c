@@ -1,21 +1,25 @@
 /* Meets one fault on the last rank, in the middle of a step, while the others go on to wait for it.
- * The fault is "memory", "silence" or one that the stand-ins inject. */
+ * The fault is "memory", "silence" or one that the stand-ins inject. With a second argument the
+ * step is so long that the stream fills, and the host meets the fault inside a launch. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <tessera/tessera.h>
 #include <unistd.h>
 
-static tess_status step(tess_context *ctx) {
+enum { LONG_STEP = 3000 };
+
+static tess_status step(tess_context *ctx, int operations) {
   tess_array *split = tess_iota(ctx, TESS_F32, TESS_SHAPE(100), tess_sharding_split(ctx, 0));
   tess_array *whole = tess_reshard(split, tess_sharding_replicated(ctx));
+  for (int i = 0; i < operations; i++) whole = tess_neg(whole);
   double sum = 0;
   return tess_item(tess_sum(whole, TESS_ALL_AXES), &sum);
 }
 
 int main(int argc, char **argv) {
   tess_context *ctx = tess_init(&argc, &argv, NULL);
-  if (!ctx || argc != 2 || step(ctx) != TESS_OK) {
+  if (!ctx || argc < 2 || step(ctx, 1) != TESS_OK) {
     fprintf(stderr, "before the fault: %s\n", tess_last_error());
     return 1;
   }
@@ -27,6 +31,6 @@ int main(int argc, char **argv) {
   } else if (tess_rank(ctx) == last) {
     setenv("TESSERA_EMULATED_FAULT", argv[1], 1);
   }
-  step(ctx);
+  step(ctx, argc > 2 ? LONG_STEP : 1);
   return tess_finalize(ctx) != TESS_OK;
 }

@@ -2,7 +2,10 @@
  * goes as bytes, so that every dtype does. */
 #include "comm/nccl/transport.h"
 
+#include <pthread.h>
+
 #include "comm/nccl/communicators.h"
+#include "comm/nccl/watchdog.h"
 #include "device/cuda/gpu.h"
 
 typedef struct nccl_transport {
@@ -10,7 +13,19 @@ typedef struct nccl_transport {
   tess_communicators communicators;
   cudaStream_t stream;
   tess_communicator *busy; /* the one last started, until its work is in the stream */
+  tess_watchdog *watchdog;
+  pthread_mutex_t lock; /* recursive; NCCL takes one thread at a time on a communicator */
 } nccl_transport;
+
+static nccl_transport *lock(tess_transport *self) {
+  nccl_transport *nccl = (nccl_transport *)self;
+  pthread_mutex_lock(&nccl->lock);
+  return nccl;
+}
+
+static void unlock(nccl_transport *const *nccl) { pthread_mutex_unlock(&(*nccl)->lock); }
+
+#define LOCKED __attribute__((cleanup(unlock))) nccl_transport *const
 
 /* A collective in NCCL's terms. The group's counts are in elements, of `units` items each. */
 typedef struct native_call {
@@ -37,8 +52,8 @@ static void end_group(nccl_transport *nccl, tess_communicator *communicator) {
 
 static void exchange(tess_transport *self, const tess_exchange *messages) {
   if (messages->send_count + messages->receive_count == 0) return;
+  LOCKED nccl = lock(self);
   TESS_ON_GPU;
-  nccl_transport *nccl = (nccl_transport *)self;
   tess_communicator *world = nccl->communicators.world;
   begin_group(world, "an exchange of tiles");
   for (int64_t i = 0; i < messages->receive_count; i++) {
@@ -157,7 +172,7 @@ static const native_pattern native_patterns[TESS_PATTERN_POINT_TO_POINT + 1] = {
     [TESS_PATTERN_BROADCAST] = {"a broadcast", broadcast, false}};
 
 static bool collective(tess_transport *self, const tess_collective *wanted) {
-  nccl_transport *nccl = (nccl_transport *)self;
+  LOCKED nccl = lock(self);
   const native_pattern *pattern = &native_patterns[wanted->pattern];
   const size_t element_size = (size_t)tess_dtype_size(wanted->dtype);
   native_call call = {.group = wanted->group,
@@ -180,18 +195,26 @@ static bool collective(tess_transport *self, const tess_collective *wanted) {
 }
 
 static bool finished(tess_transport *self) {
-  nccl_transport *nccl = (nccl_transport *)self;
+  LOCKED nccl = lock(self);
   if (nccl->busy && tess_communicator_ready(nccl->busy)) nccl->busy = NULL;
   return !nccl->busy;
 }
 
 static void check(tess_transport *self) {
-  const nccl_transport *nccl = (nccl_transport *)self;
+  LOCKED nccl = lock(self);
   for (tess_communicator *each = nccl->communicators.world; each; each = each->next) {
     (void)tess_communicator_ready(each);
   }
 }
 
+static void check_unless_in_use(void *self) {
+  nccl_transport *nccl = self;
+  if (pthread_mutex_trylock(&nccl->lock) != 0) return;
+  check(&nccl->base);
+  unlock(&nccl);
+}
+
+/* Without the lock, which a thread that is stuck may hold. */
 static void abort_transport(tess_transport *self) {
   nccl_transport *nccl = (nccl_transport *)self;
   nccl->busy = NULL;
@@ -199,6 +222,7 @@ static void abort_transport(tess_transport *self) {
 }
 
 static void close_transport(tess_transport *self) {
+  tess_watchdog_stop(((nccl_transport *)self)->watchdog);
   tess_communicators_close(&((nccl_transport *)self)->communicators);
   free(self);
 }
@@ -215,11 +239,14 @@ static tess_transport *open_transport(const tess_nccl_settings *settings) {
                                 .close = close_transport};
   nccl->stream = settings->backend->communication.stream;
   tess_communicators_open(&nccl->communicators, settings);
+  nccl->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+  nccl->watchdog = tess_watchdog_start(settings->peers.timeout, check_unless_in_use, nccl);
   return &nccl->base;
 }
 
 static tess_connection connection(tess_transport *self, tess_problem *problem) {
-  return tess_communicator_state(((nccl_transport *)self)->communicators.world, problem);
+  LOCKED nccl = lock(self);
+  return tess_communicator_state(nccl->communicators.world, problem);
 }
 
 const tess_nccl_module tess_nccl = {tess_communicators_identify, open_transport, connection};

@@ -3,10 +3,13 @@
 
 #include <pthread.h>
 
-#include "core/status.h"
+#include "core/clock.h"
 
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
 static int claims, ordinal;
+
+static pthread_mutex_t visit_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static tess_cuda_visit *visits; /* of all threads, the newest first */
 
 /* A new thread reports device 0 without having asked for it, and going back to that would cost a
  * context on another rank's GPU. So a thread's first call leaves ours current. */
@@ -24,12 +27,23 @@ void tess_cuda_require(cudaError_t error, const char *call) {
              cudaGetErrorString(error));
 }
 
+/* A driver for CUDA 12.0 runs a 12.x program, but only until a launch has a large parameter. */
+static bool driver_suffices(tess_problem *problem) {
+  int version = 0;
+  if (!tess_cuda_went_well(cudaDriverGetVersion(&version), "cudaDriverGetVersion", problem)) {
+    return false;
+  }
+  return CUDART_VERSION < 12010 || version >= 12010 ||
+         TESS_PROBLEM(problem, "the NVIDIA driver is for CUDA %d.%d, and this build needs 12.1",
+                      version / 1000, version % 1000 / 10);
+}
+
 static bool pick(int local_rank, tess_problem *problem) {
   int count = 0;
   const cudaError_t error = cudaGetDeviceCount(&count);
   if (error == cudaSuccess && count > 0) {
     ordinal = local_rank % count;
-    return true;
+    return driver_suffices(problem);
   }
   (void)cudaGetLastError();
   if (error == cudaErrorInsufficientDriver) {
@@ -69,14 +83,45 @@ void tess_cuda_unclaim(void) {
 
 int tess_cuda_ordinal(void) { return ordinal; }
 
-int tess_cuda_enter(void) {
-  int previous = ordinal;
-  if (thread_has_device) TESS_CUDA_CALL(cudaGetDevice, &previous);
-  if (!thread_has_device || previous != ordinal) TESS_CUDA_CALL(cudaSetDevice, ordinal);
-  thread_has_device = true;
-  return previous;
+tess_fault_route tess_cuda_route(void) {
+  const tess_fault_route route = tess_route_faults((tess_fault_route){0});
+  tess_route_faults(route);
+  return route;
 }
 
-void tess_cuda_leave(const int *previous) {
-  if (*previous != ordinal) TESS_CUDA_CALL(cudaSetDevice, *previous);
+void tess_cuda_enter(tess_cuda_visit *visit) {
+  *visit = (tess_cuda_visit){.previous_device = ordinal, .route = tess_cuda_route()};
+  pthread_mutex_lock(&visit_lock);
+  visit->next = visits;
+  visits = visit;
+  pthread_mutex_unlock(&visit_lock);
+  if (thread_has_device) TESS_CUDA_CALL(cudaGetDevice, &visit->previous_device);
+  if (!thread_has_device || visit->previous_device != ordinal) {
+    TESS_CUDA_CALL(cudaSetDevice, ordinal);
+  }
+  thread_has_device = true;
+}
+
+void tess_cuda_leave(tess_cuda_visit *visit) {
+  if (visit->previous_device != ordinal) TESS_CUDA_CALL(cudaSetDevice, visit->previous_device);
+  pthread_mutex_lock(&visit_lock);
+  tess_cuda_visit **link = &visits;
+  while (*link != visit) link = &(*link)->next;
+  *link = visit->next;
+  pthread_mutex_unlock(&visit_lock);
+}
+
+void tess_cuda_if_held_up(const void *owner, void (*act)(void *argument, double seconds),
+                          void *argument) {
+  const double now = tess_seconds();
+  pthread_mutex_lock(&visit_lock);
+  tess_cuda_visit *visit = visits;
+  while (visit && visit->route.owner != owner) visit = visit->next;
+  if (visit && visit->first_seen == 0) {
+    visit->first_seen = now;
+  } else if (visit) {
+    tess_route_faults(visit->route);
+    act(argument, now - visit->first_seen);
+  }
+  pthread_mutex_unlock(&visit_lock);
 }

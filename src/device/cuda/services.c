@@ -23,6 +23,10 @@ tess_status tess_fail(tess_status status, const char *format, ...) {
 
 tess_status tess_passed_null(void) { return atomic_load(&services)->passed_null(); }
 
+tess_fault_route tess_route_faults(tess_fault_route route) {
+  return atomic_load(&services)->route_faults(route);
+}
+
 void tess_fatal(tess_status status, const char *format, ...) {
   char message[TESS_MESSAGE_BYTES];
   va_list arguments;

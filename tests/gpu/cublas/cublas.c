@@ -150,7 +150,8 @@ static void multiply(void *closure) {
     exchange(call, &call->b, item, b, true);
     if (call->beta != 0) exchange(call, &call->c, item, c, true);
     if (wide_of(call) == TESS_F64) {
-      cblas_dgemm(CblasColMajor, op_a, op_b, m, n, k, call->alpha, a, lda, b, ldb, call->beta, c, m);
+      cblas_dgemm(CblasColMajor, op_a, op_b, m, n, k, call->alpha, a, lda, b, ldb, call->beta, c,
+                  m);
     } else {
       cblas_sgemm(CblasColMajor, op_a, op_b, m, n, k, (float)call->alpha, a, lda, b, ldb,
                   (float)call->beta, c, m);
@@ -185,7 +186,7 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
       !is_valid(&call.c) || batchCount < 0 || !alpha || !beta) {
     return CUBLAS_STATUS_INVALID_VALUE;
   }
-  if (!is_supported(&call, computeType) || algo != CUBLAS_GEMM_DEFAULT) {
+  if (!is_supported(&call, computeType) || algo != CUBLAS_GEMM_DEFAULT || batchCount > UINT16_MAX) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
   if (m == 0 || n == 0 || batchCount == 0) return CUBLAS_STATUS_SUCCESS;

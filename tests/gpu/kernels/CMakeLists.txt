@@ -13,8 +13,9 @@ endfunction()
 kernel_suite(gpu false tessera_cuda_kernels CUDA::cudart_static CUDA::cublas)
 
 # A fault on a GPU ends the process, so the suite runs in parts, which together cover every name.
-foreach(part a-b c d-l m n-r rest)
-  string(REPLACE rest !a-r letters ${part})
+set(parts a-b c d-l m n-r rest huge)
+set(initials ab c d-gi-l m n-r !a-r h)
+foreach(part letters IN ZIP_LISTS parts initials)
   tessera_test(gpu.kernels.${part} COMMAND $<TARGET_FILE:test_gpu_kernels> "[${letters}]*" LABELS gpu)
 endforeach()
 

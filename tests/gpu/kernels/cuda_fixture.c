@@ -1,7 +1,6 @@
 /* The kernel tests' fixture for the CUDA table, on a GPU or on the stand-ins. */
 #include "gpu/kernels/cuda_fixture.h"
 
-#include <cublas_v2.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,6 +13,11 @@ static int64_t workspace_bytes;
 
 void require_cuda(cudaError_t error) {
   if (error != cudaSuccess) tess_fatal(TESS_ERROR_DEVICE, "CUDA: %s", cudaGetErrorString(error));
+}
+
+void require_blas(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  tess_fatal(TESS_ERROR_DEVICE, "cuBLAS: %s", cublasGetStatusString(status));
 }
 
 /* It is made anew whenever the size changes, so that it starts as NaNs and has its true end. */
@@ -54,10 +58,9 @@ const kernel_fixture *fixture_open(void) {
   cudaStream_t stream = NULL;
   require_cuda(cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0));
   cublasHandle_t blas = NULL;
-  if (cublasCreate(&blas) || cublasSetStream(blas, stream) ||
-      cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)) {
-    tess_fatal(TESS_ERROR_DEVICE, "cuBLAS did not start");
-  }
+  require_blas(cublasCreate(&blas));
+  require_blas(cublasSetStream(blas, stream));
+  require_blas(cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
   queue = (tess_queue){.stream = stream, .blas = blas, .workspace = workspace};
   static kernel_fixture fixture;
   const bool slow = TESSERA_IS_EMULATED && !getenv("TESSERA_EMULATED_LARGE");

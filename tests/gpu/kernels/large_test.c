@@ -25,7 +25,7 @@ static void *filled(tess_dtype dtype, int64_t count, double value) {
   return data;
 }
 
-TEST(large_copies_pass_32_bits) {
+TEST(huge_copies_pass_32_bits) {
   if (backend->is_emulated) skip();
   const int64_t side = (1 << 16) + 16, count = side * side, marked = count - 2 * side - 1;
   void *source = filled(TESS_U8, count, 7), *target = filled(TESS_U8, count, 0);
@@ -40,7 +40,7 @@ TEST(large_copies_pass_32_bits) {
   fixture_release(target);
 }
 
-TEST(large_maps_and_reductions_pass_32_bits) {
+TEST(huge_maps_and_reductions_pass_32_bits) {
   if (backend->is_emulated) skip();
   const int64_t count = (INT64_C(1) << 32) + 1001, marked = count - 5;
   void *x = filled(TESS_BF16, count, 1);
@@ -58,7 +58,7 @@ TEST(large_maps_and_reductions_pass_32_bits) {
 
 /* The last sequence of the batch falls in a later step than the first, and must come out as it does
  * alone. */
-TEST(large_attention_takes_its_heads_in_several_steps) {
+TEST(huge_attention_takes_its_heads_in_several_steps) {
   if (backend->is_emulated) skip();
   const int64_t batch = 701, sequence = 130, heads = 3, head = 2, each = sequence * heads * head;
   const buffer *qkv = new_input(TESS_F32, 3 * batch * each, -1, 1);

@@ -31,11 +31,32 @@ TEST(one_launch_packs_a_plan_and_a_huge_plan_takes_few) {
   assert_in_range(reverse_rows(1000), 2, large_parameters ? 3 : 22);
 }
 
+/* Their middles move in wider units than their ends. */
+TEST(copy_takes_long_runs_at_any_alignment) {
+  const int64_t rows = 17, width = 1003, pitch = 1024;
+  for (int64_t shift = 0; shift <= 16; shift++) {
+    const buffer *source = new_noise(TESS_U8, rows * pitch + 16);
+    const buffer *target = new_output(TESS_U8, source->count);
+    const int64_t start = shift % 3;
+    RUN(copy, 1,
+        &(tess_copy){TESS_SHAPE(rows, width),
+                     {device_at(target, start), {pitch, 1}},
+                     {device_at(source, shift), {pitch, 1}}},
+        1);
+    for (int64_t i = 0; i < rows * pitch; i++) {
+      const bool inside = i % pitch >= start && i % pitch < start + width;
+      assert_element(target, i, inside ? get(source, i - start + shift) : UINT8_MAX);
+    }
+    release_buffers();
+  }
+}
+
 /* In bf16, 256 + 1 is 256: a sum that was rounded between launches would stay there. */
 TEST(more_terms_than_a_launch_describes_are_still_rounded_once) {
   enum { TERMS = 1025, LENGTH = 11 };
   FOR_NUMBERS(dtype) {
-    const buffer *ones = new_input(dtype, LENGTH, 1, 1), *start = new_input(dtype, LENGTH, 256, 256);
+    const buffer *ones = new_input(dtype, LENGTH, 1, 1),
+                 *start = new_input(dtype, LENGTH, 256, 256);
     const buffer *sum = new_output(dtype, LENGTH);
     tess_strided terms[TERMS];
     for (int i = 0; i < TERMS; i++) terms[i] = (tess_strided){(i ? ones : start)->data, {1}};
@@ -59,9 +80,20 @@ TEST(kernels_read_and_write_pinned_memory) {
   require_cuda(cudaFreeHost(pinned));
 }
 
+TEST(product_takes_a_batch_longer_than_a_grid_is_deep) {
+  const int64_t batch = 70000;
+  const buffer *a = new_input(TESS_F32, batch, -9, 9), *b = new_input(TESS_F32, 2 * batch, -9, 9);
+  const buffer *c = new_output(TESS_F32, 2 * batch);
+  RUN(product,
+      &(tess_product){
+          TESS_F32, batch, 1, 2, 1, {a->data, 1, 1, 1}, {b->data, 2, 2, 1}, {c->data, 2, 2, 1}});
+  for (int64_t i = 0; i < c->count; i++) assert_element(c, i, get(a, i / 2) * get(b, i));
+}
+
 static int64_t attention_workspace(int64_t sequence) {
   const int64_t head = 4, count = sequence * head;
-  const buffer *qkv = new_input(TESS_F32, 3 * count, -1, 1), *dy = new_input(TESS_F32, count, -1, 1);
+  const buffer *qkv = new_input(TESS_F32, 3 * count, -1, 1),
+               *dy = new_input(TESS_F32, count, -1, 1);
   const tess_attend call = {TESS_F32,
                             1,
                             sequence,

@@ -91,6 +91,11 @@ cudaError_t cudaGetDeviceCount(int *count) {
   return noted(*count > 0 ? cudaSuccess : cudaErrorNoDevice);
 }
 
+cudaError_t cudaDriverGetVersion(int *driverVersion) {
+  *driverVersion = tess_emulator_injects("old-driver") ? 12000 : CUDART_VERSION;
+  return cudaSuccess;
+}
+
 static cudaError_t check_ordinal(int device) {
   int count = 0;
   CUDA_TRY(cudaGetDeviceCount(&count));

@@ -67,7 +67,8 @@ static cudaError_t allocate(void **data, size_t bytes, tess_emulator_memory kind
   const size_t page_bytes = rounded(bytes, page_size());
   char *pages = mmap(NULL, page_bytes + page_size(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (pages == MAP_FAILED) return noted(cudaErrorMemoryAllocation);
-  if (bytes >= HUGE_PAGE) madvise(pages, page_bytes, MADV_HUGEPAGE); /* mprotect costs by the page */
+  if (bytes >= HUGE_PAGE)
+    madvise(pages, page_bytes, MADV_HUGEPAGE); /* mprotect costs by the page */
   allocation *block = malloc(sizeof *block);
   *block = (allocation){
       pages, pages + page_bytes - rounded(bytes, ALIGNMENT), page_bytes, bytes, kind, allocations};

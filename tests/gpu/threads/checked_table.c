@@ -26,7 +26,7 @@ static void require_box(const char *kernel, const char *name, const tess_strided
 
 #define BOX(side, shape, size) require_box(__func__, #side, &(side), shape, size)
 #define RUN_OF(data, dtype, count) \
-  require_bytes(__func__, #data, data, (count) * tess_dtype_size(dtype))
+  require_bytes(__func__, #data, data, (count)*tess_dtype_size(dtype))
 #define NARROW(field, count) RUN_OF(call->field, call->dtype, count)
 #define WIDE(field, count) RUN_OF(call->field, tess_dtype_widened(call->dtype), count)
 
@@ -42,7 +42,8 @@ static void combine(tess_queue *queue, tess_dtype dtype, tess_reduction reductio
                     const tess_combine *boxes, int64_t count) {
   for (const tess_combine *box = boxes; box - boxes < count; box++) {
     BOX(box->target, box->shape, tess_dtype_size(dtype));
-    for (int i = 0; i < box->term_count; i++) BOX(box->terms[i], box->shape, tess_dtype_size(dtype));
+    for (int i = 0; i < box->term_count; i++)
+      BOX(box->terms[i], box->shape, tess_dtype_size(dtype));
   }
   tess_unchecked_kernels()->combine(queue, dtype, reduction, boxes, count);
 }
@@ -205,9 +206,15 @@ static void adamw(tess_queue *queue, const tess_adamw_update *call) {
 }
 
 const tess_kernels *tess_cuda_kernels(void) {
-  static const tess_kernels table = {
-      copy, combine, map, select_, convert, generate, reduce, product, layer_norm,
-      layer_norm_backward, softmax, softmax_backward, attention, attention_backward, take,
-      take_backward, cross_entropy, cross_entropy_backward, adamw};
+  static const tess_kernels table = {copy,          combine,
+                                     map,           select_,
+                                     convert,       generate,
+                                     reduce,        product,
+                                     layer_norm,    layer_norm_backward,
+                                     softmax,       softmax_backward,
+                                     attention,     attention_backward,
+                                     take,          take_backward,
+                                     cross_entropy, cross_entropy_backward,
+                                     adamw};
   return &table;
 }

@@ -6,12 +6,12 @@
 
 #include "gpu/runtime/emulator.h"
 
-#define SWITCH_FUNCTION(body)             \
-  __asm__(                                \
-      ".pushsection .text\n"              \
-      ".p2align 4\n"                      \
-      ".globl tess_fiber_switch\n"        \
-      ".hidden tess_fiber_switch\n"       \
+#define SWITCH_FUNCTION(body)                \
+  __asm__(                                   \
+      ".pushsection .text\n"                 \
+      ".p2align 4\n"                         \
+      ".globl tess_fiber_switch\n"           \
+      ".hidden tess_fiber_switch\n"          \
       ".type tess_fiber_switch, %function\n" \
       "tess_fiber_switch:\n" body ".popsection\n")
 

@@ -53,7 +53,8 @@ static thread threads[MOST_THREADS];
 static tess_fiber scheduler;
 static thread *current, *last_of_round;
 static unsigned rounds;
-static uint64_t shuffled[2][WARP]; /* a lane writes the next round's before others read this one's */
+static uint64_t shuffled[2]
+                        [WARP]; /* a lane writes the next round's before others read this one's */
 
 static void resume(tess_fiber *from, thread *next) {
   current = next;
