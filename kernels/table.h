@@ -112,6 +112,27 @@ typedef struct tess_reduce {
   int64_t *indices; /* extremes only, or NULL: where the first one, or the first NaN, is; else -1 */
 } tess_reduce;
 
+typedef enum tess_fixed_pass {
+  TESS_FIXED_EXPONENTS, /* raises `exponents` to those of the source's terms */
+  TESS_FIXED_DIGITS,    /* adds the terms to `digits`, given the exponents of the whole sum */
+  TESS_FIXED_RESULT     /* rounds the whole sum's digits to `result` */
+} tess_fixed_pass;
+
+enum { TESS_FIXED_DIGIT_COUNT = 3 };
+
+/* A sum of floats in fixed point, which may span calls and ranks: see fixed_point.h. */
+typedef struct tess_fixed_sum {
+  tess_fixed_pass pass;
+  bool squares;
+  int bits; /* of a digit: at most 50, and 62 less those of the whole sum's number of terms */
+  tess_dtype dtype;
+  tess_lanes lanes;
+  const void *source;
+  int64_t *exponents; /* [outer, inner], from zeros */
+  int64_t *digits;    /* [outer, inner, TESS_FIXED_DIGIT_COUNT], from zeros */
+  void *result;       /* [outer, inner], wide */
+} tess_fixed_sum;
+
 typedef struct tess_matrices {
   void *data;
   int64_t batch_stride, row_stride, column_stride;
@@ -220,6 +241,7 @@ typedef struct tess_kernels {
   void (*convert)(tess_queue *queue, const tess_convert *call);
   void (*generate)(tess_queue *queue, const tess_generate *call);
   void (*reduce)(tess_queue *queue, const tess_reduce *call);
+  void (*fixed_sum)(tess_queue *queue, const tess_fixed_sum *call);
   void (*product)(tess_queue *queue, const tess_product *call);
   void (*layer_norm)(tess_queue *queue, const tess_normalize *call);
   void (*layer_norm_backward)(tess_queue *queue, const tess_normalize *call);

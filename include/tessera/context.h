@@ -19,6 +19,7 @@ typedef struct tess_init_options {
   double timeout;        /* TESSERA_TIMEOUT: seconds that one wait may last; no limit */
   int64_t scratch_bytes; /* TESSERA_SCRATCH_BYTES: the cap on a move's scratch; 64 MiB */
   int64_t poison;        /* TESSERA_POISON=1: overwrite buffers as they return to the pool */
+  int64_t reproducible;  /* TESSERA_REPRODUCIBLE=1: see docs/reproducible.md */
   tess_fault_handler on_fault;
   void *fault_argument;
 } tess_init_options;

@@ -14,6 +14,7 @@ void select(tess_queue *queue, const tess_select *call);
 void convert(tess_queue *queue, const tess_convert *call);
 void generate(tess_queue *queue, const tess_generate *call);
 void reduce(tess_queue *queue, const tess_reduce *call);
+void fixed_sum(tess_queue *queue, const tess_fixed_sum *call);
 void product(tess_queue *queue, const tess_product *call);
 void layer_norm(tess_queue *queue, const tess_normalize *call);
 void layer_norm_backward(tess_queue *queue, const tess_normalize *call);

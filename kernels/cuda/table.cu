@@ -10,6 +10,7 @@ static constexpr tess_kernels filled() {
   table.convert = tess::convert;
   table.generate = tess::generate;
   table.reduce = tess::reduce;
+  table.fixed_sum = tess::fixed_sum;
   table.product = tess::product;
   table.layer_norm = tess::layer_norm;
   table.layer_norm_backward = tess::layer_norm_backward;

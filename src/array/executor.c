@@ -64,6 +64,9 @@ static bool would_part_replicas(const tess_move *move) {
 static bool suits_native(const tess_context *ctx, const tess_move *move) {
   const tess_group *group = &move->plan->group;
   tess_transport *lender = ctx->comm->lender;
+  /* A native sum takes its terms in an order of its own, which may vary along the tile. */
+  const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
+  if (rounds && ctx->settings.reproducible) return false;
   if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
   if (ctx->device->backend && !ctx->comm->carrier->on_device) return false;
   if (would_part_replicas(move)) return false;

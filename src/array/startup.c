@@ -17,7 +17,7 @@ static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const transports[] = {"auto", "mpi", "nccl", NULL};
 static const char *const levels[] = {"auto", "baseline", "avx2", "avx512", NULL};
 
-static bool started_mpi;
+static bool started_mpi, has_been_reproducible;
 static int open_contexts;
 
 typedef struct choices {
@@ -37,6 +37,7 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
   TESS_TRY(tess_setting_real("TESSERA_TIMEOUT", 1e9, &settings->timeout));
   TESS_TRY(tess_setting_integer("TESSERA_SCRATCH_BYTES", 1LL << 40, &settings->scratch_bytes));
   TESS_TRY(tess_setting_integer("TESSERA_POISON", 1, &settings->poison));
+  TESS_TRY(tess_setting_integer("TESSERA_REPRODUCIBLE", 1, &settings->reproducible));
   if (settings->scratch_bytes == 0) settings->scratch_bytes = DEFAULT_SCRATCH_BYTES;
   if (settings->scratch_bytes < LEAST_SCRATCH_BYTES) {
     return tess_fail(TESS_ERROR_ARGUMENT, "TESSERA_SCRATCH_BYTES is %d, and must be at least %d",
@@ -52,9 +53,9 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
 /* mpirun passes variables to other nodes only when told to, and the ranks would then hang. */
 static tess_status check_same_everywhere(const tess_context *ctx, const choices *chosen) {
   static const char *const names[] = {"TESSERA_DEVICE", "TESSERA_TRANSPORT", "TESSERA_CPU",
-                                      "TESSERA_SCRATCH_BYTES"};
+                                      "TESSERA_SCRATCH_BYTES", "TESSERA_REPRODUCIBLE"};
   const int64_t mine[] = {chosen->device, chosen->transport, chosen->level,
-                          ctx->settings.scratch_bytes};
+                          ctx->settings.scratch_bytes, ctx->settings.reproducible};
   int64_t first[TESS_COUNT(mine)];
   memcpy(first, mine, sizeof first);
   tess_comm_broadcast(ctx->comm, first, sizeof first, 0);
@@ -137,6 +138,9 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   ctx->comm->timeout = ctx->settings.timeout;
   TESS_TRY(check_same_everywhere(ctx, &chosen));
   TESS_TRY(open_device_and_transports(ctx, &chosen));
+  /* A product's bits depend on how BLAS shares it out, and its threads are the whole process's. */
+  has_been_reproducible |= ctx->settings.reproducible != 0;
+  if (has_been_reproducible) ctx->settings.threads = 1;
   if (ctx->settings.threads == 0) ctx->settings.threads = ctx->comm->cores;
   tess_cpu_set_threads((int)ctx->settings.threads);
   make_all_ranks(ctx);

@@ -3,6 +3,7 @@
 
 #include <tessera/ops.h>
 
+#include "ops/fixed_sum.h"
 #include "ops/pointwise.h"
 #include "ops/rule.h"
 
@@ -40,7 +41,10 @@ static const void *as_lanes(const tess_array *tile, uint32_t axes, tess_lanes *l
 
 tess_array *tess_reduce_terms(tess_array *x, tess_reducing how, tess_extremes *extremes) {
   if (!x) return NULL;
-  const bool continues = x->sharding->spec.reduction == how.reduction && !how.squares && !extremes;
+  const bool is_fixed = tess_context_of(x)->settings.reproducible && how.reduction == TESS_SUM &&
+                        tess_dtype_is_float(x->dtype);
+  const bool continues =
+      x->sharding->spec.reduction == how.reduction && !how.squares && !extremes && !is_fixed;
   tess_operand operand = {x, tess_labels_from(0, x->shape.ndim)};
   tess_rule rule;
   TESS_TRY_HANDLE(tess_rule_choose(&rule, &operand, 1, continues));
@@ -62,9 +66,13 @@ tess_array *tess_reduce_terms(tess_array *x, tess_reducing how, tess_extremes *e
     extremes->tile = operand.array;
     call.indices = (int64_t *)extremes->indices->data;
   }
-  if (result->count == 0) return result;
-  call.source = as_lanes(operand.array, how.axes, &call.lanes);
-  TESS_LAUNCH(rule.ctx, reduce, &call);
+  if (result->count > 0) call.source = as_lanes(operand.array, how.axes, &call.lanes);
+  if (is_fixed) {
+    const tess_terms own = {x->dtype, call.lanes, call.source};
+    return tess_sum_in_fixed_point(
+        result, (tess_summands){&own, 1, reduced_count(x->shape, how.axes), how.squares});
+  }
+  if (result->count > 0) TESS_LAUNCH(rule.ctx, reduce, &call);
   return result;
 }
 

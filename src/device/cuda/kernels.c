@@ -22,6 +22,7 @@ static void combine(tess_queue *queue, tess_dtype dtype, tess_reduction reductio
   X(convert, tess_convert) \
   X(generate, tess_generate) \
   X(reduce, tess_reduce) \
+  X(fixed_sum, tess_fixed_sum) \
   X(product, tess_product) \
   X(layer_norm, tess_normalize) \
   X(layer_norm_backward, tess_normalize) \

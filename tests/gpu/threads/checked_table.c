@@ -91,6 +91,18 @@ static void reduce(tess_queue *queue, const tess_reduce *call) {
   tess_unchecked_kernels()->reduce(queue, call);
 }
 
+static void fixed_sum(tess_queue *queue, const tess_fixed_sum *call) {
+  const int64_t results = call->lanes.outer * call->lanes.inner;
+  RUN_OF(call->exponents, TESS_I64, results);
+  RUN_OF(call->digits, TESS_I64, results * TESS_FIXED_DIGIT_COUNT);
+  if (call->pass == TESS_FIXED_RESULT) {
+    WIDE(result, results);
+  } else {
+    NARROW(source, results * call->lanes.extent);
+  }
+  tess_unchecked_kernels()->fixed_sum(queue, call);
+}
+
 static tess_strided as_strided(tess_matrices x) {
   return (tess_strided){x.data, {x.batch_stride, x.row_stride, x.column_stride}};
 }
@@ -206,15 +218,9 @@ static void adamw(tess_queue *queue, const tess_adamw_update *call) {
 }
 
 const tess_kernels *tess_cuda_kernels(void) {
-  static const tess_kernels table = {copy,          combine,
-                                     map,           select_,
-                                     convert,       generate,
-                                     reduce,        product,
-                                     layer_norm,    layer_norm_backward,
-                                     softmax,       softmax_backward,
-                                     attention,     attention_backward,
-                                     take,          take_backward,
-                                     cross_entropy, cross_entropy_backward,
-                                     adamw};
+  static const tess_kernels table = {
+      copy, combine, map, select_, convert, generate, reduce, fixed_sum, product, layer_norm,
+      layer_norm_backward, softmax, softmax_backward, attention, attention_backward, take,
+      take_backward, cross_entropy, cross_entropy_backward, adamw};
   return &table;
 }

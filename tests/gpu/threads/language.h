@@ -30,6 +30,21 @@ T __shfl_xor_sync(unsigned mask, T value, int flip, const char *file = __builtin
   return value;
 }
 
+/* A fiber keeps the processor until it next waits, so these are atomic as they stand. There are
+ * none for floats, on purpose. */
+inline void atomicAdd(unsigned long long *sum, unsigned long long term) {
+  unsigned long long value = 0;
+  memcpy(&value, sum, sizeof value);
+  value += term;
+  memcpy(sum, &value, sizeof value);
+}
+
+inline void atomicMax(long long *most, long long other) {
+  long long value = 0;
+  memcpy(&value, most, sizeof value);
+  if (other > value) memcpy(most, &other, sizeof other);
+}
+
 inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) {

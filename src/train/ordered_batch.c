@@ -1,0 +1,136 @@
+/* The rounds of a batch in reproducible mode. */
+#include "train/ordered_batch.h"
+
+#include <tessera/ops.h>
+
+#include "core/integer.h"
+#include "ops/operand.h"
+#include "train/ordered_sum.h"
+
+/* Each use of a parameter has a sum of its own. Two in one sum would be added round by round, and
+ * the rounds depend on the number of ranks. */
+typedef struct use {
+  tess_node *parameter; /* held; NULL for the loss */
+  tess_dtype dtype;
+  tess_shape shape;
+  int64_t round; /* the last that gave it a term */
+} use;
+
+typedef struct ordered_batch {
+  tess_solo solo; /* first, so that the context leads to the rest */
+  const tess_batch_work *work;
+  int64_t rows, micro_batch;
+  int64_t round;
+  int givers; /* the ranks that have a micro-batch in this round */
+  TESS_VECTOR(use) uses;
+  int64_t last_use;
+  tess_ordered_sums sums;
+} ordered_batch;
+
+static void free_batch(ordered_batch *batch) {
+  for (int64_t i = 0; i < batch->uses.count; i++) tess_drop(batch->uses.items[i].parameter);
+  free(batch->uses.items);
+  tess_ordered_sums_free(&batch->sums);
+}
+
+/* Every round has the same uses in the same order, so the search ends at once. */
+static void add_term(ordered_batch *batch, tess_node *parameter, tess_array *term) {
+  const int64_t count = batch->uses.count;
+  int64_t index = count;
+  for (int64_t step = 1; step <= count && batch->round > 0 && index == count; step++) {
+    const use *next = &batch->uses.items[(batch->last_use + step) % count];
+    if (next->parameter == parameter && next->round < batch->round) index = next - batch->uses.items;
+  }
+  if (index == count) {
+    *TESS_APPEND(batch->uses) = (use){tess_retain(parameter), term->dtype, term->shape};
+  }
+  batch->uses.items[batch->last_use = index].round = batch->round;
+  tess_ordered_sums_add(&batch->sums, index, term, batch->givers);
+}
+
+static tess_status collect_gradient(tess_node *stand_in, tess_array *gradient) {
+  if (stand_in->inputs[0]->function) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "the loss function uses a tracked result that was computed outside it: in "
+                     "reproducible mode it must start from the parameters");
+  }
+  add_term((ordered_batch *)tess_context_of(gradient)->solo, stand_in->inputs[0], gradient);
+  return TESS_OK;
+}
+
+/* A rank without a micro-batch must still join the gathers, so it repeats the last row. */
+static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
+  tess_context *ctx = tess_context_of(array);
+  int64_t *starts = tess_cuts_create(ctx, ctx->rank_count);
+  int64_t *stops = tess_cuts_create(ctx, ctx->rank_count);
+  for (int rank = 0; rank < ctx->rank_count; rank++) {
+    const int64_t first = (batch->round * ctx->rank_count + rank) * batch->micro_batch;
+    starts[rank] = rank < batch->givers ? first : batch->rows - 1;
+    stops[rank] = tess_least(starts[rank] + batch->micro_batch, batch->rows);
+  }
+  TESS_AUTO(tess_tile_map) map = tess_tile_map_of(tess_sharding_split(ctx, 0), array->shape);
+  tess_tile_map_set_windows(map, 0, starts, stops, false);
+  tess_shape shape = array->shape;
+  shape.dims[0] = stops[ctx->rank] - starts[ctx->rank];
+  tess_array *rows = tess_array_create(ctx, array->dtype, shape, tess_sharding_replicated(ctx));
+  tess_array_move_to_map(array, map, rows->buffer, tess_array_strided(rows));
+  return rows;
+}
+
+static tess_status run_alone(ordered_batch *batch, tess_batch rows) {
+  const tess_batch_work *work = batch->work;
+  const double weight = (double)rows.inputs->shape.dims[0] / (double)batch->rows;
+  tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
+  if (!loss) return tess_passed_null();
+  if (work->differentiates) TESS_TRY(tess_backward(loss));
+  add_term(batch, NULL, tess_detach(loss));
+  return TESS_OK;
+}
+
+static tess_status run_round(ordered_batch *batch) {
+  tess_context *ctx = tess_context_of(batch->work->batch.inputs);
+  TESS_ENTER(ctx);
+  ctx->scope->no_tape |= !batch->work->differentiates;
+  ctx->scope->forbids_reshards = false;
+  tess_batch rows = {own_rows(batch, batch->work->batch.inputs)};
+  rows.targets = own_rows(batch, batch->work->batch.targets);
+  batch->solo = (tess_solo){ctx->nodes_recorded, collect_gradient};
+  ctx->solo = &batch->solo;
+  const tess_status status = run_alone(batch, rows);
+  ctx->solo = NULL;
+  return status;
+}
+
+/* Hands each sum to its parameter, and returns the loss. */
+static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
+  tess_array *loss = NULL;
+  for (int64_t i = 0; i < batch->uses.count; i++) {
+    const use *each = &batch->uses.items[i];
+    TESS_ENTER(ctx);
+    ctx->scope->forbids_reshards = false;
+    tess_array *sum = tess_ordered_sums_take(&batch->sums, i, each->dtype, each->shape);
+    if (each->parameter) {
+      tess_node_receive(each->parameter, sum);
+    } else {
+      loss = TESS_YIELD(tess_array_move(sum, tess_sharding_replicated(ctx)));
+    }
+  }
+  return loss;
+}
+
+tess_array *tess_run_batch_in_order(const tess_batch_work *work) {
+  tess_context *ctx = tess_context_of(work->batch.inputs);
+  if (ctx->solo) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                       "in reproducible mode a loss function cannot work through a batch of its own");
+  }
+  __attribute__((cleanup(free_batch))) ordered_batch batch = {.work = work};
+  batch.rows = work->batch.inputs->shape.dims[0];
+  batch.micro_batch = tess_clamp(work->micro_batch, 1, batch.rows);
+  for (int64_t left = tess_divide_up(batch.rows, batch.micro_batch); left > 0; batch.round++) {
+    batch.givers = (int)tess_least(left, ctx->rank_count);
+    TESS_TRY_HANDLE(run_round(&batch));
+    left -= batch.givers;
+  }
+  return deliver_sums(&batch, ctx);
+}
