@@ -6,7 +6,7 @@
 
 #include "core/integer.h"
 
-enum { CHUNK_BYTES = 1 << 30, DATA_TAG = 1, MEETING_TAG = 2 };
+enum { CHUNK_BYTES = 1 << 30, SMALL_SHARE_BYTES = 1024, DATA_TAG = 1, MEETING_TAG = 2 };
 
 typedef struct connected_group {
   int size;
@@ -160,6 +160,13 @@ static void start_chunk(mpi_transport *mpi) {
   }
 }
 
+/* MPI's non-blocking sums pass whole tiles along a tree, where the stages send each rank its share.
+ * That pays only while the shares are small enough for their number to matter more. */
+static bool is_better_in_shares(const tess_collective *call, int64_t total) {
+  const bool shares = reduces(call->pattern) && call->pattern != TESS_PATTERN_REDUCE;
+  return shares && total / call->group->size * tess_dtype_size(call->dtype) > SMALL_SHARE_BYTES;
+}
+
 static bool collective(tess_transport *self, const tess_collective *call) {
   mpi_transport *mpi = (mpi_transport *)self;
   const tess_group *group = call->group;
@@ -168,8 +175,9 @@ static bool collective(tess_transport *self, const tess_collective *call) {
                          call->pattern == TESS_PATTERN_ALL_TO_ALL;
   int64_t total = 0;
   for (int i = 0; i < (has_parts ? group->size : 1); i++) total += group->counts[i];
+  if (group->size == 2) return false;         /* a pair has no better way than one exchange */
   mpi->call_comm = connect_group(mpi, group); /* the first call is the one that may block */
-  if (type_of(call) == MPI_DATATYPE_NULL) return false;
+  if (type_of(call) == MPI_DATATYPE_NULL || is_better_in_shares(call, total)) return false;
   if (has_parts && total > chunk_elements(mpi, call)) return false;
 
   for (int i = 0, offset = 0; has_parts && i < group->size; offset += mpi->counts[i++]) {

@@ -17,8 +17,9 @@
 
 #include "core/integer.h"
 #include "core/status.h"
+#include "device/segments.h"
 
-enum { LINE = 128, HUGE_PAGE = 2 << 20, MOST_MAPPINGS = 256, MISSES_PER_CHECK = 1 << 16 };
+enum { LINE = 128, MOST_MAPPINGS = 256, MISSES_PER_CHECK = 1 << 16 };
 
 /* The lender writes the first line and the borrower the second. */
 typedef struct mailbox {
@@ -97,13 +98,13 @@ static char *map_segment(node_peer *peer, int64_t offset, int64_t bytes) {
     if (peer->mappings.items[i].file_offset == offset) return peer->mappings.items[i].data;
   }
   if (peer->mappings.count == MOST_MAPPINGS) unmap_segments(peer);
-  char *data = mmap(NULL, (size_t)bytes, PROT_READ, MAP_SHARED, peer->file, offset);
-  if (data == MAP_FAILED) {
+  tess_segment segment = {.bytes = bytes, .file_offset = offset};
+  if (!tess_segment_map(&segment, peer->file, false)) {
     tess_fatal(TESS_ERROR_MEMORY, "cannot map a peer's memory (%s): try TESSERA_TRANSPORT=mpi",
                strerror(errno));
   }
-  *TESS_APPEND(peer->mappings) = (tess_segment){data, bytes, offset};
-  return data;
+  *TESS_APPEND(peer->mappings) = segment;
+  return segment.data;
 }
 
 static bool borrow(tess_transport *self, int rank, tess_strided *tile) {
@@ -204,7 +205,7 @@ tess_transport *tess_shared_transport_open(tess_comm *comm, int *file) {
                 .returned = returned,
                 .close = close_transport},
       .comm = comm,
-      .mailbox_bytes = tess_round_up(comm->local_count * (int64_t)sizeof(mailbox), HUGE_PAGE),
+      .mailbox_bytes = tess_round_up(comm->local_count * (int64_t)sizeof(mailbox), TESS_HUGE_PAGE),
       .peers = TESS_NEW(node_peer, comm->local_count),
       .local_ranks = TESS_NEW(int, comm->rank_count)};
   for (int i = 0; i < comm->local_count; i++) shared->peers[i].file = -1;

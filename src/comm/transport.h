@@ -41,7 +41,8 @@ struct tess_transport {
 
   void (*exchange)(tess_transport *self, const tess_exchange *exchange);
   /* Starts it and returns true; or returns false, on all members alike, if it has no such
-   * collective. A maximum or minimum must let NaN win, and all members must get the same bits. */
+   * collective or messages do better. A maximum or minimum must let NaN win, and all members must
+   * get the same bits. */
   bool (*collective)(tess_transport *self, const tess_collective *collective);
   /* Polls what was last started: whether it is complete or, on a device, in the queue. */
   bool (*finished)(tess_transport *self);

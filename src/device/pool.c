@@ -4,7 +4,7 @@
 #include "core/integer.h"
 #include "core/memory.h"
 
-enum { SEGMENT_UNIT = 2 << 20, LEAST_SEGMENT = 8 << 20, MOST_SPARE_SEGMENT = 256 << 20 };
+enum { LEAST_SEGMENT = 8 << 20, MOST_SPARE_SEGMENT = 256 << 20 };
 
 static int bin_of(int64_t bytes) { return 63 - __builtin_clzll((uint64_t)bytes); }
 
@@ -38,15 +38,18 @@ static tess_block *best_fit(const tess_pool *pool, int64_t bytes) {
  * back first, and then only what is needed is asked for. */
 static tess_block *grow(tess_pool *pool, int64_t bytes) {
   const int64_t ample = tess_clamp(pool->reserved_bytes / 2, LEAST_SEGMENT, MOST_SPARE_SEGMENT);
-  tess_segment segment = {.bytes = tess_round_up(tess_most(bytes, ample), SEGMENT_UNIT)};
+  tess_segment segment = {.bytes = tess_round_up(tess_most(bytes, ample), TESS_HUGE_PAGE)};
   if (!pool->source.acquire(pool->source.owner, &segment)) {
     tess_pool_trim(pool);
-    segment.bytes = tess_round_up(bytes, SEGMENT_UNIT);
+    segment.bytes = tess_round_up(bytes, TESS_HUGE_PAGE);
     if (!pool->source.acquire(pool->source.owner, &segment)) return NULL;
   }
   pool->reserved_bytes += segment.bytes;
   tess_block *block = TESS_NEW(tess_block, 1);
-  *block = (tess_block){.data = segment.data, .bytes = segment.bytes, .segment = segment};
+  *block = (tess_block){.data = segment.data,
+                        .bytes = segment.bytes,
+                        .segment = segment,
+                        .fresh_bytes = segment.bytes};
   enter_bin(pool, block);
   return block;
 }
@@ -61,12 +64,18 @@ tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
     tess_block *rest = tess_duplicate(block, 1, sizeof *block);
     rest->data += bytes;
     rest->bytes -= bytes;
+    rest->fresh_bytes = tess_least(block->fresh_bytes, rest->bytes);
+    block->fresh_bytes -= rest->fresh_bytes;
     rest->before = block;
     if (rest->after) rest->after->before = rest;
     block->after = rest;
     block->bytes = bytes;
     enter_bin(pool, rest);
   }
+  if (block->fresh_bytes > 0 && pool->source.prepare) {
+    pool->source.prepare(block->data + bytes - block->fresh_bytes, block->fresh_bytes);
+  }
+  block->fresh_bytes = 0;
   pool->live_bytes += bytes;
   pool->peak_bytes = tess_most(pool->peak_bytes, pool->live_bytes);
   return block;
@@ -75,6 +84,7 @@ tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
 static void absorb_next(tess_block *block) {
   tess_block *after = block->after;
   block->bytes += after->bytes;
+  block->fresh_bytes = after->fresh_bytes;
   block->after = after->after;
   if (block->after) block->after->before = block;
   free(after);

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TESS_BLOCK_ALIGNMENT = 256 };
+enum { TESS_BLOCK_ALIGNMENT = 256, TESS_HUGE_PAGE = 2 << 20 /* segments are made of whole ones */ };
 
 typedef struct tess_segment {
   char *data;
@@ -18,6 +18,7 @@ typedef struct tess_block {
   char *data;
   int64_t bytes;
   tess_segment segment;
+  int64_t fresh_bytes; /* at its end, which have never been handed out */
   bool free;
   struct tess_block *before, *after;  /* its neighbours in the segment */
   struct tess_block *previous, *next; /* in its bin, while free */
@@ -27,6 +28,7 @@ typedef struct tess_segment_source {
   bool (*acquire)(void *owner, tess_segment *segment); /* given `bytes`; false if there is none */
   void (*release)(void *owner, const tess_segment *segment);
   void *owner;
+  void (*prepare)(char *data, int64_t bytes); /* for bytes about to have their first use; or NULL */
 } tess_segment_source;
 
 typedef struct tess_pool {

@@ -16,19 +16,43 @@ static bool could_fit(const tess_pool *pool, int64_t bytes) {
   return (uint64_t)(pool->live_bytes + bytes) <= total;
 }
 
-static bool map(tess_segment *segment, int flags, int file) {
-  void *data =
-      mmap(NULL, (size_t)segment->bytes, PROT_READ | PROT_WRITE, flags, file, segment->file_offset);
-  if (data == MAP_FAILED) return false;
-  madvise(data, (size_t)segment->bytes, MADV_HUGEPAGE); /* only advice */
-  segment->data = data;
+static size_t to_next_huge_page(const char *address) {
+  return -(uintptr_t)address % TESS_HUGE_PAGE;
+}
+
+bool tess_segment_map(tess_segment *segment, int file, bool writable) {
+  const size_t bytes = (size_t)segment->bytes;
+  const int private = MAP_PRIVATE | MAP_ANONYMOUS;
+  char *room = mmap(NULL, bytes + TESS_HUGE_PAGE, PROT_NONE, private, -1, 0);
+  if (room == MAP_FAILED) return false;
+  const size_t lead = to_next_huge_page(room);
+  if (mmap(room + lead, bytes, PROT_READ | (writable ? PROT_WRITE : 0),
+           MAP_FIXED | (file < 0 ? private : MAP_SHARED), file,
+           segment->file_offset) == MAP_FAILED) {
+    munmap(room, bytes + TESS_HUGE_PAGE);
+    return false;
+  }
+  segment->data = room + lead;
+  if (lead > 0) munmap(room, lead);
+  munmap(segment->data + bytes, TESS_HUGE_PAGE - lead);
+  madvise(segment->data, bytes, MADV_HUGEPAGE); /* only advice */
   return true;
+}
+
+/* Most systems give shared memory huge pages only on this request, which Linux has had since 6.1,
+ * and which needs a small page in each. If it fails, the pages are small. */
+static void make_pages_huge(char *data, int64_t bytes) {
+  enum { COLLAPSE = 25 }; /* MADV_COLLAPSE, which older headers lack */
+  for (char *page = data + to_next_huge_page(data); page < data + bytes; page += TESS_HUGE_PAGE) {
+    *(volatile char *)page = 0;
+    if (madvise(page, TESS_HUGE_PAGE, COLLAPSE) != 0) return;
+  }
 }
 
 static bool acquire_private(void *owner, tess_segment *segment) {
   const tess_device *device = owner;
   const tess_pool *pool = device->pools[device->backend ? TESS_SPACE_PAGEABLE : TESS_SPACE_DEVICE];
-  return could_fit(pool, segment->bytes) && map(segment, MAP_PRIVATE | MAP_ANONYMOUS, -1);
+  return could_fit(pool, segment->bytes) && tess_segment_map(segment, -1, true);
 }
 
 static void release_private(void *owner, const tess_segment *segment) {
@@ -45,7 +69,7 @@ static bool acquire_shared(void *owner, tess_segment *segment) {
   if (fstat(file, &state) != 0 || ftruncate(file, state.st_size + segment->bytes) != 0)
     return false;
   segment->file_offset = state.st_size;
-  return map(segment, MAP_SHARED, file);
+  return tess_segment_map(segment, file, true);
 }
 
 static void release_shared(void *owner, const tess_segment *segment) {
@@ -90,7 +114,7 @@ tess_segment_source tess_segment_source_for(tess_device *device, tess_space spac
     return (tess_segment_source){acquire_pinned, release_pinned, device};
   }
   if (!device->backend && device->settings.shared_file >= 0) {
-    return (tess_segment_source){acquire_shared, release_shared, device};
+    return (tess_segment_source){acquire_shared, release_shared, device, make_pages_huge};
   }
   return (tess_segment_source){acquire_private, release_private, device};
 }

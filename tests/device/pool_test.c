@@ -24,6 +24,13 @@ static void release(void *owner, const tess_segment *segment) {
   ((address_space *)owner)->lent -= segment->bytes;
 }
 
+static char *prepared; /* the end of what has been */
+
+static void prepare(char *data, int64_t bytes) {
+  assert_ptr_equal(data, prepared);
+  prepared += bytes;
+}
+
 static tess_pool *pool_over(address_space *space, int64_t limit) {
   *space = (address_space){.limit = limit, .next = MIB};
   return tess_pool_create((tess_segment_source){acquire, release, space});
@@ -77,6 +84,22 @@ TEST(a_trim_keeps_segments_that_are_in_use) {
   assert_int_equal(space.lent, small->segment.bytes);
   assert_int_equal(pool->peak_bytes, 100 * MIB + TESS_BLOCK_ALIGNMENT);
   tess_pool_give(pool, small);
+  tess_pool_free(pool);
+}
+
+TEST(each_byte_is_prepared_once_and_only_when_it_is_needed) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  pool->source.prepare = prepare;
+  prepared = (char *)space.next;
+  tess_block *kept = tess_pool_take(pool, 1024, true);
+  const int64_t sizes[] = {4096, 512, 8192, 8192, MIB};
+  for (int64_t i = 0, most = 0; i < TESS_COUNT(sizes); i++) {
+    tess_pool_give(pool, tess_pool_take(pool, sizes[i], true));
+    if (sizes[i] > most) most = sizes[i];
+    assert_ptr_equal(prepared, kept->data + 1024 + most);
+  }
+  tess_pool_give(pool, kept);
   tess_pool_free(pool);
 }
 
