@@ -1,0 +1,134 @@
+/* Timing a race, and printing its row. */
+#include "bench/race.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <mpi.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+static double paused;
+
+void bench_pause(double seconds) {
+  const double start = MPI_Wtime();
+  usleep((useconds_t)(1e6 * seconds));
+  paused += MPI_Wtime() - start;
+}
+
+/* The time of one run on the slowest rank. */
+static tess_status take_sample(tess_context *ctx, const bench_race *race,
+                               const bench_contender *contender, double *seconds) {
+  if (contender->prepare) BENCH_TRY(tess_agree(ctx, contender->prepare(race->work)));
+  BENCH_TRY(tess_barrier(ctx));
+  paused = 0;
+  const double start = MPI_Wtime();
+  tess_status mine = TESS_OK;
+  for (int64_t i = 0; i < race->runs_per_sample && mine == TESS_OK; i++) {
+    const tess_scope scope = tess_scope_open(ctx);
+    mine = contender->run(race->work);
+    tess_scope_close(scope);
+  }
+  BENCH_TRY(tess_barrier(ctx));
+  *seconds = (MPI_Wtime() - start - paused) / (double)race->runs_per_sample;
+  MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+  return tess_agree(ctx, mine);
+}
+
+static tess_status check_result(tess_context *ctx, const bench_race *race,
+                                const bench_contender *contender) {
+  double seconds;
+  BENCH_TRY(take_sample(ctx, race, contender, &seconds));
+  const tess_scope scope = tess_scope_open(ctx);
+  const tess_status status =
+      tess_agree(ctx, contender->check ? contender->check(race->work) : TESS_OK);
+  tess_scope_close(scope);
+  if (status == TESS_OK) return TESS_OK;
+  return tess_fail(status, "%s of %" PRId64 " bytes, by %s: %s", race->name, race->bytes,
+                   contender->name, tess_last_error());
+}
+
+static int compare_times(const void *left, const void *right) {
+  const double a = *(const double *)left, b = *(const double *)right;
+  return (a > b) - (a < b);
+}
+
+typedef struct results {
+  int count;
+  double medians[BENCH_MOST_CONTENDERS], bests[BENCH_MOST_CONTENDERS];
+} results;
+
+static void print_json(const bench_race *race, const results *times) {
+  json_t *medians = json_object(), *bests = json_object();
+  for (int i = 0; i < times->count; i++) {
+    json_object_set_new(medians, race->contenders[i].name, json_real(times->medians[i]));
+    json_object_set_new(bests, race->contenders[i].name, json_real(times->bests[i]));
+  }
+  cli_print_json(json_pack("{ss sI so so}", "case", race->name, "bytes", (json_int_t)race->bytes,
+                           "median_seconds", medians, "best_seconds", bests));
+}
+
+static void print_row(bench_session *session, const bench_race *race, const results *times) {
+  if (!session->last_race || strcmp(session->last_race, race->name) != 0) {
+    printf("\n| %-18s |", race->name);
+    for (int i = 0; i < times->count; i++) printf(" %*s |", i ? 18 : 9, race->contenders[i].name);
+    printf("\n|%.20s|", "--------------------");
+    for (int i = 0; i < times->count; i++) printf("%.*s:|", i ? 19 : 10, "-------------------");
+    putchar('\n');
+  }
+  session->last_race = race->name;
+  const bool small = race->bytes < 1 << 20;
+  printf("| %14.4g %s |", ldexp((double)race->bytes, small ? -10 : -20), small ? "KiB" : "MiB");
+  for (int i = 0; i < times->count; i++) {
+    const double seconds = times->medians[i];
+    const double value = seconds * (seconds < 1e-3 ? 1e6 : 1e3);
+    printf(" %6.*f %s", value < 10 ? 2 : value < 1000, value, seconds < 1e-3 ? "us" : "ms");
+    if (i > 0) printf(" (%5.2fx)", seconds / times->medians[0]);
+    printf(" |");
+  }
+  putchar('\n');
+}
+
+tess_status bench_run(bench_session *session, const bench_race *race) {
+  results times = {0};
+  while (times.count < BENCH_MOST_CONTENDERS && race->contenders[times.count].name) {
+    BENCH_TRY(check_result(session->ctx, race, &race->contenders[times.count++]));
+  }
+  double samples[BENCH_MOST_CONTENDERS][BENCH_MOST_REPEATS];
+  for (int64_t repeat = 0; repeat < session->repeats; repeat++) {
+    for (int i = 0; i < times.count; i++) {
+      BENCH_TRY(take_sample(session->ctx, race, &race->contenders[i], &samples[i][repeat]));
+    }
+  }
+  for (int i = 0; i < times.count; i++) {
+    qsort(samples[i], (size_t)session->repeats, sizeof(double), compare_times);
+    times.medians[i] = samples[i][session->repeats / 2];
+    times.bests[i] = samples[i][0];
+  }
+  session->json ? print_json(race, &times) : print_row(session, race, &times);
+  fflush(stdout);
+  return TESS_OK;
+}
+
+tess_status bench_expect_equal(tess_array *actual, tess_array *expected) {
+  double error;
+  BENCH_TRY(tess_item(tess_max(tess_abs(tess_sub(actual, expected)), TESS_ALL_AXES), &error));
+  return error == 0 ? TESS_OK : tess_fail(TESS_ERROR_DAMAGED, "the result is wrong by %g", error);
+}
+
+void *bench_allocate(tess_context *ctx, int64_t bytes) {
+  enum { HUGE_PAGE = 2 << 20 };
+  const size_t size = (size_t)(bytes / HUGE_PAGE + 1) * HUGE_PAGE;
+  void *memory = aligned_alloc(HUGE_PAGE, size);
+  const tess_status mine =
+      memory ? TESS_OK : tess_fail(TESS_ERROR_MEMORY, "out of memory for %zu bytes", size);
+  if (tess_agree(ctx, mine) != TESS_OK || !memory) {
+    free(memory);
+    return NULL;
+  }
+  madvise(memory, size, MADV_HUGEPAGE); /* only advice */
+  return memset(memory, 0, size);
+}
+
+int64_t bench_side(int64_t bytes) { return (int64_t)sqrt((double)bytes / sizeof(float)); }

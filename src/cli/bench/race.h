@@ -1,0 +1,54 @@
+/* A race: Tessera and its baselines take turns at one piece of work, and each one's median time is
+ * reported. Every call here is collective. */
+#ifndef TESS_CLI_BENCH_RACE_H
+#define TESS_CLI_BENCH_RACE_H
+
+#include "command.h"
+
+#define BENCH_TRY(call)                 \
+  do {                                  \
+    const tess_status tried = (call);   \
+    if (tried != TESS_OK) return tried; \
+  } while (0)
+
+enum { BENCH_MOST_CONTENDERS = 4, BENCH_MOST_REPEATS = 1001 };
+
+typedef struct bench_session {
+  tess_context *ctx;
+  int64_t repeats;
+  const char *folder; /* for checkpoints */
+  bool json;
+  const char *last_race; /* whose table is being printed */
+} bench_session;
+
+/* Only `run` is timed. `prepare` and `check` may be NULL. */
+typedef struct bench_contender {
+  const char *name;
+  tess_status (*run)(void *work);
+  tess_status (*check)(void *work); /* after a first run, which is not timed */
+  tess_status (*prepare)(void *work);
+} bench_contender;
+
+typedef struct bench_race {
+  const char *name;
+  int64_t bytes;
+  int64_t runs_per_sample;
+  void *work;
+  bench_contender contenders[BENCH_MOST_CONTENDERS]; /* Tessera first */
+} bench_race;
+
+tess_status bench_run(bench_session *session, const bench_race *race);
+
+/* Local. Sleeps within a run, and leaves that time out. */
+void bench_pause(double seconds);
+
+/* Fails unless the two hold the same values. */
+tess_status bench_expect_equal(tess_array *actual, tess_array *expected);
+
+/* Zeroed host memory, on huge pages as Tessera's own is. NULL on every rank if one has none. */
+void *bench_allocate(tess_context *ctx, int64_t bytes);
+
+/* The side of the largest square of f32 that fits. */
+int64_t bench_side(int64_t bytes);
+
+#endif
