@@ -22,6 +22,9 @@ typedef struct tess_init_options {
   int64_t reproducible;  /* TESSERA_REPRODUCIBLE=1: see docs/reproducible.md */
   tess_fault_handler on_fault;
   void *fault_argument;
+  int64_t check;     /* TESSERA_CHECK=1: the ranks compare each collective call before it runs */
+  int64_t profile;   /* TESSERA_PROFILE=1: tess_finalize prints where the time went */
+  const char *trace; /* TESSERA_TRACE: tess_finalize writes a trace for Perfetto to this file */
 } tess_init_options;
 
 /* Collective. Starts MPI unless it is running, and spans MPI_COMM_WORLD. argc and argv may be NULL.

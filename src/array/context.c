@@ -1,6 +1,7 @@
 /* What a program can ask of an open context. */
 #include "array/context.h"
 
+#include "array/check.h"
 #include "array/executor.h"
 #include "core/options.h"
 
@@ -18,6 +19,7 @@ int tess_rank_count(const tess_context *ctx) { return ctx ? ctx->rank_count : -1
 tess_status tess_barrier(tess_context *ctx) {
   TESS_TRY(tess_context_check(ctx));
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, NULL));
   tess_executor_drain(ctx->executor);
   tess_device_finish(ctx->device);
   tess_comm_barrier(ctx->comm);
@@ -27,6 +29,7 @@ tess_status tess_barrier(tess_context *ctx) {
 tess_status tess_agree(tess_context *ctx, tess_status mine) {
   TESS_TRY(tess_context_check(ctx));
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, NULL));
   return tess_comm_agree(ctx->comm, mine);
 }
 

@@ -24,12 +24,14 @@ struct tess_context {
   tess_device *device;
   struct tess_executor *executor;
   struct tess_plan_cache *plans;
+  struct tess_profile *profile; /* NULL unless a table or a trace is wanted */
 
   tess_init_options settings; /* with the variables read, and without the strings */
   tess_setup setup;
   tess_counters counters;
   char *device_note, *transport_note;
   char *mpi_version;
+  char *trace_path;
   int shared_file; /* the memfd that holds the pool, or -1 */
 
   tess_scope_level root;
@@ -54,8 +56,8 @@ tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operat
 /* Hands the maker's reference to the innermost scope, and returns the object. NULL passes by. */
 void *tess_scope_adopt(tess_context *ctx, void *object);
 
-/* A frame is a scope for a call's temporaries. The outermost one also names the call in faults,
- * and carries moves in flight forward. */
+/* A frame is a scope for a call's temporaries. The outermost one also names the call in faults
+ * and in the profile, and carries moves in flight forward. */
 typedef struct tess_frame {
   tess_scope scope;
   tess_fault_route outer_route;
@@ -63,6 +65,9 @@ typedef struct tess_frame {
 
 tess_frame tess_frame_open(tess_context *ctx, const char *operation);
 void tess_frame_close(tess_frame *frame);
+
+/* Ends a span of the profile once the device has done the span's work. */
+void tess_context_end_span(tess_context *ctx);
 
 /* Hands a handle of the frame's to the caller's scope, and returns it. NULL passes by. */
 void *tess_frame_yield(tess_frame *frame, void *result);
@@ -72,5 +77,19 @@ void *tess_frame_yield(tess_frame *frame, void *result);
   __attribute__((cleanup(tess_frame_close))) tess_frame frame = tess_frame_open((ctx), (operation))
 #define TESS_ENTER(ctx) TESS_ENTER_AS(ctx, __func__)
 #define TESS_YIELD(result) tess_frame_yield(&frame, (result))
+
+/* For a call that runs a function of the user's on all ranks alike. Until the block ends, calls
+ * count as the user's own: each is checked, profiled and named in faults. */
+typedef struct tess_handover {
+  tess_context *ctx;
+  int frame_depth;
+  const char *operation;
+} tess_handover;
+
+tess_handover tess_handover_begin(tess_context *ctx);
+void tess_handover_end(const tess_handover *handover);
+#define TESS_HAND_OVER(ctx)                                                  \
+  __attribute__((cleanup(tess_handover_end))) const tess_handover handover = \
+      tess_handover_begin(ctx)
 
 #endif

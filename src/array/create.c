@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "array/array.h"
+#include "array/check.h"
 #include "core/dtype.h"
 #include "core/options.h"
 #include "core/shape.h"
@@ -56,6 +57,9 @@ static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shap
                        how.operation);
   }
   TESS_ENTER_AS(ctx, how.operation);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding,
+                                  .seed = how.sequence >= TESS_SEQUENCE_UNIFORM ? &how.seed : NULL,
+                                  .number = how.value != 0 ? &how.value : NULL));
   tess_array *plain = create_plain(ctx, dtype, shape, sharding);
   tess_array_generate(plain, how.sequence, how.value, how.seed);
   return TESS_YIELD(deliver(plain, sharding));
@@ -101,6 +105,7 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
                        tess_shape_text(shape).text);
   }
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
   tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, sharding));
   if (plain->count > 0) {
     const tess_strided whole = tess_strided_row_major((void *)values, shape);
@@ -147,6 +152,8 @@ tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape
   tess_tile_options given = {0};
   tess_array *array = NULL;
   tess_status mine = tess_array_check_new(ctx, dtype, shape, sharding);
+  const tess_shape *valid_shape = mine == TESS_OK ? &shape : NULL;
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = valid_shape, .sharding = sharding));
   if (mine == TESS_OK) mine = TESS_READ_OPTIONS(tess_tile_options, &given, options);
   if (mine == TESS_OK) {
     array = tess_array_without_buffer(ctx, dtype, shape, sharding);

@@ -3,8 +3,12 @@
 
 #include <xxhash.h>
 
+#include "array/check.h"
+#include "array/profile.h"
 #include "array/stage.h"
 #include "core/dtype.h"
+
+static const char WAITING_FOR[] = "the ranks that it trades tiles with";
 
 struct tess_move {
   tess_handle handle;
@@ -17,6 +21,7 @@ struct tess_move {
   bool issued;       /* done or, on a GPU, all in the communication queue */
   bool concluded;    /* the compute queue follows it, and it holds nothing */
   tess_event *event; /* its end, between those two */
+  char *name;        /* for the profile and the check, or NULL */
   tess_move *next;
 };
 
@@ -49,6 +54,7 @@ static void conclude(tess_move *move) {
 
 static void destroy_move(void *self) {
   conclude(self);
+  free(((tess_move *)self)->name);
   free(self);
 }
 
@@ -136,7 +142,7 @@ static void advance_from_wait(void *executor) { tess_executor_advance(executor);
 static bool is_idle(void *executor) { return !((tess_executor *)executor)->first; }
 
 void tess_executor_drain(tess_executor *executor) {
-  tess_comm_wait(executor->ctx->comm, is_idle, executor, "the ranks that it trades tiles with");
+  tess_comm_wait(executor->ctx->comm, is_idle, executor, WAITING_FOR);
 }
 
 /* Connecting a group blocks, so it must happen where all members are at the same call: now. */
@@ -147,6 +153,19 @@ static void drain_before_new_group(tess_executor *executor, const tess_group *gr
   }
   *TESS_PUSH(executor->groups, executor->group_count) = hash;
   tess_executor_drain(executor);
+}
+
+/* Opens the move's span, and compares it with the other ranks' moves. */
+static void announce(tess_context *ctx, tess_move *move) {
+  const tess_plan *plan = move->plan;
+  move->name = tess_format("%s of %s %s", tess_pattern_name(plan->pattern),
+                           tess_dtype_name(move->dtype), plan->label ? plan->label : "boxes");
+  int64_t sent = 0;
+  for (int stage = 0; stage < plan->stage_count; stage++) {
+    sent += tess_stage_sent(&plan->stages[stage]);
+  }
+  tess_span_begin(ctx->profile, move->name, 1, sent * tess_dtype_size(move->dtype));
+  if (ctx->settings.check) tess_check_move(ctx, plan, move->name);
 }
 
 tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
@@ -168,6 +187,7 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
     return move;
   }
 
+  if (ctx->profile || ctx->settings.check) announce(ctx, move);
   tess_retain(plan);
   tess_retain(source->buffer);
   tess_retain(target->buffer);
@@ -178,13 +198,19 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
   *(executor->first ? &executor->last->next : &executor->first) = tess_retain(move);
   executor->last = move;
   tess_executor_advance(executor);
+  tess_span_end(ctx->profile);
   return move;
 }
 
 static bool is_issued(void *move) { return ((tess_move *)move)->issued; }
 
 void tess_move_wait(tess_move *move) {
-  tess_comm_wait(move->executor->ctx->comm, is_issued, move, "the ranks that it trades tiles with");
+  tess_context *ctx = move->executor->ctx;
+  if (!move->issued) {
+    tess_span_begin(ctx->profile, move->name, 0, 0);
+    tess_comm_wait(ctx->comm, is_issued, move, WAITING_FOR);
+    tess_span_end(ctx->profile);
+  }
   conclude(move);
 }
 

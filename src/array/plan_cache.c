@@ -4,6 +4,8 @@
 #include <string.h>
 #include <xxhash.h>
 
+#include "core/shape.h"
+
 enum { BUCKETS = 4096, MOST_PLANS = 8192, MOST_PIECES = 1 << 20 };
 
 typedef struct entry {
@@ -44,6 +46,12 @@ static bool is_same(const tess_sharding *a, const tess_sharding *b) {
   return a == b || tess_sharding_same(a, b);
 }
 
+static char *label_of(const entry *move) {
+  TESS_AUTO_FREE char *from = tess_sharding_describe(move->source);
+  TESS_AUTO_FREE char *to = tess_sharding_describe(move->target);
+  return tess_format("%s from %s to %s", tess_shape_text(move->shape).text, from, to);
+}
+
 const tess_plan *tess_plan_between(tess_context *ctx, const tess_sharding *source,
                                    const tess_sharding *target, tess_shape shape) {
   tess_plan_cache *cache = ctx->plans;
@@ -63,6 +71,7 @@ const tess_plan *tess_plan_between(tess_context *ctx, const tess_sharding *sourc
   entry *made = TESS_NEW(entry, 1);
   *made = (entry){hash, shape, tess_retain(source), tess_retain(target),
                   tess_plan_create(from, to, ctx->topology, ctx->rank)};
+  if (ctx->profile || ctx->settings.check) made->plan->label = label_of(made);
   if (cache->plans >= MOST_PLANS || cache->pieces >= MOST_PIECES) clear(cache);
   made->next = *bucket;
   *bucket = made;

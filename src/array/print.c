@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "array/array.h"
+#include "array/check.h"
 #include "array/excerpt.h"
 #include "core/shape.h"
 
@@ -51,6 +52,7 @@ tess_status tess_print(tess_array *array, FILE *stream) {
   if (!array) return tess_passed_null();
   tess_context *ctx = tess_context_of(array);
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, &array, 1));
   TESS_TRY(tess_array_ready(array));
   TESS_AUTO(tess_buffer) values = fetch(array);
   tess_status mine = ctx->rank == 0 ? check_stream(stream) : TESS_OK;

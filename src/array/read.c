@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "array/array.h"
+#include "array/check.h"
 #include "core/shape.h"
 #include "device/staging.h"
 
@@ -28,6 +29,7 @@ static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
                              const char *operation) {
   if (!array) return tess_passed_null();
   TESS_ENTER_AS(tess_context_of(array), operation);
+  if (array->sharding->spec.partial) TESS_TRY(TESS_CHECK_CALL(tess_context_of(array), &array, 1));
   TESS_TRY(tess_array_await(array));
   tess_array_settle(array);
   if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
@@ -75,6 +77,7 @@ static void fetch_whole(tess_array *array, void *values) {
 tess_status tess_to_host(tess_array *array, void *values, size_t bytes) {
   if (!array) return tess_passed_null();
   TESS_ENTER(tess_context_of(array));
+  TESS_TRY(TESS_CHECK_CALL(tess_context_of(array), &array, 1));
   TESS_TRY(tess_array_ready(array));
   const int64_t needed = tess_shape_count(array->shape) * tess_dtype_size(array->dtype);
   if (!values) bytes = 0;
@@ -95,6 +98,7 @@ void tess_convert_element(const tess_context *ctx, tess_dtype to, void *result, 
 tess_status tess_item(tess_array *array, double *value) {
   if (!array) return tess_passed_null();
   TESS_ENTER(tess_context_of(array));
+  TESS_TRY(TESS_CHECK_CALL(tess_context_of(array), &array, 1));
   TESS_TRY(tess_array_ready(array));
   if (tess_shape_count(array->shape) != 1) {
     return tess_fail(TESS_ERROR_ARGUMENT, "tess_item takes one element, not shape %s",

@@ -3,6 +3,7 @@
 
 #include "array/context.h"
 #include "array/executor.h"
+#include "array/profile.h"
 #include "core/options.h"
 
 static void unlink_handle(tess_handle *handle) {
@@ -142,6 +143,7 @@ static void end_job(void *owner, tess_status status, const char *operation, cons
 }
 
 tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation) {
+  if (ctx->comm) ctx->comm->operation = operation;
   return tess_route_faults((tess_fault_route){end_job, ctx, operation});
 }
 
@@ -149,16 +151,37 @@ tess_frame tess_frame_open(tess_context *ctx, const char *operation) {
   tess_frame frame = {.scope = tess_scope_open(ctx)};
   if (ctx->frame_depth++ > 0) return frame;
   frame.outer_route = tess_context_route_faults(ctx, operation);
+  tess_span_begin(ctx->profile, operation, 1, 0);
   if (ctx->executor) tess_executor_advance(ctx->executor);
   return frame;
 }
 
+void tess_context_end_span(tess_context *ctx) {
+  if (!ctx->profile) return;
+  tess_device_finish(ctx->device);
+  tess_span_end(ctx->profile);
+}
+
 void tess_frame_close(tess_frame *frame) {
   tess_scope_close(frame->scope);
-  if (--frame->scope.context->frame_depth == 0) tess_route_faults(frame->outer_route);
+  tess_context *ctx = frame->scope.context;
+  if (--ctx->frame_depth > 0) return;
+  tess_context_end_span(ctx);
+  tess_route_faults(frame->outer_route);
 }
 
 void *tess_frame_yield(tess_frame *frame, void *result) {
   promote(frame->scope, result);
   return result;
+}
+
+tess_handover tess_handover_begin(tess_context *ctx) {
+  const tess_handover handover = {ctx, ctx->frame_depth, ctx->comm->operation};
+  ctx->frame_depth = 0;
+  return handover;
+}
+
+void tess_handover_end(const tess_handover *handover) {
+  handover->ctx->frame_depth = handover->frame_depth;
+  handover->ctx->comm->operation = handover->operation;
 }

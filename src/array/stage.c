@@ -172,15 +172,19 @@ void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *wo
   }
 }
 
+int64_t tess_stage_sent(const tess_stage *stage) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < stage->send_count; i++) count += tess_shape_count(stage->sends[i].shape);
+  return count;
+}
+
 void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends) {
   const tess_stage *stage = work->stage;
   const int64_t size = tess_dtype_size(work->dtype);
   tess_transport *lender = ctx->comm->lender;
   tess_counters *counters = &ctx->counters;
   int64_t *carried = ctx->comm->carrier->on_device ? &counters->nccl_bytes : &counters->mpi_bytes;
-  for (int64_t i = 0; i < stage->send_count; i++) {
-    counters->sent_bytes += tess_shape_count(stage->sends[i].shape) * size;
-  }
+  counters->sent_bytes += tess_stage_sent(stage) * size;
   for (int64_t i = 0; i < stage->receive_count; i++) {
     const int peer = stage->receives[i].peer;
     const int64_t bytes = tess_shape_count(stage->receives[i].shape) * size;

@@ -22,6 +22,9 @@ void tess_stage_release_scratch(tess_stage_runner *runner);
 /* Runs a stage that has only this rank's own pieces, at once, on the compute queue. */
 void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *work);
 
+/* The elements that this rank sends to others. */
+int64_t tess_stage_sent(const tess_stage *stage);
+
 /* Adds a stage's pieces to the counters, those of node peers as lent if `lends`. */
 void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends);
 

@@ -6,12 +6,14 @@
 #include "array/context.h"
 #include "array/executor.h"
 #include "array/plan_cache.h"
+#include "array/profile.h"
 #include "comm/gpu.h"
 #include "comm/mpi_transport.h"
 #include "comm/shared_transport.h"
 #include "core/options.h"
 
 enum { DEFAULT_SCRATCH_BYTES = 64 << 20, LEAST_SCRATCH_BYTES = 4096, MOST_IMAGINED = 1 << 24 };
+enum { MOST_TRACE_SPANS = 1 << 22 /* of all ranks: about what a browser can open */ };
 
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
 static const char *const transports[] = {"auto", "mpi", "nccl", NULL};
@@ -22,6 +24,7 @@ static int open_contexts;
 
 typedef struct choices {
   int device, transport, level; /* indices in the lists above */
+  const char *trace;
 } choices;
 
 static tess_status read_settings(const tess_init_options *given, tess_init_options *settings,
@@ -38,6 +41,9 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
   TESS_TRY(tess_setting_integer("TESSERA_SCRATCH_BYTES", 1LL << 40, &settings->scratch_bytes));
   TESS_TRY(tess_setting_integer("TESSERA_POISON", 1, &settings->poison));
   TESS_TRY(tess_setting_integer("TESSERA_REPRODUCIBLE", 1, &settings->reproducible));
+  TESS_TRY(tess_setting_integer("TESSERA_CHECK", 1, &settings->check));
+  TESS_TRY(tess_setting_integer("TESSERA_PROFILE", 1, &settings->profile));
+  chosen->trace = tess_setting_text("TESSERA_TRACE", TESS_TAKE(settings->trace));
   if (settings->scratch_bytes == 0) settings->scratch_bytes = DEFAULT_SCRATCH_BYTES;
   if (settings->scratch_bytes < LEAST_SCRATCH_BYTES) {
     return tess_fail(TESS_ERROR_ARGUMENT, "TESSERA_SCRATCH_BYTES is %d, and must be at least %d",
@@ -52,18 +58,25 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
 
 /* mpirun passes variables to other nodes only when told to, and the ranks would then hang. */
 static tess_status check_same_everywhere(const tess_context *ctx, const choices *chosen) {
-  static const char *const names[] = {"TESSERA_DEVICE", "TESSERA_TRANSPORT", "TESSERA_CPU",
-                                      "TESSERA_SCRATCH_BYTES", "TESSERA_REPRODUCIBLE"};
-  const int64_t mine[] = {chosen->device, chosen->transport, chosen->level,
-                          ctx->settings.scratch_bytes, ctx->settings.reproducible};
+  const struct {
+    const char *name;
+    int64_t value;
+  } mine[] = {{"TESSERA_DEVICE", chosen->device},
+              {"TESSERA_TRANSPORT", chosen->transport},
+              {"TESSERA_CPU", chosen->level},
+              {"TESSERA_SCRATCH_BYTES", ctx->settings.scratch_bytes},
+              {"TESSERA_REPRODUCIBLE", ctx->settings.reproducible},
+              {"TESSERA_CHECK", ctx->settings.check},
+              {"TESSERA_PROFILE", ctx->settings.profile},
+              {"TESSERA_TRACE", chosen->trace != NULL}};
   int64_t first[TESS_COUNT(mine)];
-  memcpy(first, mine, sizeof first);
+  for (int i = 0; i < TESS_COUNT(mine); i++) first[i] = mine[i].value;
   tess_comm_broadcast(ctx->comm, first, sizeof first, 0);
   tess_status status = TESS_OK;
   for (int i = 0; i < TESS_COUNT(mine) && status == TESS_OK; i++) {
-    if (mine[i] == first[i]) continue;
+    if (mine[i].value == first[i]) continue;
     status = tess_fail(TESS_ERROR_ARGUMENT, "%s differs from rank 0's: pass it with mpirun -x %s",
-                       names[i], names[i]);
+                       mine[i].name, mine[i].name);
   }
   return tess_comm_agree(ctx->comm, status);
 }
@@ -127,6 +140,16 @@ static void make_all_ranks(tess_context *ctx) {
   ctx->all_ranks->handle.context = ctx;
 }
 
+/* The agreement also starts the ranks' clocks together. */
+static tess_status start_profile(tess_context *ctx, const char *trace) {
+  if (!ctx->settings.profile && !trace) return TESS_OK;
+  TESS_TRY(
+      tess_comm_agree(ctx->comm, trace && ctx->rank == 0 ? tess_trace_check_path(trace) : TESS_OK));
+  ctx->profile = tess_profile_create(trace ? MOST_TRACE_SPANS / ctx->rank_count : 0);
+  if (trace) ctx->trace_path = tess_format("%s", trace);
+  return TESS_OK;
+}
+
 static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_init_options *given) {
   choices chosen = {0};
   const tess_status read = read_settings(given, &ctx->settings, &chosen);
@@ -147,7 +170,8 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   ctx->executor = tess_executor_create(ctx);
   ctx->plans = tess_plan_cache_create();
   describe(ctx);
-  return TESS_OK;
+  ctx->comm->checks = ctx->settings.check != 0;
+  return start_profile(ctx, chosen.trace);
 }
 
 static tess_context *create_context(void) {
@@ -157,14 +181,30 @@ static tess_context *create_context(void) {
   return ctx;
 }
 
-static void close_context(tess_context *ctx) {
+/* Under TESSERA_CHECK, ranks that are behind get an error from each call until they come here. */
+static tess_status await_stragglers(tess_comm *comm) {
+  tess_status status = TESS_OK;
+  while (comm && comm->checks && tess_comm_compare(comm, "tess_finalize()") != TESS_OK) {
+    status = tess_last_status();
+  }
+  return status;
+}
+
+static tess_status close_context(tess_context *ctx) {
   const tess_fault_route outer = tess_context_route_faults(ctx, "tess_finalize");
+  tess_status status = await_stragglers(ctx->comm);
   if (ctx->executor) tess_executor_drain(ctx->executor);
   tess_scopes_end(ctx);
   tess_executor_free(TESS_TAKE(ctx->executor));
   tess_plan_cache_free(ctx->plans);
   tess_drop(ctx->all_ranks);
   if (ctx->device) tess_device_finish(ctx->device);
+  if (ctx->profile) {
+    TESS_AUTO(tess_profile) profile = TESS_TAKE(ctx->profile);
+    const tess_status reported =
+        tess_profile_report(profile, ctx->comm, ctx->settings.profile != 0, ctx->trace_path);
+    if (reported != TESS_OK) status = reported;
+  }
   if (ctx->comm) {
     tess_comm_barrier(ctx->comm);
     tess_comm_close_transports(ctx->comm);
@@ -178,7 +218,9 @@ static void close_context(tess_context *ctx) {
   free(ctx->device_note);
   free(ctx->transport_note);
   free(ctx->mpi_version);
+  free(ctx->trace_path);
   free(ctx);
+  return status;
 }
 
 static tess_status check_mpi_running(bool *running) {
@@ -249,9 +291,9 @@ tess_status tess_finalize(tess_context *ctx) {
   const bool real = ctx->comm != NULL;
   bool running = true;
   if (real) TESS_TRY(check_mpi_running(&running));
-  close_context(ctx);
-  if (!real) return TESS_OK;
+  const tess_status status = close_context(ctx);
+  if (!real) return status;
   open_contexts--;
   end_idle_mpi();
-  return TESS_OK;
+  return status;
 }

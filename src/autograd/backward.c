@@ -1,5 +1,6 @@
 /* The backward pass. It runs nodes from the latest to the earliest, so each has all its terms by
  * its turn, even those from nodes that are recorded during the pass. */
+#include "array/profile.h"
 #include "autograd/tape.h"
 #include "core/shape.h"
 
@@ -81,10 +82,13 @@ static void absorb_oldest(tess_pass *pass, int64_t count) {
 /* The terms that a node gives travel while the next node computes. */
 static tess_status run_node(tess_pass *pass, tess_node *node) {
   const int64_t earlier = pass->receiver_count;
-  const tess_scope scope = tess_scope_open(node->handle.context);
+  tess_context *ctx = node->handle.context;
+  tess_span_begin(ctx->profile, node->operation, 1, 0);
+  const tess_scope scope = tess_scope_open(ctx);
   tess_node_absorb(node);
   const tess_status status = node->function(node, node->gradient);
   tess_scope_close(scope);
+  tess_context_end_span(ctx);
   tess_node_spend(node);
   if (node->order < pass->reached) pass->reached = node->order;
   absorb_oldest(pass, earlier);
@@ -128,6 +132,7 @@ tess_status tess_backward_observed(tess_array *loss, tess_parameter_observer obs
   if (!loss) return tess_passed_null();
   tess_context *ctx = tess_context_of(loss);
   TESS_ENTER_AS(ctx, "tess_backward");
+  TESS_TRY(TESS_CHECK_CALL(ctx, &loss, 1));
   TESS_TRY(tess_array_ready(loss));
   if (tess_shape_count(loss->shape) != 1) {
     return tess_fail(TESS_ERROR_ARGUMENT, "tess_backward takes one element, not shape %s: sum it",

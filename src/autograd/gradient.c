@@ -125,6 +125,7 @@ tess_array *tess_grad(tess_array *parameter) {
   TESS_TRY_HANDLE(check_parameter(parameter, __func__));
   tess_context *ctx = tess_context_of(parameter);
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &parameter, 1));
   const tess_sharding *sharding = tess_sharding_settled(ctx, parameter->sharding);
   tess_array *gradient = tess_parameter_gradient(parameter);
   if (!gradient) {

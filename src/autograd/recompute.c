@@ -14,6 +14,7 @@ static tess_status recompute_gradient(tess_node *node, tess_array *gradient) {
   tess_array *x = tess_array_alias(node->saved[0]);
   x->node = tess_retain(node->inputs[0]);
   tess_context_of(x)->scope->no_tape = false;
+  TESS_HAND_OVER(tess_context_of(x));
   const tess_array *result = again->function(x, again->argument);
   if (!result) return tess_passed_null();
   if (result->dtype != node->dtype || !tess_shape_equal(result->shape, node->shape)) {
@@ -35,7 +36,9 @@ tess_array *tess_recompute(tess_function function, tess_array *x, void *argument
   if (result) result = tess_array_alias(result);
   if (result && records && tess_dtype_is_float(result->dtype)) {
     const recipe again = {function, argument};
-    tess_node_save(tess_node_attach(result, recompute_gradient, &x, 1, &again, sizeof again), x);
+    tess_node *node = tess_node_attach(result, recompute_gradient, &x, 1, &again, sizeof again);
+    node->operation = __func__;
+    tess_node_save(node, x);
   }
   return tess_scope_yield(scope, result);
 }

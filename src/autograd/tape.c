@@ -41,6 +41,7 @@ tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
   node->handle = tess_handle_make(destroy_node);
   node->handle.context = ctx;
   node->order = ++ctx->nodes_recorded;
+  node->operation = ctx->comm->operation;
   node->dtype = array->dtype;
   node->shape = array->shape;
   node->sharding = tess_retain(array->sharding);

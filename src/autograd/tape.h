@@ -5,6 +5,7 @@
 #include <tessera/autograd.h>
 
 #include "array/array.h"
+#include "array/check.h"
 
 typedef struct tess_node tess_node;
 
@@ -17,7 +18,8 @@ typedef tess_status (*tess_gradient_function)(tess_node *node, tess_array *gradi
 struct tess_node {
   tess_handle handle;
   uint64_t order;
-  tess_dtype dtype; /* of the result, as are the shape and the sharding */
+  const char *operation; /* the call that recorded it */
+  tess_dtype dtype;      /* of the result, as are the shape and the sharding */
   tess_shape shape;
   const tess_sharding *sharding;
   tess_array *gradient; /* so far */

@@ -1,17 +1,20 @@
 /* The ranks of a context: who they are, waiting for them, and agreeing with them. */
 #include "comm/comm.h"
 
+#include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <xxhash.h>
 
-#include "core/clock.h"
+#include "comm/roll_call.h"
 #include "core/integer.h"
 #include "core/status.h"
 
 /* A peer on another core answers within these polls; after them the core is offered to others. */
-enum { EAGER_POLLS = 2048, POLLS_PER_CHECK = 64, CHUNK_BYTES = 1 << 30 };
+enum { EAGER_POLLS = 2048, POLLS_PER_CHECK = 64, CHUNK_BYTES = 1 << 30, CALL_BYTES = 2048 };
 
 void tess_mpi_check(int code, const char *call) {
   if (code == MPI_SUCCESS) return;
@@ -56,6 +59,7 @@ static void find_nodes(tess_comm *comm) {
 
 tess_comm *tess_comm_open(MPI_Comm parent) {
   tess_comm *comm = TESS_NEW(tess_comm, 1);
+  comm->operation = "tess_init";
   TESS_MPI(MPI_Comm_dup(parent, &comm->world));
   TESS_MPI(MPI_Comm_set_errhandler(comm->world, MPI_ERRORS_RETURN));
   TESS_MPI(MPI_Comm_rank(comm->world, &comm->rank));
@@ -79,25 +83,14 @@ void tess_comm_close(tess_comm *comm) {
   free(comm);
 }
 
-/* Peers may be stuck in MPI calls, the caller's own too, until this rank makes MPI progress. */
-static void keep_watch(tess_comm *comm, double *started, const char *what) {
-  int found = 0;
-  TESS_MPI(MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, comm->world, &found, MPI_STATUS_IGNORE));
-  if (comm->timeout == 0) return;
-  const double now = tess_seconds();
-  if (*started == 0) *started = now;
-  if (now - *started <= comm->timeout) return;
-  tess_fatal(TESS_ERROR_TIMEOUT, "waited for %s for more than %g s (TESSERA_TIMEOUT)", what,
-             comm->timeout);
-}
-
+/* Keeping watch also makes MPI progress, without which peers may be stuck in MPI calls. */
 void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
                     const char *what) {
-  double started = 0;
+  tess_watch watch = {what};
   for (int64_t polls = 1; !done(argument); polls++) {
     if (comm->progress) comm->progress(comm->progress_owner);
     if (comm->carrier && comm->carrier->check) comm->carrier->check(comm->carrier);
-    if (polls % POLLS_PER_CHECK == 0) keep_watch(comm, &started, what);
+    if (polls % POLLS_PER_CHECK == 0 || polls > EAGER_POLLS) tess_watch_keep(comm, &watch);
     if (comm->crowded || polls > EAGER_POLLS) sched_yield();
   }
 }
@@ -112,13 +105,27 @@ void tess_comm_wait_request(tess_comm *comm, MPI_Request *request, const char *w
   tess_comm_wait(comm, is_complete, request, what);
 }
 
+void tess_comm_send(tess_comm *comm, int peer, const void *data, int bytes, const char *what) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  TESS_MPI(MPI_Isend(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
+  tess_comm_wait_request(comm, &request, what);
+}
+
+void tess_comm_receive(tess_comm *comm, int peer, void *data, int bytes, const char *what) {
+  MPI_Request request = MPI_REQUEST_NULL;
+  TESS_MPI(MPI_Irecv(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
+  tess_comm_wait_request(comm, &request, what);
+}
+
 void tess_comm_barrier(tess_comm *comm) {
+  tess_comm_check_step(comm, "a barrier");
   MPI_Request request;
   TESS_MPI(MPI_Ibarrier(comm->world, &request));
   tess_comm_wait_request(comm, &request, "the other ranks");
 }
 
 void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
+  tess_comm_check_step(comm, "a broadcast of %" PRId64 " bytes from rank %d", bytes, root);
   for (int64_t at = 0; at < bytes; at += CHUNK_BYTES) {
     MPI_Request request;
     const int count = (int)tess_least(bytes - at, CHUNK_BYTES);
@@ -128,6 +135,7 @@ void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
 }
 
 void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int bytes) {
+  tess_comm_check_step(comm, "an exchange of %d bytes", bytes);
   MPI_Request request;
   TESS_MPI(MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->world, &request));
   tess_comm_wait_request(comm, &request, "the other ranks");
@@ -140,6 +148,7 @@ MPI_Op tess_mpi_operation(tess_reduction reduction) {
 
 void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
                           tess_reduction reduction) {
+  tess_comm_check_step(comm, "an agreement on %" PRId64 " numbers", count);
   const int64_t chunk = CHUNK_BYTES / sizeof *values;
   MPI_Datatype type = reduction == TESS_SUM ? MPI_UINT64_T : MPI_INT64_T;
   for (int64_t at = 0; at < count; at += chunk) {
@@ -166,6 +175,47 @@ tess_status tess_comm_agree(tess_comm *comm, tess_status mine) {
   tess_comm_broadcast(comm, &failure, sizeof failure, first);
   if (least[1]) return tess_fail(failure.status, "%s", failure.message);
   return tess_fail(failure.status, "rank %d: %s", first, failure.message);
+}
+
+static tess_status compare_calls(tess_comm *comm, const char *call) {
+  struct {
+    int64_t hash;
+    char words[CALL_BYTES];
+  } first = {(int64_t)XXH3_64bits(call, strlen(call))}, other;
+  int64_t most[] = {first.hash, ~first.hash};
+  tess_comm_all_reduce(comm, most, TESS_COUNT(most), TESS_MAX);
+  if (most[0] == ~most[1]) return TESS_OK;
+
+  snprintf(first.words, sizeof first.words, "%s", call);
+  other = first;
+  tess_comm_broadcast(comm, &first, sizeof first, 0);
+  int64_t differing = other.hash == first.hash ? INT_MAX : comm->rank;
+  tess_comm_all_reduce(comm, &differing, 1, TESS_MIN);
+  tess_comm_broadcast(comm, &other, sizeof other, (int)differing);
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the ranks made different calls: rank 0 called %s; rank %d called %s",
+                   first.words, (int)differing, other.words);
+}
+
+tess_status tess_comm_compare(tess_comm *comm, const char *call) {
+  const bool checks = comm->checks;
+  comm->checks = false; /* the comparison's own steps are alike by design */
+  const tess_status status = compare_calls(comm, call);
+  comm->checks = checks;
+  return status;
+}
+
+void tess_comm_check_step(tess_comm *comm, const char *format, ...) {
+  if (!comm->checks) return;
+  char step[CALL_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(step, sizeof step, format, arguments);
+  va_end(arguments);
+  TESS_AUTO_FREE char *call = tess_format("%s, which came to %s", comm->operation, step);
+  if (tess_comm_compare(comm, call) != TESS_OK) {
+    tess_fatal(tess_last_status(), "%s", tess_last_error());
+  }
 }
 
 void tess_comm_abort(tess_comm *comm) {

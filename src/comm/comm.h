@@ -7,6 +7,9 @@
 
 #include "comm/transport.h"
 
+/* Of the messages on a context's communicator. */
+enum { TESS_TAG_MESSAGE, TESS_TAG_ROLL_CALL, TESS_TAG_ANSWER };
+
 typedef struct tess_comm {
   MPI_Comm world; /* Tessera's own duplicate */
   int rank, rank_count;
@@ -15,6 +18,8 @@ typedef struct tess_comm {
   int cores;                   /* this rank's share of those that it may run on, at least 1 */
   bool crowded;                /* ranks outnumber cores, so waits yield at once */
   double timeout;              /* seconds; 0 for none */
+  bool checks;                 /* TESSERA_CHECK: the ranks compare each step before they take it */
+  const char *operation;       /* the public call that is running, or that last ran */
 
   tess_transport *carrier; /* MPI or NCCL */
   tess_transport *lender;  /* shared memory, or NULL */
@@ -30,7 +35,8 @@ void tess_comm_close(tess_comm *comm);
 /* For closing them before the device that they use. */
 void tess_comm_close_transports(tess_comm *comm);
 
-/* Polls until `done`. Past the timeout it ends the job, saying that it waited for `what`. */
+/* Polls until `done`. Past the timeout it ends the job, saying that it waited for `what`, and
+ * which ranks have not arrived. */
 void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
                     const char *what);
 void tess_comm_wait_request(tess_comm *comm, MPI_Request *request, const char *what);
@@ -44,6 +50,18 @@ MPI_Op tess_mpi_operation(tess_reduction reduction);
 /* TESS_OK if all ranks pass it. Otherwise every rank gets the first failing rank's status and
  * message, which names that rank unless all ranks failed. */
 tess_status tess_comm_agree(tess_comm *comm, tess_status mine);
+
+/* TESS_OK if all ranks give the same words. Otherwise each gets a message that shows the first
+ * rank's, and the first that differ. */
+tess_status tess_comm_compare(tess_comm *comm, const char *call);
+
+/* With `checks`, the same for a step within a call, where a difference ends the job. */
+void tess_comm_check_step(tess_comm *comm, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* Between two ranks alone, and in order. */
+void tess_comm_send(tess_comm *comm, int peer, const void *data, int bytes, const char *what);
+void tess_comm_receive(tess_comm *comm, int peer, void *data, int bytes, const char *what);
 
 void tess_comm_barrier(tess_comm *comm);
 void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root);

@@ -3,35 +3,20 @@
 
 #include "comm/comm.h"
 
-/* No other traffic on the context's communicator has this tag. */
-enum { CONNECTION_TAG = 0x7e55 };
-
 static const char WAITING_FOR[] = "the other ranks of a group, to connect them with NCCL";
 
-static void send_to(tess_comm *comm, int peer, const void *data, int bytes) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  TESS_MPI(MPI_Isend(data, bytes, MPI_BYTE, peer, CONNECTION_TAG, comm->world, &request));
-  tess_comm_wait_request(comm, &request, WAITING_FOR);
-}
-
-static void receive_from(tess_comm *comm, int peer, void *data, int bytes) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  TESS_MPI(MPI_Irecv(data, bytes, MPI_BYTE, peer, CONNECTION_TAG, comm->world, &request));
-  tess_comm_wait_request(comm, &request, WAITING_FOR);
-}
-
 static void spread(tess_comm *comm, const tess_group *group, void *data, int bytes) {
-  if (group->own != 0) receive_from(comm, group->ranks[0], data, bytes);
+  if (group->own != 0) tess_comm_receive(comm, group->ranks[0], data, bytes, WAITING_FOR);
   for (int member = 1; group->own == 0 && member < group->size; member++) {
-    send_to(comm, group->ranks[member], data, bytes);
+    tess_comm_send(comm, group->ranks[member], data, bytes, WAITING_FOR);
   }
 }
 
 static bool all(tess_comm *comm, const tess_group *group, bool mine) {
-  if (group->own != 0) send_to(comm, group->ranks[0], &mine, sizeof mine);
+  if (group->own != 0) tess_comm_send(comm, group->ranks[0], &mine, sizeof mine, WAITING_FOR);
   for (int member = 1; group->own == 0 && member < group->size; member++) {
     bool theirs = false;
-    receive_from(comm, group->ranks[member], &theirs, sizeof theirs);
+    tess_comm_receive(comm, group->ranks[member], &theirs, sizeof theirs, WAITING_FOR);
     mine = mine && theirs;
   }
   spread(comm, group, &mine, sizeof mine);

@@ -40,14 +40,15 @@ tess_status tess_options_write(void *given, const void *values, size_t size, con
   return TESS_OK;
 }
 
-static const char *variable_text(const char *variable) {
+const char *tess_setting_text(const char *variable, const char *given) {
+  if (given) return given;
   const char *text = getenv(variable);
   return text && *text ? text : NULL;
 }
 
 tess_status tess_setting_choice(const char *variable, const char *given, const char *const *choices,
                                 int *index) {
-  const char *text = given ? given : variable_text(variable);
+  const char *text = tess_setting_text(variable, given);
   char listed[256] = "";
   for (*index = 0; choices[*index]; ++*index) {
     if (!text || strcmp(text, choices[*index]) == 0) return TESS_OK;
@@ -59,7 +60,7 @@ tess_status tess_setting_choice(const char *variable, const char *given, const c
 }
 
 static tess_status read_number(const char *variable, double most, bool whole, double *value) {
-  const char *text = *value == 0 ? variable_text(variable) : NULL;
+  const char *text = *value == 0 ? tess_setting_text(variable, NULL) : NULL;
   char *end = "";
   if (text) *value = strtod(text, &end);
   if (*end == '\0' && *value >= 0 && *value <= most && (!whole || *value == floor(*value))) {

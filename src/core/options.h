@@ -15,6 +15,9 @@ tess_status tess_options_write(void *given, const void *values, size_t size, con
 #define TESS_WRITE_OPTIONS(type, given, values) \
   tess_options_write((given), (values), sizeof(type), #type)
 
+/* `given`, else the variable's text, else NULL. */
+const char *tess_setting_text(const char *variable, const char *given);
+
 /* The index in `choices`, a list that NULL ends, of `given`, else of the variable, else 0. */
 tess_status tess_setting_choice(const char *variable, const char *given, const char *const *choices,
                                 int *index);

@@ -2,6 +2,7 @@
  * values change only once its arrays are right. */
 #include <string.h>
 
+#include "array/check.h"
 #include "core/options.h"
 #include "core/text.h"
 #include "io/alike.h"
@@ -189,6 +190,7 @@ tess_status tess_restore(tess_state *state, const char *path, const tess_restore
   if (!state) return tess_passed_null();
   tess_context *ctx = state->handle.context;
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, .path = path));
   tess_restore_options read;
   TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &read, options));
   tess_file_options opening = {.size = sizeof opening, .salvage = read.salvage};

@@ -2,7 +2,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "array/check.h"
 #include "io/formats/formats.h"
+#include "io/saving.h"
 #include "io/shards.h"
 
 static tess_status start(tess_saving *saving, tess_parcel *parcels) {
@@ -124,6 +126,7 @@ static tess_saving *begin(tess_state *state, const char *path, const tess_save_o
 tess_status tess_save(tess_state *state, const char *path, const tess_save_options *options) {
   if (!state) return tess_passed_null();
   TESS_ENTER(state->handle.context);
+  TESS_TRY(TESS_CHECK_CALL(state->handle.context, .path = path));
   TESS_AUTO(tess_saving) saving = begin(state, path, options, false);
   return saving ? tess_saving_finish(saving) : tess_passed_null();
 }
@@ -131,6 +134,7 @@ tess_status tess_save(tess_state *state, const char *path, const tess_save_optio
 tess_status tess_save_begin(tess_state *state, const char *path, const tess_save_options *options) {
   if (!state) return tess_passed_null();
   TESS_ENTER(state->handle.context);
+  TESS_TRY(TESS_CHECK_CALL(state->handle.context, .path = path));
   tess_saving *saving = begin(state, path, options, true);
   if (!saving) return tess_passed_null();
   state->saving = saving;

@@ -96,6 +96,7 @@ tess_array *tess_broadcast(tess_array *x, int root) {
   if (!x) return tess_passed_null(), NULL;
   tess_context *ctx = tess_context_of(x);
   TESS_CALL(ctx, __func__);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &x, 1, .number = &(double){root}));
   TESS_TRY_HANDLE(tess_array_await(x));
   TESS_TRY_HANDLE(tess_rank_check(root, ctx->rank_count));
   tess_array_settle(x);

@@ -19,6 +19,7 @@ tess_status tess_operands_ready(tess_array *const *operands, int count) {
   for (int i = 0; i < count; i++) {
     if (!operands[i]) return tess_passed_null();
   }
+  if (count > 0) TESS_TRY(TESS_CHECK_CALL(tess_context_of(operands[0]), operands, count));
   for (int i = 0; i < count; i++) {
     if (tess_context_of(operands[i]) != tess_context_of(operands[0])) {
       return tess_fail(TESS_ERROR_ARGUMENT, "the operands belong to different contexts");

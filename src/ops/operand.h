@@ -40,7 +40,7 @@ void tess_call_end(const tess_call *call);
 #define TESS_RECORD_PLAIN(result, function) \
   tess_tape_record((result), (function), operands, TESS_COUNT(operands), NULL, 0)
 
-/* None is NULL, invalid or opaque, and all are of one context. */
+/* None is NULL, invalid or opaque, all are of one context, and the ranks' calls are alike. */
 tess_status tess_operands_ready(tess_array *const *operands, int count);
 
 /* They have one dtype; and it is in the domain. */

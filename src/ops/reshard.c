@@ -6,6 +6,7 @@
 /* An opaque value has no index to move by, but may change its kind of memory. */
 static tess_status check_move(tess_array *array, const tess_sharding *sharding) {
   tess_context *ctx = tess_context_of(array);
+  TESS_TRY(TESS_CHECK_CALL(ctx, &array, 1, .sharding = sharding));
   TESS_TRY(tess_array_await(array));
   TESS_TRY(tess_array_check_new(ctx, array->dtype, array->shape, sharding));
   if (tess_sharding_same(tess_sharding_placed(ctx, array->sharding, sharding->spec.memory_kind),

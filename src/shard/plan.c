@@ -12,6 +12,7 @@ static void destroy(void *self) {
   }
   free(plan->group.ranks);
   free(plan->group.counts);
+  free(plan->label);
   free(plan);
 }
 

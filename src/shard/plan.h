@@ -84,6 +84,7 @@ typedef struct tess_plan {
   tess_stage stages[2];
   tess_group group;
   bool zeroes_target; /* the target is a partial sum to which this rank gives a zero term */
+  char *label; /* global. What it moves, in words, or NULL. Whoever keeps the plan may set it. */
 } tess_plan;
 TESS_DEFINE_AUTO(tess_plan, tess_drop)
 
