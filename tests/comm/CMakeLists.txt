@@ -1,0 +1,37 @@
+tessera_suite(comm SOURCES comm_test.c LIBRARIES tessera_test_tiles RANKS 3)
+target_link_options(test_comm PRIVATE LINKER:--wrap=sched_yield)
+tessera_suite(transport SOURCES transport_test.c LIBRARIES tessera_test_tiles
+  RANKS 3 MPI_RANKS 3 GPU_RANKS 2 3)
+
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(two_ranks ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2)
+tessera_test(transport.small-shm
+  COMMAND ${here}/small_shm.sh ${two_ranks} $<TARGET_FILE:test_transport>)
+tessera_test(transport.two-nodes
+  COMMAND ${here}/two_nodes.sh $<TARGET_FILE:test_transport> $<TARGET_FILE:test_random_moves>)
+
+# Each fault must end the whole job, with the rank, the operation and the cause.
+tessera_test_program(fault SOURCES fault.c)
+set(fails_with ${PROJECT_SOURCE_DIR}/tests/gpu/fails_with.sh)
+set(fault ${two_ranks} $<TARGET_FILE:test_fault>)
+tessera_test(fault.memory COMMAND ${fails_with}
+  "the handler got status 3: rank 1, in tess_zeros: out of host memory" ${fault} memory)
+foreach(transport auto mpi)
+  tessera_test(fault.frozen.${transport} COMMAND ${fails_with}
+    "rank [01], in tess_reshard: waited for .* more than 1 s .* ranks 2-3 have not arrived$"
+    ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 4 $<TARGET_FILE:test_fault> frozen
+    ENVIRONMENT TESSERA_TRANSPORT=${transport})
+endforeach()
+tessera_test(fault.deadlock COMMAND ${fails_with}
+  "rank 0, in tess_reshard: .* all ranks are waiting, .* rank 1 waits in tess_barrier for the other"
+  ${fault} deadlock)
+tessera_test(fault.different-moves COMMAND ${fails_with}
+  "rank 0 called tess_shift, which came to the .* of f32 .*8, 8.* rank 1 called tess_reshard"
+  ${fault} different-moves ENVIRONMENT TESSERA_CHECK=1)
+tessera_test(fault.different-pieces COMMAND ${fails_with}
+  "in tess_halo: the ranks gave this call different arguments"
+  ${fault} different-pieces ENVIRONMENT TESSERA_CHECK=1)
+# A shell outlives the rank, so the launcher does not end the job itself, as srun would not.
+tessera_test(fault.death COMMAND ${fails_with} "rank 0, in tess_reshard: rank 1 has died"
+  ${two_ranks} sh -c "$0 death || exec sleep 600" $<TARGET_FILE:test_fault>)
+tessera_test(fault.killed COMMAND ${TESSERA_PYTHON} ${here}/killed_test.py)

@@ -1,0 +1,57 @@
+/* Agreement and waiting. The program is linked with its own sched_yield, which counts. */
+#include <sched.h>
+#include <string.h>
+
+#include "array/tiles.h"
+
+static int64_t yields;
+
+int __real_sched_yield(void);
+int __wrap_sched_yield(void);
+int __wrap_sched_yield(void) {
+  yields++;
+  return __real_sched_yield();
+}
+
+TEST(all_ranks_get_the_first_failure) {
+  assert_ok(tess_agree(ctx, TESS_OK));
+  const tess_status mine = rank == 0 ? TESS_OK : tess_fail(TESS_ERROR_IO, "disk %d is full", rank);
+  assert_int_equal(tess_agree(ctx, mine), TESS_ERROR_IO);
+  assert_string_equal(tess_last_error(), "rank 1: disk 1 is full");
+}
+
+TEST(a_failure_of_all_ranks_names_none) {
+  assert_int_equal(tess_agree(ctx, tess_fail(TESS_ERROR_NOT_FOUND, "no file")),
+                   TESS_ERROR_NOT_FOUND);
+  assert_string_equal(tess_last_error(), "no file");
+}
+
+static bool counts_down(void *left) { return (*(int *)left)-- == 0; }
+
+static int64_t yields_in(tess_comm *comm, int polls) {
+  const int64_t before = yields;
+  tess_comm_wait(comm, counts_down, &polls, "a count");
+  return yields - before;
+}
+
+TEST(a_wait_yields_at_once_where_ranks_outnumber_cores) {
+  cpu_set_t allowed, one;
+  assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+  int cpu = sched_getcpu();
+  tess_comm_broadcast(ctx->comm, &cpu, sizeof cpu, 0);
+  CPU_ZERO(&one);
+  CPU_SET(cpu, &one);
+  assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
+  tess_comm *crowded = tess_comm_open(MPI_COMM_WORLD);
+  tess_comm *alone = tess_comm_open(MPI_COMM_SELF);
+  assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
+
+  assert_int_equal(crowded->cores, 1);
+  assert_int_equal(yields_in(crowded, 10), 10);
+  assert_int_equal(yields_in(alone, 10), 0);
+  assert_in_range(yields_in(alone, 2060), 1, 20);
+  tess_comm_close(alone);
+  tess_comm_close(crowded);
+}
+
+SUITE_MAIN
