@@ -76,7 +76,8 @@ TESS_API tess_array *tess_where(tess_array *condition, tess_array *a, tess_array
 TESS_API tess_array *tess_cast(tess_array *x, tess_dtype dtype);
 
 /* Reductions drop their axes. A NaN wins a maximum or a minimum, and tied extremes share the
- * gradient. tess_mean, tess_norm (Euclidean) and tess_variance (over n) take floats. */
+ * gradient. tess_mean, tess_norm (Euclidean) and tess_variance (over n) take floats. 16-bit floats
+ * are reduced in f32, across ranks too, and rounded once. */
 TESS_API tess_array *tess_sum(tess_array *x, tess_axes axes);
 TESS_API tess_array *tess_mean(tess_array *x, tess_axes axes);
 TESS_API tess_array *tess_max(tess_array *x, tess_axes axes);

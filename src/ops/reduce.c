@@ -138,7 +138,10 @@ tess_array *tess_sum(tess_array *x, tess_axes axes) {
   TESS_OPERATION(x);
   uint32_t mask;
   TESS_TRY_HANDLE(check_sum(__func__, TESS_DOMAIN_NUMBER, x, axes, &mask));
-  return TESS_YIELD(tess_cast_terms(wide_sum(x, mask, 0), x->dtype));
+  tess_array *sum = wide_sum(x, mask, 0);
+  /* A rank's term may overflow 16 bits, or lose what the others cancel, where the sum does not. */
+  if (tess_dtype_widened(x->dtype) != x->dtype) tess_settled(sum);
+  return TESS_YIELD(tess_cast_terms(sum, x->dtype));
 }
 
 tess_array *tess_mean(tess_array *x, tess_axes axes) {
