@@ -39,6 +39,7 @@ struct tess_context {
   tess_scope_level *spare_scopes;
   uint64_t scopes_opened;
   uint64_t nodes_recorded; /* orders the tape */
+  struct tess_solo *solo;  /* NULL unless each rank is working alone: see autograd/tape.h */
   int frame_depth;
   double longest_save; /* seconds, of any manager's so far */
 };

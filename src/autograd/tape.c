@@ -33,22 +33,38 @@ static void destroy_node(void *self) {
   burying = false;
 }
 
-tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
-                            tess_array *const *inputs, int count, const void *details,
-                            size_t size) {
-  tess_context *ctx = tess_context_of(array);
+static tess_node *create_node(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                              const tess_sharding *sharding, tess_gradient_function function) {
   tess_node *node = TESS_NEW(tess_node, 1);
   node->handle = tess_handle_make(destroy_node);
   node->handle.context = ctx;
   node->order = ++ctx->nodes_recorded;
-  node->operation = ctx->comm->operation;
-  node->dtype = array->dtype;
-  node->shape = array->shape;
-  node->sharding = tess_retain(array->sharding);
+  node->dtype = dtype;
+  node->shape = shape;
+  node->sharding = tess_retain(ctx->solo && function ? tess_sharding_replicated(ctx) : sharding);
   node->function = function;
-  node->inputs = TESS_NEW(tess_node *, count);
+  return node;
+}
+
+/* The caller holds a reference to the result. */
+static tess_node *as_input(tess_node *node) {
+  const tess_solo *solo = node ? node->handle.context->solo : NULL;
+  if (!solo || (node->function && node->order > solo->since)) return tess_retain(node);
+  tess_node *stand_in =
+      create_node(node->handle.context, node->dtype, node->shape, NULL, solo->collect);
+  *TESS_PUSH(stand_in->inputs, stand_in->input_count) = tess_retain(node);
+  return stand_in;
+}
+
+tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
+                            tess_array *const *inputs, int count, const void *details,
+                            size_t size) {
+  tess_node **nodes = TESS_NEW(tess_node *, count);
+  for (int i = 0; i < count; i++) nodes[i] = as_input(inputs[i]->node);
+  tess_node *node =
+      create_node(tess_context_of(array), array->dtype, array->shape, array->sharding, function);
+  node->inputs = nodes;
   node->input_count = count;
-  for (int i = 0; i < count; i++) node->inputs[i] = tess_retain(inputs[i]->node);
   if (details) node->details = tess_duplicate(details, 1, size);
   tess_drop(array->node);
   return array->node = node;

@@ -39,6 +39,15 @@ struct tess_node {
   tess_node *next_dead;
 };
 
+/* While the context has one, each rank works alone on values of its own, in arrays that are said to
+ * be replicated. Operations gather whatever is split, so they compute as they would on one rank.
+ * Each use of an earlier node goes through a replicated stand-in, whose input it is, and so a
+ * rank's own gradient reaches `collect` and not that node. */
+typedef struct tess_solo {
+  uint64_t since; /* the order of the last earlier node */
+  tess_gradient_function collect;
+} tess_solo;
+
 /* Whether an operation on these would be recorded. */
 bool tess_tape_wants(tess_array *const *inputs, int count);
 
