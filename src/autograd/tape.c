@@ -39,6 +39,7 @@ static tess_node *create_node(tess_context *ctx, tess_dtype dtype, tess_shape sh
   node->handle = tess_handle_make(destroy_node);
   node->handle.context = ctx;
   node->order = ++ctx->nodes_recorded;
+  node->operation = ctx->comm->operation;
   node->dtype = dtype;
   node->shape = shape;
   node->sharding = tess_retain(ctx->solo && function ? tess_sharding_replicated(ctx) : sharding);
