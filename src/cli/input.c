@@ -4,13 +4,25 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { JSON = 'j', FROM = 512, DTYPE, NDIM };
+#include "words.h"
+
+enum { JSON = 'j', FROM = 512, DTYPE, NDIM, SALVAGE };
 
 static struct {
   const char *doing; /* NULL when nothing is to be shown */
   int64_t done, total;
   int percent;
 } progress;
+
+const char *cli_format(const struct argp_state *state, const char *flag, const char *text) {
+  for (const char *at = CLI_FORMATS; *at; at += strspn(at, ", ")) {
+    const size_t length = strcspn(at, ",");
+    if (strlen(text) == length && strncmp(at, text, length) == 0) return text;
+    at += length;
+  }
+  argp_error(state, "%s is \"%s\", not one of " CLI_FORMATS, flag, cli_text(text).text);
+  return text;
+}
 
 static bool is_bincode(const cli_input *input, const char *path) {
   if (input->options.format) return strcmp(input->options.format, "bincode") == 0;
@@ -35,7 +47,8 @@ static error_t read_flag(int key, char *text, struct argp_state *state) {
   cli_input *input = state->input;
   switch (key) {
     case JSON: input->json = true; return 0;
-    case FROM: input->options.format = text; return 0;
+    case FROM: input->options.format = cli_format(state, "--from", text); return 0;
+    case SALVAGE: input->options.salvage = true; return 0;
     case DTYPE:
       input->options.dtype = tess_dtype_parse(text);
       if (!input->options.dtype) argp_error(state, "%s", tess_last_error());
@@ -51,9 +64,9 @@ static error_t read_flag(int key, char *text, struct argp_state *state) {
 
 static const struct argp_option options[] = {
     {"json", JSON, NULL, 0, "Print JSON, one object to a line"},
-    {"from", FROM, "FORMAT", 0,
-     "checkpoint, hdf5, safetensors, safetensors-index, npy or bincode (default: what the file "
-     "is found to be)"},
+    {"from", FROM, "FORMAT", 0, "One of " CLI_FORMATS " (default: what the file is found to be)"},
+    {"salvage", SALVAGE, NULL, 0,
+     "Open a truncated checkpoint, to reach the arrays that are whole"},
     {"dtype", DTYPE, "DTYPE", 0, "The dtype of bincode input, such as f32"},
     {"ndim", NDIM, "N", 0, "The number of axes of bincode input"},
     {0}};

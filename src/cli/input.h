@@ -13,7 +13,12 @@ typedef struct cli_input {
   tess_file_options options;
 } cli_input;
 
-/* Reads --json, --from, --dtype and --ndim. The parent gives it a cli_input as child_inputs[0]. */
+#define CLI_FORMATS "checkpoint, hdf5, safetensors, safetensors-index, npy, bincode"
+
+/* The value of a flag that names one of those, from within a parser. */
+const char *cli_format(const struct argp_state *state, const char *flag, const char *text);
+
+/* The flags that all these commands share. The parent gives it a cli_input as child_inputs[0]. */
 extern const struct argp_child cli_input_flags[];
 
 /* For a parser's keys other than its own flags. It takes exactly as many arguments as `names`, a

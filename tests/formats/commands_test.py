@@ -91,6 +91,11 @@ class Commands(Case):
         verdict = self.json_of("verify", "cut.h5", status=1, ranks=2)
         lost = {"name": "model/w", "start": MIB // 2, "stop": 700_000}
         self.assertEqual(verdict["damage"], [lost | {"first": [524, 288], "last": [699, 999]}])
+        rescue = ["convert", "cut.h5", "b.npy", "--name"]
+        self.assertIn("truncated", self.tessera(*rescue, "model/b", status=1).stderr)
+        self.assertIn("truncated", self.tessera(*rescue, "model/w", "--salvage", status=1).stderr)
+        self.tessera(*rescue, "model/b", "--salvage")
+        self.assert_same(np.load("b.npy"), self.arrays["model/b"])
         self.assertIn("No such file", self.json_of("verify", "gone.h5", status=1)["error"])
 
         Path("old.safetensors").write_text("old")
@@ -126,6 +131,30 @@ class Commands(Case):
         self.assertEqual(self.tessera("show", "a.h5", "note").stdout, '"a\\x0ab"  String in a.h5\n')
         self.assertIn('has no "x"', self.tessera("show", "a.h5", "x", status=1).stderr)
         self.assertIn("give a NAME", self.tessera("show", "a.h5", status=1).stderr)
+
+    def test_show_reaches_the_far_end_of_a_sparse_file_of_12_gib(self):
+        """A row is also too long for the bands in which Fortran order and chunks are read."""
+        shape = (3, 2**32 + 5)
+        count = shape[0] * shape[1]
+        marks = {(1, shape[1] - 1): 7, (2, 0): 8, (2, 1): 9}
+        heads = {
+            "a.safetensors": safetensors_of({"w": tensor("U8", shape, 0, count)}),
+            "a.npy": npy_of(f"{{'descr': '|u1', 'fortran_order': True, 'shape': {shape}}}"),
+        }
+        for path, head in heads.items():
+            with open(path, "wb") as file:
+                file.truncate(file.write(head) + count)
+                for index, value in marks.items():
+                    order = "F" if path == "a.npy" else "C"
+                    file.seek(len(head) + np.ravel_multi_index(index, shape, order=order))
+                    file.write(bytes([value]))
+        with h5py.File("a.h5", "w") as file:
+            dataset = file.create_dataset("w", shape, "u1", chunks=(2, MIB), compression="lzf")
+            for index, value in marks.items():
+                dataset[index] = value
+        for path in [*heads, "a.h5"]:
+            found = self.json_of("show", path, "--start", 2 * shape[1] - 2, "--count", 5)
+            self.assertEqual(found["values"], [0, 7, 8, 9, 0], path)
 
     def test_diff(self):
         long = np.zeros((1100, 1000), "f4")
@@ -206,6 +235,8 @@ class Commands(Case):
             ("--dtype and --ndim", "convert", "a.bincode", "b.npy", "--dtype", "f32"),
             ("convert nothing", "convert", "a.npy", "b.npy", "--dtype", "f16"),
             ("--shard-mb is for", "convert", "a.npy", "b.safetensors", "--shard-mb", "1"),
+            ("not one of checkpoint, hdf5", "convert", "a.npy", "b", "--to", "hdf"),
+            ("not one of checkpoint, hdf5", "show", "a", "--from", "npy, bincode"),
             ("needs --to", "convert", "a.npy", "model.pt"),
         ]:
             self.assertIn(words, self.tessera(*command, status=64).stderr)

@@ -141,7 +141,7 @@ class Refusals(Case):
                 "vast.h5": (None, "overflows"),
                 "cut.h5": (sound[:-1], "truncated"),
                 "signature.h5": (sound[:8], "HDF5 could not open it"),
-                "newer.h5": (sound[:8] + b"\x09" + sound[9:], "superblock version"),
+                "newer.h5": (sound[:8] + b"\x09" + sound[9:], "damaged, or too new for HDF5"),
                 "zeroed.h5": (
                     checkpoint[:4096] + bytes(128) + checkpoint[4224:],
                     "header is damaged",

@@ -4,6 +4,8 @@
 #   cmake --build build-fuzz --target fuzz_wire
 #   mkdir -p build-fuzz/found
 #   build-fuzz/tests/bin/fuzz_wire -max_total_time=180 build-fuzz/found tests/fuzz/inputs/wire
+# Those of file formats start MPI and write files: give them ASAN_OPTIONS=detect_leaks=0, since MPI
+# leaks, and TMPDIR=/dev/shm.
 # A crash is written to a file: fix it, and keep the file in inputs/ under a name that says why.
 option(TESSERA_FUZZ "Build the libFuzzer programs; needs Clang and TESSERA_SANITIZE" OFF)
 if(TESSERA_FUZZ)

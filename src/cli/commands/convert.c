@@ -47,7 +47,7 @@ static void check_flags(const struct argp_state *state, convert_flags *flags) {
 static error_t read_flag(int key, char *text, struct argp_state *state) {
   convert_flags *flags = state->input;
   switch (key) {
-    case TO: flags->format = text; return 0;
+    case TO: flags->format = cli_format(state, "--to", text); return 0;
     case NAME: flags->names[flags->name_count++] = text; return 0;
     case SHARD_MB:
       flags->shard_bytes =
@@ -89,8 +89,8 @@ static tess_status convert(tess_context *ctx, const convert_flags *flags) {
 static int run(int argc, char **argv) {
   static const struct argp_option options[] = {
       {"to", TO, "FORMAT", 0,
-       "checkpoint, hdf5, safetensors, safetensors-index, npy or bincode (default: by OUT's "
-       "ending; .h5 is a checkpoint, and .json an index)"},
+       "One of " CLI_FORMATS
+       " (default: by OUT's ending; .h5 is a checkpoint, and .json an index)"},
       {"shard-mb", SHARD_MB, "N", 0, "The size of an index's shards, in MB (default: 5000)"},
       {"name", NAME, "NAME", 0, "Copy only this array or group; it may be given several times"},
       {0}};

@@ -12,6 +12,11 @@ enum { MOST_CACHE_BYTES = 32 << 20 };
 
 tess_status tess_hdf5_check_content(int64_t result, const char *action) {
   if (tess_hdf5_check(result, action) == TESS_OK) return TESS_OK;
+  if (strstr(tess_last_error(), "version")) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED,
+                     "%s: it is damaged, or too new for HDF5 %d.%d (in h5py, leave `libver` unset)",
+                     tess_last_error(), H5_VERS_MAJOR, H5_VERS_MINOR);
+  }
   const bool system_refused = strstr(tess_last_error(), "errno = ") != NULL;
   return tess_fail(system_refused ? TESS_ERROR_IO : TESS_ERROR_DAMAGED, "%s", tess_last_error());
 }
