@@ -39,7 +39,7 @@ copy_tessera() {
   cp "$source/scripts/bundle_env.sh" "$root/env.sh"
   ctest --test-dir "$build" --show-only=json-v1 -L '^gpu$' |
     python3 "$source/scripts/bundle_cases.py" "$root" "$build" "$source" "$mpiexec"
-  for program in "$build/tests/bin/gpu_count" "$build/bench/bin/bench_gpu_kernels"; do
+  for program in "$build/tests/bin/gpu_count" "$build/tests/bin/bench_gpu_kernels"; do
     [[ -x $program ]] || die "$program is not built"
     cp "$program" "$root/tests/bin"
   done

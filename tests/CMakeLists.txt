@@ -72,13 +72,11 @@ function(tessera_suite name)
   endforeach()
 endfunction()
 
-# gpu/ comes last, since it runs the others' suites again.
+# gpu/ runs the others' suites again, and speed/ uses its fixtures, so those two come last.
 file(GLOB lists RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS */CMakeLists.txt)
 list(TRANSFORM lists REPLACE "/CMakeLists.txt" "" OUTPUT_VARIABLE folders)
-list(REMOVE_ITEM folders gpu)
-if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/gpu/CMakeLists.txt)
-  list(APPEND folders gpu)
-endif()
+list(REMOVE_ITEM folders gpu speed)
+list(APPEND folders gpu speed)
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs a command, and prints the greatest PSS that any one of its processes had.
+"""Runs a command, and prints the greatest PSS that any one of its processes had, and all together.
 
 PSS deals each shared page among the processes that map it, so it is fair both to shared libraries
 and to ranks that read each other's buffers. It is sampled, so a very short peak can be missed.
@@ -37,12 +37,14 @@ def main() -> None:
     flags = parser.parse_args()
     if not flags.command:
         parser.error("the command is missing")
-    peak = 0
+    peak = summed = 0
     with subprocess.Popen(flags.command) as job:
         while job.poll() is None:
-            peak = max(peak, *map(kibibytes_of, family_of(job.pid)))
+            sizes = [kibibytes_of(process) for process in family_of(job.pid)]
+            peak, summed = max(peak, *sizes), max(summed, sum(sizes))
             time.sleep(flags.interval)
     print(f"peak_pss_mib {peak / 1024:.0f}")
+    print(f"peak_summed_pss_mib {summed / 1024:.0f}")
     sys.exit(job.returncode)
 
 

@@ -1,4 +1,8 @@
-# Like the kernel tests, the benchmark takes its back end from the fixture that it is linked with.
+# Benchmarks of the library's insides; those of its public API are in bench/.
+add_executable(bench_projection projection.c)
+target_link_libraries(bench_projection PRIVATE tessera_internal)
+
+# Like the kernel tests, this one takes its back end from the fixture that it is linked with.
 add_library(tessera_kernel_bench OBJECT measure.c layers.c memory.c)
 target_include_directories(tessera_kernel_bench PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(tessera_kernel_bench PUBLIC tessera_private)

@@ -1,6 +1,6 @@
 /* Times kernel calls, and prints a line for each. */
-#ifndef TESS_BENCH_KERNELS_MEASURE_H
-#define TESS_BENCH_KERNELS_MEASURE_H
+#ifndef TESS_TESTS_SPEED_MEASURE_H
+#define TESS_TESTS_SPEED_MEASURE_H
 
 #include "kernels/fixture.h"
 

@@ -1,0 +1,85 @@
+/* bench_projection: what the planner and the checkpoint's dealer would do with the matrices of a
+ * transformer of 70 billion parameters, on imagined ranks. Nothing moves. */
+#include <inttypes.h>
+#include <tessera/tessera.h>
+
+#include "core/clock.h"
+#include "core/status.h"
+#include "io/deal.h"
+
+enum { LAYERS = 80, WIDTH = 8192, RANKS_PER_NODE = 8, COPIES = 3 /* weights and two moments */ };
+
+/* Each is WIDTH by `columns`: queries and mix, keys and values, feed-forward, and vocabulary. */
+static const struct {
+  int64_t columns, count;
+} matrices[] = {{WIDTH, 2 * LAYERS}, {1024, 2 * LAYERS}, {28672, 3 * LAYERS}, {128256, 2}};
+
+static const char STORED[] = "data,model";
+
+/* The rank's sums over all the weights. A plan is made once for each shape, and then cached. */
+static tess_status project_move(tess_mesh *mesh, int rank, const char *name, const char *from,
+                                const char *to) {
+  int64_t sent = 0, received = 0, partners = 0;
+  const double start = tess_seconds();
+  for (int i = 0; i < TESS_COUNT(matrices); i++) {
+    tess_rank_price price = {.size = sizeof price};
+    TESS_TRY(tess_price_rank(
+        TESS_OPTIONS(tess_price_query, tess_sharding_named(mesh, from),
+                     tess_sharding_named(mesh, to), TESS_SHAPE(WIDTH, matrices[i].columns)),
+        rank, &price));
+    sent += matrices[i].count * price.sent_bytes;
+    received += matrices[i].count * price.received_bytes;
+    partners = tess_most(partners, price.partners);
+  }
+  printf("  %s: sends %.1f MiB, receives %.1f MiB, %" PRId64 " partners, planned in %.2f ms\n",
+         name, (double)sent / 0x1p20, (double)received / 0x1p20, partners,
+         1e3 * (tess_seconds() - start));
+  return TESS_OK;
+}
+
+static void project_save(tess_mesh *mesh, int ranks) {
+  const tess_sharding *stored = tess_sharding_named(mesh, STORED);
+  tess_entry entries[TESS_COUNT(matrices)];
+  TESS_AUTO_FREE tess_holding *holdings = NULL;
+  int64_t count = 0, bytes = 0;
+  for (int i = 0; i < TESS_COUNT(matrices); i++) {
+    entries[i] = (tess_entry){.dtype = TESS_F32, .shape = TESS_SHAPE(WIDTH, matrices[i].columns)};
+    for (int64_t copy = 0; copy < COPIES * matrices[i].count; copy++) {
+      *TESS_PUSH(holdings, count) = (tess_holding){&entries[i], entries[i].shape, stored, -1};
+      bytes += tess_entry_bytes(&entries[i]);
+    }
+  }
+  const double start = tess_seconds();
+  const tess_dealing dealing = tess_deal_tiles(holdings, count, (tess_channels){ranks, ranks});
+  const double seconds = tess_seconds() - start;
+  int64_t least = INT64_MAX, most = 0;
+  for (int channel = 0; channel < ranks; channel++) {
+    least = tess_least(least, dealing.lines[channel] * TESS_LINE_BYTES);
+    most = tess_most(most, dealing.lines[channel] * TESS_LINE_BYTES);
+  }
+  printf("  save %.1f GiB: a channel writes %.0f to %.0f MiB, dealt in %.2f s\n",
+         (double)bytes / 0x1p30, (double)least / 0x1p20, (double)most / 0x1p20, seconds);
+  free(dealing.ranks);
+  free(dealing.lines);
+}
+
+static tess_status project(tess_context *ctx, int ranks) {
+  tess_mesh *mesh = tess_mesh_create(ctx, "data=-1,model=8");
+  const int rank = ranks / 3;
+  printf("rank %d of %d\n", rank, ranks);
+  TESS_TRY(project_move(mesh, rank, "gather the weights", STORED, "_,model"));
+  TESS_TRY(project_move(mesh, rank, "reduce the gradients", "_,model partial(data)", STORED));
+  TESS_TRY(project_move(mesh, rank, "turn the layout", STORED, "model,data"));
+  project_save(mesh, ranks);
+  return TESS_OK;
+}
+
+int main(void) {
+  for (int ranks = 1024; ranks <= 16384; ranks *= 16) {
+    tess_context *ctx = tess_imagine(ranks, RANKS_PER_NODE);
+    const tess_status status = project(ctx, ranks);
+    if (status != TESS_OK) fprintf(stderr, "projection: %s\n", tess_last_error());
+    if (tess_finalize(ctx) != TESS_OK || status != TESS_OK) return 1;
+  }
+  return 0;
+}
