@@ -19,9 +19,10 @@ typedef struct tess_arguments {
 tess_status tess_check_call(tess_context *ctx, const tess_arguments *call);
 
 /* Collective, within a frame: `TESS_CHECK_CALL(ctx, .operands = &x, .count = 1)`. It fails on every
- * rank if their calls differ. Calls that the library makes itself are not compared. */
+ * rank if their calls differ. Calls that the library makes itself are not compared, nor are those
+ * of a rank that is working alone. */
 #define TESS_CHECK_CALL(ctx, ...)                                     \
-  ((ctx)->settings.check && (ctx)->frame_depth == 1                   \
+  ((ctx)->settings.check && (ctx)->frame_depth == 1 && !(ctx)->solo   \
        ? tess_check_call((ctx), &(const tess_arguments){__VA_ARGS__}) \
        : TESS_OK)
 

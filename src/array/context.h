@@ -79,7 +79,7 @@ void *tess_frame_yield(tess_frame *frame, void *result);
 #define TESS_ENTER(ctx) TESS_ENTER_AS(ctx, __func__)
 #define TESS_YIELD(result) tess_frame_yield(&frame, (result))
 
-/* For a call that runs a function of the user's on all ranks alike. Until the block ends, calls
+/* For a call that runs a function of the user's. Until the block ends, calls
  * count as the user's own: each is checked, profiled and named in faults. */
 typedef struct tess_handover {
   tess_context *ctx;

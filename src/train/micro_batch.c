@@ -87,6 +87,7 @@ static tess_array *run_pass(const batch_work *work, int64_t first, int64_t count
                            rows_of_each_tile(work->batch.targets, first, count)};
   const double weight =
       (double)rows.inputs->shape.dims[0] / (double)work->batch.inputs->shape.dims[0];
+  TESS_HAND_OVER(tess_context_of(rows.inputs));
   tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
   if (work->differentiates && (last ? backward_and_reduce : tess_backward)(loss) != TESS_OK) {
     loss = NULL;

@@ -39,7 +39,8 @@ static void add_term(ordered_batch *batch, tess_node *parameter, tess_array *ter
   int64_t index = count;
   for (int64_t step = 1; step <= count && batch->round > 0 && index == count; step++) {
     const use *next = &batch->uses.items[(batch->last_use + step) % count];
-    if (next->parameter == parameter && next->round < batch->round) index = next - batch->uses.items;
+    if (next->parameter == parameter && next->round < batch->round)
+      index = next - batch->uses.items;
   }
   if (index == count) {
     *TESS_APPEND(batch->uses) = (use){tess_retain(parameter), term->dtype, term->shape};
@@ -80,6 +81,7 @@ static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
 static tess_status run_alone(ordered_batch *batch, tess_batch rows) {
   const tess_batch_work *work = batch->work;
   const double weight = (double)rows.inputs->shape.dims[0] / (double)batch->rows;
+  TESS_HAND_OVER(tess_context_of(rows.inputs));
   tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
   if (!loss) return tess_passed_null();
   if (work->differentiates) TESS_TRY(tess_backward(loss));
@@ -121,8 +123,9 @@ static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
 tess_array *tess_run_batch_in_order(const tess_batch_work *work) {
   tess_context *ctx = tess_context_of(work->batch.inputs);
   if (ctx->solo) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
-                       "in reproducible mode a loss function cannot work through a batch of its own");
+    return TESS_REFUSE(
+        TESS_ERROR_ARGUMENT,
+        "in reproducible mode a loss function cannot work through a batch of its own");
   }
   __attribute__((cleanup(free_batch))) ordered_batch batch = {.work = work};
   batch.rows = work->batch.inputs->shape.dims[0];
