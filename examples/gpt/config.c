@@ -20,7 +20,7 @@ enum { SIZE_COUNT = sizeof SIZES / sizeof *SIZES };
  * the first. The activations are one formula. */
 static json_t *supported_values(const gpt_flags *flags) {
   return json_pack("{s[sss] s[nI] s[b] s[b] s[b] s[b]}", "activation_function", "gelu_new",
-                   "gelu_pytorch_tanh", "gelu_fast", "n_inner", (json_int_t)(4 * flags->width),
+                   "gelu_pytorch_tanh", "gelu_fast", "n_inner", 4 * (json_int_t)flags->width,
                    "scale_attn_weights", true, "scale_attn_by_inverse_layer_idx", false,
                    "add_cross_attention", false, "tie_word_embeddings", true);
 }

@@ -87,7 +87,7 @@ _Static_assert(FLAG_COUNT <= 64, "gpt_flags.given has a bit for each flag");
 
 const gpt_flag *gpt_flag_named(const char *name) {
   const gpt_flag *flag = GPT_FLAGS;
-  while (strcmp(flag->name, name) != 0) flag++;
+  while (flag->name && strcmp(flag->name, name) != 0) flag++;
   return flag;
 }
 
