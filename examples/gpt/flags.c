@@ -54,6 +54,8 @@ const gpt_flag GPT_FLAGS[] = {
      .help = "The ranks as a grid of `data` and `model`, which adds tensor parallelism"},
     {"precision", "f32|bf16", GPT_RUN, CHOICE(precision), "f32",
      .help = "Of the arithmetic; the weights stay in f32"},
+    {"reproducible", NULL, GPT_RUN, SWITCH(reproducible),
+     .help = "The same bits on any number of ranks; --micro-batch is then 1 unless given"},
     {"recompute", NULL, GPT_RUN, SWITCH(recompute),
      .help = "Keep only each block's input, and run the block again for its gradients"},
     {"metrics", "FILE", GPT_RUN, TEXT(metrics), .help = "Append a JSON line for each step"},

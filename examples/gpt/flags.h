@@ -20,7 +20,7 @@ typedef struct gpt_flags {
 
   const char *data, *init, *export_dir, *mesh, *metrics, *eval_data;
   int64_t steps, parallel, precision, eval_every, eval_batches, sample;
-  bool recompute;
+  bool recompute, reproducible;
 
   const char *checkpoint_dir;
   int64_t checkpoint_every, keep, keep_every;

@@ -115,7 +115,8 @@ int main(int argc, char **argv) {
   static gpt_job job;
   job.flags = gpt_parse_flags(argc, argv);
   if (job.flags.checkpoint_dir) tess_catch_stop_signals();
-  job.ctx = tess_init(&argc, &argv, NULL);
+  job.ctx = tess_init(&argc, &argv,
+                      TESS_OPTIONS(tess_init_options, .reproducible = job.flags.reproducible));
   if (!job.ctx) return tess_launcher_rank() == 0 ? report_failure(0) : 0;
   const int rank = tess_rank(job.ctx);
   const tess_status status = run(&job);

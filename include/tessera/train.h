@@ -112,7 +112,7 @@ typedef tess_array *(*tess_loss_function)(tess_batch batch, void *argument);
  * `micro_batch` at a time, or all at once for 0. No row moves, so the inputs and targets must be in
  * one sharding. tess_evaluate keeps no tape. tess_accumulate_gradients adds the mean loss's
  * gradient to each parameter's, and starts each pending sum as soon as the last backward pass is
- * past it. */
+ * past it. In reproducible mode the rows do move, and 0 means 1: see docs/reproducible.md. */
 TESS_API tess_array *tess_accumulate_gradients(tess_loss_function function, tess_batch batch,
                                                int64_t micro_batch, void *argument);
 TESS_API tess_array *tess_evaluate(tess_loss_function function, tess_batch batch,

@@ -35,7 +35,7 @@ void LEVEL(take)(tess_queue *queue, const tess_gather *call);
   X(reduce, tess_reduce)  \
   X(product, tess_product)
 #define FLOAT_ENTRIES(X)                  \
-  X(fixed_sum, tess_fixed_sum) \
+  X(fixed_sum, tess_fixed_sum)            \
   X(layer_norm, tess_normalize)           \
   X(layer_norm_backward, tess_normalize)  \
   X(softmax, tess_softmax_rows)           \

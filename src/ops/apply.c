@@ -123,7 +123,10 @@ static tess_status prepare_inputs(tess_array *const *inputs, int count, tess_arr
   }
   for (int i = 0; i < count; i++) {
     TESS_TRY(tess_operand_settle(inputs[i]));
-    tiles[i] = tess_array_contiguous(inputs[i]);
+    tiles[i] = inputs[i];
+    const tess_sharding *granted = tess_sharding_granted(inputs[i]->sharding);
+    if (granted != inputs[i]->sharding) tiles[i] = tess_array_move(inputs[i], granted);
+    tiles[i] = tess_array_contiguous(tiles[i]);
   }
   return TESS_OK;
 }
@@ -146,8 +149,9 @@ tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *inputs, int c
   const tess_shape shape = asked.shape ? *asked.shape : inputs[0]->shape;
   const tess_sharding *sharding = asked.sharding ? asked.sharding : inputs[0]->sharding;
   TESS_TRY_HANDLE(tess_array_check_new(ctx, dtype, shape, sharding));
+  sharding = tess_sharding_granted(sharding);
   const bool records = asked.gradient && tess_tape_wants(inputs, count);
-  if (records) TESS_TRY_HANDLE(check_differentiable(inputs, count, sharding));
+  if (records) TESS_TRY_HANDLE(check_differentiable(inputs, ctx->solo ? 0 : count, sharding));
 
   tess_array *result = tess_array_create(ctx, dtype, shape, sharding);
   tess_tile described[TESS_MAX_INPUTS];

@@ -7,12 +7,22 @@ static tess_status cast_gradient(tess_node *node, tess_array *gradient) {
   return tess_node_give(node, 0, tess_cast_terms(gradient, node->inputs[0]->dtype));
 }
 
+/* A split weight stays split even while ranks work alone, so that the tape keeps no whole copy. */
+static tess_status prepare_in_place(tess_pointwise *call, tess_array *x, tess_dtype dtype,
+                                    bool keeps_terms) {
+  tess_context *ctx = tess_context_of(x);
+  tess_solo *solo = TESS_TAKE(ctx->solo);
+  const tess_status status = tess_pointwise_prepare(call, dtype, &x, 1, keeps_terms);
+  ctx->solo = solo;
+  return status;
+}
+
 static tess_array *convert(tess_array *x, tess_dtype dtype, bool keeps_terms) {
   tess_pointwise call;
   if (x->dtype == dtype && !x->wrapped) {
     call.result = tess_array_alias(x);
   } else {
-    TESS_TRY_HANDLE(tess_pointwise_prepare(&call, dtype, &x, 1, keeps_terms));
+    TESS_TRY_HANDLE(prepare_in_place(&call, x, dtype, keeps_terms));
     const tess_convert convert = {x->dtype, dtype, call.result->layout.shape, call.result->data,
                                   call.inputs[0]};
     if (call.result->count > 0) TESS_LAUNCH(tess_context_of(x), convert, &convert);

@@ -3,7 +3,16 @@
 
 #include "ops/operand.h"
 
+static tess_status check_together(const char *operation, const tess_context *ctx) {
+  if (!ctx->solo) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED,
+                   "%s has no place in a loss function in reproducible mode, which runs on each "
+                   "rank alone",
+                   operation);
+}
+
 static tess_status check_named(const char *operation, const tess_array *x) {
+  TESS_TRY(check_together(operation, tess_context_of(x)));
   if (x->sharding->kind == TESS_SHARDING_NAMED) return TESS_OK;
   tess_fail(TESS_ERROR_ARGUMENT, "%s takes an array in a named sharding: reshard it to one",
             operation);
@@ -75,6 +84,7 @@ tess_array *tess_shift(tess_array *x, const char *mesh_axis, int64_t offset) {
 tess_array *tess_constrain(tess_array *x, const char *spec) {
   TESS_OPERATION(x);
   if (!spec) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_constrain was given no spec");
+  if (ctx->solo) return TESS_YIELD(tess_reshard(x, x->sharding));
   TESS_TRY_HANDLE(check_named(__func__, x));
   return TESS_YIELD(
       tess_reshard(x, tess_sharding_named((tess_mesh *)x->sharding->spec.mesh, spec)));
@@ -98,6 +108,7 @@ tess_array *tess_broadcast(tess_array *x, int root) {
   TESS_CALL(ctx, __func__);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &x, 1, .number = &(double){root}));
   TESS_TRY_HANDLE(tess_array_await(x));
+  TESS_TRY_HANDLE(check_together(__func__, ctx));
   TESS_TRY_HANDLE(tess_rank_check(root, ctx->rank_count));
   tess_array_settle(x);
   tess_box box;

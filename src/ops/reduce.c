@@ -41,7 +41,8 @@ static const void *as_lanes(const tess_array *tile, uint32_t axes, tess_lanes *l
 
 tess_array *tess_reduce_terms(tess_array *x, tess_reducing how, tess_extremes *extremes) {
   if (!x) return NULL;
-  const bool is_fixed = tess_context_of(x)->settings.reproducible && how.reduction == TESS_SUM &&
+  const tess_context *ctx = tess_context_of(x);
+  const bool is_fixed = ctx->settings.reproducible && !ctx->solo && how.reduction == TESS_SUM &&
                         tess_dtype_is_float(x->dtype);
   const bool continues =
       x->sharding->spec.reduction == how.reduction && !how.squares && !extremes && !is_fixed;

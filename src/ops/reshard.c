@@ -25,6 +25,7 @@ static tess_array *reshard(const char *operation, tess_array *array, const tess_
   if (!array) return tess_passed_null(), NULL;
   TESS_ENTER_AS(tess_context_of(array), operation);
   TESS_TRY_HANDLE(check_move(array, sharding));
+  sharding = tess_sharding_granted(sharding);
   const tess_memory_kind memory_kind = sharding->spec.memory_kind;
   if (sharding->form == TESS_FORM_OPAQUE) return TESS_YIELD(tess_array_copy(array, memory_kind));
   tess_array *result = move(tess_operand_source(array, sharding), sharding);
@@ -68,6 +69,7 @@ tess_status tess_prefetch(tess_array *x, const tess_sharding *sharding) {
   TESS_TRY(check_move(x, sharding));
   /* Nothing would tell the copy of a write to the caller's memory. */
   if (x->wrapped) return TESS_OK;
+  sharding = tess_sharding_granted(sharding);
   if (x->prefetched && tess_sharding_same(x->prefetched->sharding, sharding)) return TESS_OK;
   tess_drop(x->prefetched);
   x->prefetched = tess_array_hold(tess_array_move_begin(x, sharding));

@@ -6,7 +6,7 @@
 
 #include "core/dtype.h"
 #include "core/integer.h"
-#include "shard/sharding.h"
+#include "ops/fixed_sum.h"
 
 tess_share tess_share_of(const tess_array *array) {
   if (array->count == 0) return (tess_share){0};
@@ -26,6 +26,10 @@ tess_share tess_share_of(const tess_array *array) {
   return (tess_share){first, tess_deal(array->count, replicas, earlier + 1) - first};
 }
 
+static const void *start_of(const tess_array *gradient, tess_share share) {
+  return gradient->data + share.first * tess_dtype_size(gradient->dtype);
+}
+
 /* Leaves one sum of squares for each share whose sums are of dtype `wide`, and counts them. */
 static int64_t sum_squares(tess_array *const *gradients, const tess_share *shares, int64_t count,
                            tess_dtype wide, const tess_buffer *sums) {
@@ -33,19 +37,37 @@ static int64_t sum_squares(tess_array *const *gradients, const tess_share *share
   for (int64_t i = 0; i < count; i++) {
     const tess_array *gradient = gradients[i];
     if (!gradient || shares[i].count == 0 || tess_dtype_widened(gradient->dtype) != wide) continue;
-    const tess_reduce call = {
-        .squares = true,
-        .dtype = gradient->dtype,
-        .lanes = {1, shares[i].count, 1},
-        .source = gradient->data + shares[i].first * tess_dtype_size(gradient->dtype),
-        .result = sums->data + made++ * tess_dtype_size(wide)};
+    const tess_reduce call = {.squares = true,
+                              .dtype = gradient->dtype,
+                              .lanes = {1, shares[i].count, 1},
+                              .source = start_of(gradient, shares[i]),
+                              .result = sums->data + made++ * tess_dtype_size(wide)};
     TESS_LAUNCH(tess_context_of(gradient), reduce, &call);
   }
   return made;
 }
 
+static tess_array *fixed_total(const tess_array *terms, tess_array *const *gradients,
+                               const tess_share *shares, int64_t count) {
+  TESS_AUTO_FREE tess_terms *parts = TESS_NEW(tess_terms, count);
+  tess_summands summands = {parts, .squares = true};
+  for (int64_t i = 0; i < count; i++) {
+    const tess_array *gradient = gradients[i];
+    if (gradient) summands.length += tess_shape_count(gradient->shape);
+    if (!gradient || shares[i].count == 0) continue;
+    parts[summands.count++] =
+        (tess_terms){gradient->dtype, {1, shares[i].count, 1}, start_of(gradient, shares[i])};
+  }
+  return tess_sum_in_fixed_point(terms, summands);
+}
+
 tess_array *tess_gradient_norm(tess_context *ctx, tess_array *const *gradients,
                                const tess_share *shares, int64_t count) {
+  const tess_spec over_ranks = {.mesh = ctx->all_ranks, .partial = 1};
+  tess_array *total =
+      tess_array_create(ctx, TESS_F64, TESS_SCALAR, tess_sharding_in_scope(ctx, &over_ranks));
+  if (ctx->settings.reproducible) return tess_sqrt(fixed_total(total, gradients, shares, count));
+
   const int64_t bytes = (count + 1) * (int64_t)sizeof(double);
   TESS_AUTO(tess_buffer) singles = tess_buffer_create(ctx->device, TESS_SPACE_DEVICE, bytes);
   TESS_AUTO(tess_buffer) doubles = tess_buffer_create(ctx->device, TESS_SPACE_DEVICE, bytes);
@@ -57,10 +79,6 @@ tess_array *tess_gradient_norm(tess_context *ctx, tess_array *const *gradients,
                               .result = (double *)doubles->data + double_count,
                               .source = {singles->data, {1}}};
   TESS_LAUNCH(ctx, convert, &widen);
-
-  const tess_spec over_ranks = {.mesh = ctx->all_ranks, .partial = 1};
-  TESS_AUTO(tess_sharding) terms = tess_sharding_from_spec(&over_ranks);
-  tess_array *total = tess_array_create(ctx, TESS_F64, TESS_SCALAR, terms);
   const tess_reduce add = {.dtype = TESS_F64,
                            .lanes = {1, single_count + double_count, 1},
                            .source = doubles->data,

@@ -6,17 +6,10 @@
 #include "core/integer.h"
 #include "core/shape.h"
 #include "shard/sharding.h"
+#include "train/ordered_batch.h"
 #include "train/reducer.h"
 
-typedef struct batch_work {
-  tess_loss_function function;
-  void *argument;
-  tess_batch batch;
-  int64_t micro_batch;
-  bool differentiates;
-} batch_work;
-
-static tess_status check_work(const batch_work *work) {
+static tess_status check_work(const tess_batch_work *work) {
   tess_array *inputs = work->batch.inputs, *targets = work->batch.targets;
   if (!work->function) return tess_fail(TESS_ERROR_ARGUMENT, "the loss function is NULL");
   if (work->micro_batch < 0) {
@@ -79,7 +72,7 @@ static tess_status backward_and_reduce(tess_array *loss) {
 }
 
 /* Those rows' part of the mean loss. */
-static tess_array *run_pass(const batch_work *work, int64_t first, int64_t count, bool last) {
+static tess_array *run_pass(const tess_batch_work *work, int64_t first, int64_t count, bool last) {
   const tess_scope scope =
       tess_scope_open_with(tess_context_of(work->batch.inputs),
                            TESS_OPTIONS(tess_scope_options, .no_tape = !work->differentiates));
@@ -95,10 +88,13 @@ static tess_array *run_pass(const batch_work *work, int64_t first, int64_t count
   return tess_scope_yield(scope, tess_detach(loss));
 }
 
-static tess_array *run_passes(const batch_work *work, const char *operation) {
+static tess_array *run_passes(const tess_batch_work *work, const char *operation) {
   if (!work->batch.inputs || !work->batch.targets) return tess_passed_null(), NULL;
   TESS_ENTER_AS(tess_context_of(work->batch.inputs), operation);
   TESS_TRY_HANDLE(check_work(work));
+  if (tess_context_of(work->batch.inputs)->settings.reproducible) {
+    return TESS_YIELD(tess_run_batch_in_order(work));
+  }
   int64_t most_rows = 0;
   for (int part = 0; part < part_count(work->batch.inputs); part++) {
     most_rows = tess_most(most_rows, rows_of_part(work->batch.inputs, part));
@@ -115,10 +111,10 @@ static tess_array *run_passes(const batch_work *work, const char *operation) {
 
 tess_array *tess_accumulate_gradients(tess_loss_function function, tess_batch batch,
                                       int64_t micro_batch, void *argument) {
-  return run_passes(&(batch_work){function, argument, batch, micro_batch, true}, __func__);
+  return run_passes(&(tess_batch_work){function, argument, batch, micro_batch, true}, __func__);
 }
 
 tess_array *tess_evaluate(tess_loss_function function, tess_batch batch, int64_t micro_batch,
                           void *argument) {
-  return run_passes(&(batch_work){function, argument, batch, micro_batch, false}, __func__);
+  return run_passes(&(tess_batch_work){function, argument, batch, micro_batch, false}, __func__);
 }

@@ -78,15 +78,14 @@ static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
   return rows;
 }
 
-static tess_status run_alone(ordered_batch *batch, tess_batch rows) {
+/* Those rows' part of the mean loss. */
+static tess_array *run_alone(const ordered_batch *batch, tess_batch rows) {
   const tess_batch_work *work = batch->work;
+  TESS_HAND_OVER(tess_context_of(rows.inputs));
   const double weight = (double)rows.inputs->shape.dims[0] / (double)batch->rows;
   TESS_HAND_OVER(tess_context_of(rows.inputs));
   tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
-  if (!loss) return tess_passed_null();
-  if (work->differentiates) TESS_TRY(tess_backward(loss));
-  add_term(batch, NULL, tess_detach(loss));
-  return TESS_OK;
+  return work->differentiates && tess_backward(loss) != TESS_OK ? NULL : tess_detach(loss);
 }
 
 static tess_status run_round(ordered_batch *batch) {
@@ -98,9 +97,11 @@ static tess_status run_round(ordered_batch *batch) {
   rows.targets = own_rows(batch, batch->work->batch.targets);
   batch->solo = (tess_solo){ctx->nodes_recorded, collect_gradient};
   ctx->solo = &batch->solo;
-  const tess_status status = run_alone(batch, rows);
+  tess_array *loss = run_alone(batch, rows);
   ctx->solo = NULL;
-  return status;
+  if (!loss) return tess_passed_null();
+  add_term(batch, NULL, loss);
+  return TESS_OK;
 }
 
 /* Hands each sum to its parameter, and returns the loss. */

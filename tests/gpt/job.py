@@ -12,6 +12,23 @@ PROGRAM = Path(os.environ["TESSERA_BIN"], "tessera-gpt")
 TINY = {"layers": 2, "width": 16, "heads": 2, "seq": 12, "batch": 5, "warmup_steps": 5, "sample": 0}
 
 
+def descendants(process):
+    for path in Path(f"/proc/{process}/task").glob("*/children"):
+        for child in map(int, path.read_text().split()):
+            yield child
+            yield from descendants(child)
+
+
+def process_of_rank(launcher, rank):
+    wanted = f"OMPI_COMM_WORLD_RANK={rank}".encode()
+    [found] = (
+        process
+        for process in descendants(launcher)
+        if wanted in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
+    )
+    return found
+
+
 class JobTest(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory(prefix="tessera gpt é ")
@@ -43,6 +60,19 @@ class JobTest(unittest.TestCase):
         result = self.run_job(ranks, **flags)
         self.assertEqual(result.returncode, 0, result.stderr)
         return result
+
+    def interrupt(self, command, number, rank=None, after="step "):
+        """Signals that rank, or else the command itself, once it has printed such a line."""
+        with subprocess.Popen(
+            command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as job:
+            try:
+                self.assertTrue(any(line.startswith(after) for line in job.stdout))
+                os.kill(job.pid if rank is None else process_of_rank(job.pid, rank), number)
+                job.wait(timeout=120)
+                return job.returncode, job.stdout.read()
+            finally:
+                job.terminate()
 
     def assert_refused(self, status, words, ranks=2, **flags):
         with self.subTest(words):

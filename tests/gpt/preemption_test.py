@@ -3,47 +3,15 @@
 import os
 import re
 import signal
-import subprocess
 import time
 import unittest
-from pathlib import Path
 
 from job import JobTest
 
 ENDLESS = {"steps": 10**9, "checkpoint_dir": "steps", "metrics": "log"}
 
 
-def descendants(process):
-    for path in Path(f"/proc/{process}/task").glob("*/children"):
-        for child in map(int, path.read_text().split()):
-            yield child
-            yield from descendants(child)
-
-
-def process_of_rank(launcher, rank):
-    wanted = f"OMPI_COMM_WORLD_RANK={rank}".encode()
-    [found] = (
-        process
-        for process in descendants(launcher)
-        if wanted in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
-    )
-    return found
-
-
 class Preemption(JobTest):
-    def interrupt(self, command, number, rank=None):
-        """Signals that rank, or else the command itself, once it has taken a step."""
-        with subprocess.Popen(
-            command, cwd=self.folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-        ) as job:
-            try:
-                self.assertTrue(any(line.startswith("step ") for line in job.stdout))
-                os.kill(job.pid if rank is None else process_of_rank(job.pid, rank), number)
-                job.wait(timeout=120)
-                return job.returncode, job.stdout.read()
-            finally:
-                job.terminate()
-
     def assert_stopped(self, status, output, reason):
         self.assertEqual(status, 75, output)
         [step] = map(int, re.findall(rf"^stopped after step (\d+): {reason}$", output, re.M))

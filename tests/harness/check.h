@@ -22,6 +22,8 @@
   }                                                                                 \
   static void name(void)
 
+#define COUNT(list) ((int)(sizeof(list) / sizeof *(list)))
+
 void register_test(const char *name, CMUnitTestFunction function);
 
 /* Runs the registered tests, each between `before` and `after` (or NULL), and gives main's status.

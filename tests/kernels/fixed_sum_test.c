@@ -46,7 +46,7 @@ static void check_sums(const buffer *source, tess_lanes lanes, bool squares) {
 }
 
 TEST(fixed_sum_is_accurate_and_ignores_the_order) {
-  const tess_lanes shapes[] = {{1, 1, 1}, {0, 3, 2},    {2, 0, 3},   {3, 0, 1},
+  const tess_lanes shapes[] = {{1, 1, 1}, {0, 3, 2},    {2, 0, 3},  {3, 0, 1},
                                {5, 7, 1}, {2, 3001, 1}, {2, 70, 3}, {1, 3, 1031}};
   FOR_FLOATS(dtype) {
     for (int i = 0; i < COUNT(shapes); i++) {

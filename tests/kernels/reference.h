@@ -6,10 +6,9 @@
 #include <math.h>
 
 #include "core/dtype.h"
+#include "harness/check.h"
 
 typedef long double exact;
-
-#define COUNT(list) ((int)(sizeof(list) / sizeof *(list)))
 
 #define FOR_DTYPES(dtype) for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_F64; dtype++)
 #define FOR_FLOATS(dtype) for (tess_dtype dtype = TESS_F16; dtype <= TESS_F64; dtype++)

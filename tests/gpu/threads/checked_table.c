@@ -218,9 +218,25 @@ static void adamw(tess_queue *queue, const tess_adamw_update *call) {
 }
 
 const tess_kernels *tess_cuda_kernels(void) {
-  static const tess_kernels table = {
-      copy, combine, map, select_, convert, generate, reduce, fixed_sum, product, layer_norm,
-      layer_norm_backward, softmax, softmax_backward, attention, attention_backward, take,
-      take_backward, cross_entropy, cross_entropy_backward, adamw};
+  static const tess_kernels table = {copy,
+                                     combine,
+                                     map,
+                                     select_,
+                                     convert,
+                                     generate,
+                                     reduce,
+                                     fixed_sum,
+                                     product,
+                                     layer_norm,
+                                     layer_norm_backward,
+                                     softmax,
+                                     softmax_backward,
+                                     attention,
+                                     attention_backward,
+                                     take,
+                                     take_backward,
+                                     cross_entropy,
+                                     cross_entropy_backward,
+                                     adamw};
   return &table;
 }

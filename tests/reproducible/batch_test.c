@@ -1,0 +1,154 @@
+/* In reproducible mode a batch gives the bits that it gives a context of one rank. */
+#include <tessera/mpi.h>
+
+#include "reproducible/same_bits.h"
+#include "shard/draw.h"
+
+enum { WIDTH = 13, CLASSES = 7, LAYERS = 2 };
+enum { TABLE, WEIGHT, BIAS, PARAMETERS };
+
+typedef struct network {
+  tess_array *parameters[PARAMETERS];
+  tess_optimizer *optimizer;
+  tess_dtype compute;
+  bool recomputes;
+} network;
+
+/* Without a seed for the shardings, all is replicated. */
+static tess_array *drawn(tess_context *owner, tess_dtype dtype, tess_shape shape, uint64_t *seed) {
+  const tess_sharding *sharding =
+      seed ? draw_sharding(owner, seed, shape, DRAW_ANY).sharding : tess_sharding_replicated(owner);
+  return tess_random_normal(owner, dtype, shape, (uint64_t)tess_shape_count(shape), sharding);
+}
+
+static network network_in(tess_context *owner, tess_dtype dtype, uint64_t *seed) {
+  const tess_shape shapes[] = {TESS_SHAPE(CLASSES, WIDTH), TESS_SHAPE(WIDTH, WIDTH),
+                               TESS_SHAPE(WIDTH)};
+  const char *const names[] = {"table", "weight", "bias"};
+  tess_adamw_options options = tess_adamw_defaults();
+  options.clip_norm = 0.1;
+  network made = {.optimizer = tess_adamw_create(owner, &options), .compute = dtype};
+  for (int i = 0; i < PARAMETERS; i++) {
+    made.parameters[i] = drawn(owner, dtype, shapes[i], seed);
+    assert_ok(tess_optimizer_add(made.optimizer, names[i], made.parameters[i], 0.1));
+  }
+  return made;
+}
+
+static tess_array *layer(tess_array *x, void *argument) {
+  const network *net = argument;
+  tess_array *weight = tess_cast(net->parameters[WEIGHT], net->compute);
+  tess_array *bias = tess_cast(net->parameters[BIAS], net->compute);
+  x = tess_tanh(tess_linear(tess_layer_norm(x, bias, bias, 1e-5), weight, bias));
+  return tess_constrain(tess_dropout(x, 0.25, 1), "");
+}
+
+/* Every parameter is used several times, and one through a view. */
+static tess_array *loss_of(tess_batch batch, void *argument) {
+  network *net = argument;
+  tess_array *table = tess_cast(net->parameters[TABLE], net->compute);
+  tess_array *x = tess_embedding(batch.inputs, table);
+  x = tess_add(x, tess_slice(table, 0, 2, 3, 1));
+  for (int i = 0; i < LAYERS; i++)
+    x = net->recomputes ? tess_recompute(layer, x, net) : layer(x, net);
+  return tess_cross_entropy(tess_einsum("btw,cw->btc", x, table), batch.targets);
+}
+
+static tess_batch batch_in(tess_context *owner, int64_t rows, int axis) {
+  const tess_shape shape = TESS_SHAPE(rows, 5);
+  tess_array *ids[2];
+  for (int i = 0; i < 2; i++) {
+    tess_array *x =
+        tess_random_uniform(owner, TESS_F64, shape, (uint64_t)i, tess_sharding_split(owner, axis));
+    ids[i] = tess_cast(tess_mul_scalar(x, CLASSES), TESS_I32);
+  }
+  return (tess_batch){ids[0], ids[1]};
+}
+
+static void compare_step(network *net, network *twin, int64_t rows, int64_t micro_batch) {
+  tess_context *alone = tess_array_context(twin->parameters[0]);
+  const tess_batch batch = batch_in(ctx, rows, (int)rows % 2);
+  tess_array *loss = tess_accumulate_gradients(loss_of, batch, micro_batch, net);
+  tess_array *expected =
+      tess_accumulate_gradients(loss_of, batch_in(alone, rows, 0), micro_batch, twin);
+  assert_true(same_bits(loss, expected));
+  assert_true(same_bits(tess_evaluate(loss_of, batch, micro_batch, net), expected));
+  for (int i = 0; i < PARAMETERS; i++) {
+    assert_true(same_bits(tess_grad(net->parameters[i]), tess_grad(twin->parameters[i])));
+  }
+  assert_ok(tess_optimizer_step(net->optimizer, 0.01));
+  assert_ok(tess_optimizer_step(twin->optimizer, 0.01));
+  assert_true(same_bits(tess_optimizer_gradient_norm(net->optimizer),
+                        tess_optimizer_gradient_norm(twin->optimizer)));
+  for (int i = 0; i < PARAMETERS; i++)
+    assert_true(same_bits(net->parameters[i], twin->parameters[i]));
+}
+
+TEST(steps_have_the_bits_of_one_rank_whatever_the_shardings) {
+  tess_context *alone = tess_init_mpi(MPI_COMM_SELF, NULL);
+  assert_made(alone);
+  const int64_t sizes[][2] = {{11, 2}, {2, 0}, {7, 1}, {3, 100}, {10, 3}};
+  const tess_dtype dtypes[][2] = {
+      {TESS_F32, TESS_F32}, {TESS_F32, TESS_BF16}, {TESS_BF16, TESS_BF16}};
+  uint64_t seed = 11;
+  for (int trial = 0; trial < 15; trial++) {
+    const tess_dtype *dtype = dtypes[trial % COUNT(dtypes)];
+    network net = network_in(ctx, dtype[0], &seed), twin = network_in(alone, dtype[0], NULL);
+    net.compute = twin.compute = dtype[1];
+    net.recomputes = twin.recomputes = trial % 2;
+    const int64_t *size = sizes[trial % COUNT(sizes)];
+    for (int step = 0; step < 2; step++) compare_step(&net, &twin, size[0], size[1]);
+  }
+  assert_ok(tess_finalize(alone));
+}
+
+/* A mask depends on the place in the micro-batch, so here the whole batch is one. */
+TEST(the_gradients_are_those_of_a_plain_backward_pass) {
+  uint64_t seed = 5;
+  network net = network_in(ctx, TESS_F64, &seed), plain = network_in(ctx, TESS_F64, NULL);
+  const tess_batch batch = batch_in(ctx, 6, 0);
+  tess_array *expected = loss_of(batch, &plain);
+  assert_ok(tess_backward(expected));
+  assert_close(item_of(tess_accumulate_gradients(loss_of, batch, 6, &net)), item_of(expected),
+               1e-13);
+  for (int i = 0; i < PARAMETERS; i++) {
+    tess_array *gradient = tess_grad(plain.parameters[i]);
+    tess_array *error = tess_sub(tess_grad(net.parameters[i]), gradient);
+    const double size = item_of(tess_norm(gradient, TESS_ALL_AXES));
+    assert_true(size > 0 && item_of(tess_norm(error, TESS_ALL_AXES)) < 1e-12 * size);
+  }
+}
+
+static tess_array *weighted_mean(tess_batch batch, void *weights) {
+  return tess_mean(tess_mul(tess_cast(batch.inputs, TESS_F64), weights), TESS_ALL_AXES);
+}
+
+TEST(a_short_last_micro_batch_weighs_less_and_idle_ranks_add_nothing) {
+  tess_array *rows = tess_iota(ctx, TESS_I32, TESS_SHAPE(5, 2), tess_sharding_split(ctx, 0));
+  tess_array *weights = tess_full(ctx, TESS_F64, TESS_SHAPE(2), 1, tess_sharding_split(ctx, 0));
+  assert_ok(tess_track(weights));
+  assert_close(
+      item_of(tess_accumulate_gradients(weighted_mean, (tess_batch){rows, rows}, 2, weights)), 4.5,
+      1e-15);
+  double gradient[2];
+  assert_ok(tess_to_host(tess_grad(weights), gradient, sizeof gradient));
+  assert_close(gradient[0], 2, 1e-15);
+  assert_close(gradient[1], 2.5, 1e-15);
+}
+
+static tess_array *with_a_broadcast(tess_batch batch, void *weights) {
+  batch.inputs = tess_broadcast(batch.inputs, 0);
+  return weighted_mean(batch, weights);
+}
+
+TEST(what_would_mix_the_ranks_micro_batches_is_refused) {
+  const tess_batch batch = batch_in(ctx, 3, 0);
+  tess_array *weights = tess_full(ctx, TESS_F64, TESS_SHAPE(5), 1, tess_sharding_split(ctx, 0));
+  assert_ok(tess_track(weights));
+  assert_refused(!tess_accumulate_gradients(with_a_broadcast, batch, 1, weights), "rank alone");
+  assert_refused(!tess_accumulate_gradients(weighted_mean, batch, 1, tess_exp(weights)),
+                 "computed outside");
+  assert_close(item_of(tess_norm(tess_grad(weights), TESS_ALL_AXES)), 0, 0);
+  assert_true(
+      tess_sharding_equal(tess_array_sharding(tess_exp(weights)), tess_sharding_split(ctx, 0)));
+}
