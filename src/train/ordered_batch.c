@@ -81,7 +81,6 @@ static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
 /* Those rows' part of the mean loss. */
 static tess_array *run_alone(const ordered_batch *batch, tess_batch rows) {
   const tess_batch_work *work = batch->work;
-  TESS_HAND_OVER(tess_context_of(rows.inputs));
   const double weight = (double)rows.inputs->shape.dims[0] / (double)batch->rows;
   TESS_HAND_OVER(tess_context_of(rows.inputs));
   tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
