@@ -21,7 +21,13 @@ set(TESSERA_TEST_ENVIRONMENT
   TESSERA_BIN=${PROJECT_BINARY_DIR}/bin TESSERA_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
   TESSERA_SOURCE=${PROJECT_SOURCE_DIR} TESSERA_MPIEXEC=${MPIEXEC_EXECUTABLE})
 if(TESSERA_SANITIZE)
+  # Programs without the sanitizers, and without MPI, must be able to load it.
+  add_library(tessera_mpi_leaks MODULE harness/mpi_leaks.c)
+  set_target_properties(tessera_mpi_leaks PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
+  target_include_directories(tessera_mpi_leaks SYSTEM PRIVATE ${MPI_C_INCLUDE_DIRS})
+  add_dependencies(tessera_harness tessera_mpi_leaks)
   list(APPEND TESSERA_TEST_ENVIRONMENT UBSAN_OPTIONS=print_stacktrace=1
+    LD_PRELOAD=$<TARGET_FILE:tessera_mpi_leaks> ASAN_OPTIONS=verify_asan_link_order=0
     LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/harness/leaks.supp:print_suppressions=0)
 endif()
 
