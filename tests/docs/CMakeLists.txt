@@ -1,0 +1,9 @@
+set(compiler ${CMAKE_C_COMPILER})
+if(TESSERA_SANITIZE)
+  list(APPEND compiler -fsanitize=address,undefined)
+endif()
+foreach(folder IN LISTS CUDAToolkit_INCLUDE_DIRS)
+  list(APPEND compiler -isystem ${folder})
+endforeach()
+tessera_test(manual
+  COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/manual_test.py $<TARGET_FILE:tessera> ${compiler})
