@@ -144,6 +144,12 @@ MESH_TEST(tied_extremes_share_the_gradient) {
   EXPECT_VALUES(tess_grad(x), 0.5, 0.5, 0, 1, 1);
 }
 
+MESH_TEST(a_clip_to_one_value_has_no_gradient) {
+  tess_array *x = one_two_three();
+  differentiate(tess_clip(x, 2, 2));
+  EXPECT_VALUES(tess_grad(x), 0, 0, 0);
+}
+
 MESH_TEST(a_norm_of_zero_and_a_side_not_chosen_give_no_nan) {
   tess_array *x = tracked(VECTOR(TESS_F64, 0, 0, 0)), *wild = VECTOR(TESS_F64, NAN, 1, INFINITY);
   differentiate(tess_norm(x, TESS_ALL_AXES));
@@ -164,11 +170,19 @@ static int64_t tiles_since(int64_t live) {
   return (counters_now().live_bytes - live + 2 * WIDTH) / (4 * WIDTH);
 }
 
+static tess_array *masked(tess_array *x) {
+  return tess_mul(x, tess_full(ctx, TESS_F32, TESS_SCALAR, 1, spec("")));
+}
+
 MESH_TEST(the_tape_keeps_only_what_it_needs_and_lets_go_of_it) {
   tess_array *x = tracked(tess_zeros(ctx, TESS_F32, TESS_SHAPE(WIDTH * ranks), spec("x*y")));
   const int64_t live = counters_now().live_bytes;
   tess_array *loss = deep_loss(x, tess_neg);
   assert_int_equal(tiles_since(live), 0);
+  tess_release(loss);
+  loss = deep_loss(x, masked);
+  assert_int_equal(tiles_since(live), 0);
+  tess_release(loss);
   loss = deep_loss(x, tess_tanh);
   assert_int_equal(tiles_since(live), DEPTH);
   tess_release(loss);
@@ -181,6 +195,66 @@ MESH_TEST(the_tape_keeps_only_what_it_needs_and_lets_go_of_it) {
   assert_int_equal(tiles_since(live), 1);
   assert_ok(tess_clear_grad(x));
   assert_int_equal(tiles_since(live), 0);
+}
+
+static tess_array *scaled_square(tess_array *x, void *factor) {
+  return tess_mul(tess_square(x), factor);
+}
+
+static tess_array *recomputed_twice(tess_array *x, void *factor) {
+  return tess_recompute(scaled_square, tess_recompute(scaled_square, x, factor), factor);
+}
+
+static tess_array *unchanged(tess_array *x, void *unused) {
+  (void)unused;
+  return x;
+}
+
+/* The factor is itself a result, which the loss also uses before and after the function. */
+MESH_TEST(a_recomputed_function_gives_gradients_to_all_that_it_uses) {
+  tess_array *x = one_two_three(), *w = one_two_three(), *factor = tess_neg(w);
+  tess_array *y = tess_recompute(scaled_square, tess_add(x, tess_mul_scalar(factor, 0)), factor);
+  EXPECT_VALUES(y, -1, -8, -27);
+  differentiate(tess_add(tess_recompute(unchanged, y, NULL), factor));
+  EXPECT_VALUES(tess_grad(x), -2, -8, -18);
+  EXPECT_VALUES(tess_grad(w), -2, -5, -10);
+}
+
+MESH_TEST(recomputed_functions_nest_and_need_no_tracked_input) {
+  tess_array *w = one_two_three();
+  differentiate(tess_recompute(recomputed_twice, VECTOR(TESS_F64, 2, 1, -1), w));
+  EXPECT_VALUES(tess_grad(w), 48, 12, 27);
+}
+
+static tess_array *deep_function(tess_array *x, void *unused) {
+  (void)unused;
+  return deep_loss(x, tess_tanh);
+}
+
+MESH_TEST(a_recomputed_function_keeps_only_its_input) {
+  tess_array *x = tracked(tess_zeros(ctx, TESS_F32, TESS_SHAPE(WIDTH * ranks), spec("x*y")));
+  const int64_t live = counters_now().live_bytes;
+  tess_array *loss = tess_recompute(deep_function, x, NULL);
+  assert_int_equal(tiles_since(live), 0);
+  assert_ok(tess_backward(loss));
+  assert_int_equal(tiles_since(live), 1);
+  EXPECT_VALUES(total(tess_grad(x)), WIDTH * ranks);
+}
+
+static tess_array *first_few(tess_array *x, void *count) {
+  return tess_slice(x, 0, 0, *(int *)count, 1);
+}
+
+MESH_TEST(a_recomputed_function_that_changes_or_fails_is_reported) {
+  tess_array *x = one_two_three();
+  int count = 2;
+  tess_array *loss = total(tess_recompute(first_few, x, &count));
+  count = 1;
+  assert_refused(tess_backward(loss), "[2]");
+  assert_refused(!tess_recompute(scaled_square, x, VECTOR(TESS_F32, 1)), "tess_mul");
+  assert_refused(!tess_recompute(NULL, x, NULL), "function");
+  differentiate(x);
+  EXPECT_VALUES(tess_grad(x), 1, 1, 1);
 }
 
 MESH_TEST(misuse_of_the_tape_is_refused) {

@@ -3,6 +3,9 @@
 Nothing is read until a chain ends, so views, odd cuts and pending reductions pile up. Most values
 are small multiples of 1/4, whose sums are exact in any order and full of ties. Operations that jump
 take only values that are still exact.
+
+Every other chain is tracked, and runs again with every array replicated: the gradients of the two
+runs must agree.
 """
 
 import ctypes as c
@@ -48,6 +51,10 @@ def call(name, *arguments, gives=Handle):
     return result
 
 
+def succeed(name, *arguments):
+    assert call(name, *arguments, gives=c.c_int) == 0, call("last_error", gives=c.c_char_p).decode()
+
+
 @dataclass
 class Value:
     handle: Handle
@@ -74,19 +81,21 @@ def made(handle, name, operands, expected, exact=True):
 
 
 def draw_sharding(shape):
-    if draw.random() < 0.1:
-        return call("sharding_single", context, draw.randrange(ranks))
-    mesh, sizes = draw.choice(meshes[:1] * 3 + meshes)
+    if not placing:
+        return call("sharding_replicated", context)
+    if placing.random() < 0.1:
+        return call("sharding_single", context, placing.randrange(ranks))
+    mesh, sizes = placing.choice(meshes[:1] * 3 + meshes)
     entries = [[] for _ in shape]
-    for name in draw.sample("xy", 2):
-        if shape and draw.random() < 0.8:
-            draw.choice(entries).append(name)
+    for name in placing.sample("xy", 2):
+        if shape and placing.random() < 0.8:
+            placing.choice(entries).append(name)
     spec = []
     for names, extent in zip(entries, shape, strict=True):
         spec.append("*".join(names) or "_")
-        if names and draw.random() < 0.25:
+        if names and placing.random() < 0.25:
             parts = math.prod(sizes[name] for name in names)
-            cuts = sorted([0, extent] + [draw.randint(0, extent) for _ in range(parts - 1)])
+            cuts = sorted([0, extent] + [placing.randint(0, extent) for _ in range(parts - 1)])
             spec[-1] += str(np.diff(cuts).tolist())
     return call("sharding_named", mesh, ",".join(spec).encode())
 
@@ -95,7 +104,11 @@ def spread(values):
     values = np.array(values, order="C")
     shape, data = listed(Shape, values.shape), c.c_void_p(values.ctypes.data)
     dtype, sharding = DTYPES[values.dtype.name], draw_sharding(values.shape)
-    return made(call("from_host", context, dtype, shape, data, sharding), "input", [], values)
+    x = made(call("from_host", context, dtype, shape, data, sharding), "input", [], values)
+    if tracks and values.dtype.kind == "f":
+        succeed("track", x.handle)
+        parameters.append(x)
+    return x
 
 
 def fresh(shape, dtype):
@@ -307,13 +320,17 @@ def reshard(x):
     return result("reshard", [x], x.expected, draw_sharding(x.expected.shape))
 
 
+def fetched(handle, like):
+    values = np.empty(like.shape, like.dtype)
+    succeed("to_host", handle, c.c_void_p(values.ctypes.data), c.c_size_t(values.nbytes))
+    return values
+
+
 def compare(x):
     shape = call("array_shape", x.handle, gives=Shape)
     assert tuple(shape.items[: shape.count]) == x.expected.shape, x.story
     assert call("array_dtype", x.handle, gives=c.c_int) == DTYPES[x.expected.dtype.name], x.story
-    actual = np.empty(x.expected.shape, x.expected.dtype)
-    data, size = c.c_void_p(actual.ctypes.data), c.c_size_t(actual.nbytes)
-    assert call("to_host", x.handle, data, size, gives=c.c_int) == 0, x.story
+    actual = fetched(x.handle, x.expected)
     if x.exact:
         np.testing.assert_array_equal(actual, x.expected, x.story)
     else:
@@ -326,7 +343,36 @@ def compare(x):
         np.testing.assert_allclose(actual, x.expected, error, error * scale, err_msg=x.story)
 
 
-def run_chain():
+def gradients():
+    """Of a weighted sum over the chain's last floats and one more of its values."""
+    floats = [x for x in chain if x.expected.dtype.kind == "f"]
+    if not tracks or not floats:
+        return []
+    loss = None
+    for x in floats[-1:] + draw.choices(floats):
+        weights = np.reshape([draw.randint(-2, 2) for _ in x.expected.flat], x.expected.shape)
+        term = call("mul", x.handle, spread(weights.astype(x.expected.dtype)).handle)
+        term = call("cast", call("sum", term, Axes(-1)), DTYPES["float64"])
+        loss = call("add", loss, term) if loss else term
+    succeed("backward", loss)
+    return [fetched(call("grad", x.handle), x.expected) for x in parameters]
+
+
+def compare_gradients(actual, expected, story):
+    """Gives how many elements it could compare. Whether a NaN arises depends on the sharding."""
+    if not all(np.isfinite(y).all() for y in expected + [x.expected for x in chain]):
+        return 0
+    is_single = any(x.expected.dtype == np.float32 for x in chain)
+    error = 256 * np.finfo(np.float32 if is_single else np.float64).eps
+    scale = max((np.abs(y).max(initial=1) for y in expected), default=1)
+    for found, wanted in zip(actual, expected, strict=True):
+        np.testing.assert_allclose(found, wanted, 0, error * scale, err_msg=story)
+    return sum(y.size for y in expected)
+
+
+def run_chain(seed):
+    draw.seed(seed)
+    parameters.clear()
     shape = [draw.choice([1, 2, 3, 4, 5, 6, 7]) for _ in range(draw.randint(1, 3))]
     chain[:] = [fresh(shape, draw.choice(["float32", "float64", "float64", "int32", "int64"]))]
     while len(chain) < 10:
@@ -335,8 +381,10 @@ def run_chain():
         fits = x.expected.dtype.kind in kinds and ndim <= x.expected.ndim <= 5
         if fits and x.exact >= exact and x.expected.size <= 400 and (y := function(x)):
             chain.append(y)
-    for x in reversed(chain):
+    found = gradients()
+    for x in reversed(chain if placing else []):
         compare(x)
+    return found
 
 
 library = c.CDLL(sys.argv[1], c.RTLD_GLOBAL)
@@ -353,18 +401,22 @@ meshes = [
         (max(1, ranks - 1), 1, reversed(range(ranks))),
     ]
 ]
-draw, chain = random.Random(), []
+draw, chain, parameters, slopes = random.Random(), [], [], 0
 np.seterr(all="ignore")
 CHAINS = math.ceil(300 * float(os.environ.get("TESSERA_TRIALS", 1)))
 for number in range(CHAINS):
-    draw.seed(f"{ranks} {number}")
     scope = call("scope_open", context, gives=Scope)
     try:
-        run_chain()
+        placing, tracks = None, number % 2 == 1
+        replicated = run_chain(f"{ranks} {number}") if tracks else []
+        placing = random.Random(number)
+        sharded = run_chain(f"{ranks} {number}")
+        slopes += compare_gradients(sharded, replicated, "".join(x.story for x in chain[-3:]))
     except Exception:
         print(f"chain {number}: {traceback.format_exc()}", file=sys.stderr, flush=True)
         os._exit(1)  # the other ranks may be waiting
     call("scope_close", scope, gives=None)
+assert slopes > CHAINS, f"only {slopes} elements of gradients were compared"
 if call("rank", context, gives=c.c_int) == 0:
-    print(f"{CHAINS} chains on {ranks} ranks match NumPy {np.__version__}")
+    print(f"{CHAINS} chains on {ranks} ranks match NumPy {np.__version__}, with {slopes} slopes")
 sys.exit(call("finalize", context, gives=c.c_int))

@@ -25,7 +25,8 @@ static serial normalized(const call *c) {
   for (int64_t first = 0; first < x->count; first += width) {
     const exact *row = x->values + first;
     exact mean = 0, variance = 0;
-    for (int64_t i = 0; i < width; i++) mean += row[i] / width;
+    for (int64_t i = 0; i < width; i++) mean += row[i];
+    mean /= width; /* last, so that an element equal to the mean gives exactly 0 */
     for (int64_t i = 0; i < width; i++) variance += (row[i] - mean) * (row[i] - mean) / width;
     for (int64_t i = 0; i < width; i++) {
       const exact standard = (row[i] - mean) / sqrtl(variance + c->with.number);
