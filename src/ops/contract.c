@@ -137,10 +137,17 @@ static tess_array *multiply(tess_array *a, tess_array *b, tess_array *bias,
   return fuses ? result : tess_add(result, operands[2].array);
 }
 
-/* The weight's gradient comes first, so that it travels while the activation's is computed. */
+/* The weight arrives while its gradient is computed, which then travels while the activation's is.
+ * Moves run in the order that they begin, so a later gather would wait for that gradient. */
 static tess_status contract_gradient(tess_node *node, tess_array *gradient) {
   const tess_contraction *terms = node->details;
   tess_array_settle(gradient);
+  if (node->inputs[0] && node->inputs[1]) {
+    const tess_operand factors[] = {{gradient, terms->result}, {node->saved[1], terms->b}};
+    tess_rule rule;
+    TESS_TRY(tess_rule_choose(&rule, factors, 2, false));
+    TESS_TRY(tess_rule_prefetch(&rule, &factors[1]));
+  }
   if (node->inputs[1]) {
     const tess_contraction for_b = {terms->result, terms->a, terms->b, node->inputs[1]->shape};
     TESS_TRY(tess_node_give(node, 1, multiply(gradient, node->saved[0], NULL, &for_b)));

@@ -1,6 +1,8 @@
 /* The sharding rule that all operations share. */
 #include "ops/rule.h"
 
+#include <tessera/collectives.h>
+
 tess_labels tess_labels_from(int first, int count) {
   tess_labels labels;
   for (int axis = 0; axis < TESS_MAX_DIMS; axis++) {
@@ -79,6 +81,13 @@ tess_status tess_rule_place(const tess_rule *rule, tess_operand *operands, int c
     if (!operands[i].array) return tess_passed_null();
   }
   return TESS_OK;
+}
+
+tess_status tess_rule_prefetch(const tess_rule *rule, const tess_operand *operand) {
+  tess_array *array = operand->array;
+  const tess_spec spec = spec_of(rule, &operand->labels, array->shape.ndim);
+  const tess_sharding *sharding = tess_sharding_for(array, array->shape, &spec);
+  return sharding == array->sharding ? TESS_OK : tess_prefetch(array, sharding);
 }
 
 tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count) {

@@ -45,7 +45,10 @@ void tess_rule_offer(tess_rule *rule, int label, const tess_mesh *mesh, const te
 /* Collective. Replaces each operand's array with an untracked one in the chosen splits. */
 tess_status tess_rule_place(const tess_rule *rule, tess_operand *operands, int count);
 
-/* Both in one, for operands that are settled. */
+/* Collective. Starts what tess_rule_place would do for one operand, which keeps the copy. */
+tess_status tess_rule_prefetch(const tess_rule *rule, const tess_operand *operand);
+
+/* Choosing and placing in one, for operands that are settled. */
 tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count);
 
 /* Local. An uninitialised result. `reduction` is what the labels that it lacks leave pending. */
