@@ -5,6 +5,7 @@
 #include <tessera/train.h>
 
 #include "array/array.h"
+#include "array/check.h"
 #include "core/integer.h"
 #include "core/options.h"
 #include "shard/sharding.h"
@@ -66,6 +67,9 @@ tess_loader *tess_loader_open(tess_context *ctx, const char *path, int64_t batch
   tess_loader_options options;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_loader_options, &options, given));
   TESS_ENTER(ctx);
+  const tess_shape shape = TESS_SHAPE(batch, sequence);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = TESS_I32, .shape = &shape, .seed = &options.seed,
+                                  .path = path));
   TESS_AUTO(tess_loader) loader = TESS_NEW(tess_loader, 1);
   *loader = (tess_loader){.handle = tess_handle_make(destroy_loader),
                           .batch = batch,
@@ -152,9 +156,12 @@ static tess_array *upload(const tess_loader *loader, int32_t *tokens,
 tess_batch tess_loader_batch(const tess_loader *loader, int64_t step,
                              const tess_sharding *sharding) {
   if (!loader) return tess_passed_null(), (tess_batch){0};
-  if (check_batch(loader, step, sharding) != TESS_OK) return (tess_batch){0};
   tess_context *ctx = loader->handle.context;
   TESS_ENTER(ctx);
+  if (TESS_CHECK_CALL(ctx, .sharding = sharding, .number = &(double){(double)step}) != TESS_OK ||
+      check_batch(loader, step, sharding) != TESS_OK) {
+    return (tess_batch){0};
+  }
   tess_box box;
   tess_sharding_box(sharding, TESS_SHAPE(loader->batch, loader->sequence), ctx->rank, &box);
   TESS_AUTO_FREE int32_t *tokens =

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "array/check.h"
 #include "core/clock.h"
 #include "core/options.h"
 
@@ -66,6 +67,7 @@ tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *
   if (!*folder) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the checkpoint folder's name is empty");
   tess_context *ctx = ((const tess_handle *)state)->context;
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .path = folder));
   TESS_AUTO(tess_manager) manager = TESS_NEW(tess_manager, 1);
   *manager = (tess_manager){.handle = tess_handle_make(destroy_manager),
                             .ctx = ctx,
@@ -123,6 +125,7 @@ static tess_status end_save(tess_manager *manager, tess_status status) {
 tess_status tess_manager_wait(tess_manager *manager) {
   if (!manager) return tess_passed_null();
   TESS_ENTER(manager->ctx);
+  TESS_TRY(TESS_CHECK_CALL(manager->ctx, NULL));
   return manager->pending_step ? end_save(manager, tess_save_wait(manager->state)) : TESS_OK;
 }
 
@@ -131,6 +134,7 @@ tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
   TESS_ENTER(manager->ctx);
   const tess_manager_options *options = &manager->options;
   *due = false;
+  TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
   if (manager->pending_step) {
     bool done = false;
     const tess_status status = tess_save_poll(manager->state, &done);
@@ -147,6 +151,7 @@ tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
 tess_status tess_manager_save(tess_manager *manager, int64_t step) {
   if (!manager) return tess_passed_null();
   TESS_ENTER(manager->ctx);
+  TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
   const int64_t last = manager->pending_step ? manager->pending_step : manager->durable_step;
   if (step < 1 || step < last) {
     return tess_fail(TESS_ERROR_ARGUMENT,

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <tessera/ops.h>
 
+#include "array/check.h"
 #include "core/dtype.h"
 #include "io/state.h"
 #include "shard/sharding.h"
@@ -86,6 +87,7 @@ tess_status tess_optimizer_add(tess_optimizer *optimizer, const char *name, tess
   if (!optimizer || !name || !parameter) return tess_passed_null();
   tess_context *ctx = optimizer->handle.context;
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, .operands = &parameter, .count = 1, .number = &weight_decay));
   TESS_TRY(tess_optimizer_check_range("weight decay", weight_decay, INFINITY));
   TESS_TRY(check_new_entry(optimizer, name, parameter));
   TESS_TRY(tess_array_ready(parameter));
@@ -201,6 +203,7 @@ tess_status tess_optimizer_step(tess_optimizer *optimizer, double learning_rate)
   if (!optimizer) return tess_passed_null();
   tess_context *ctx = optimizer->handle.context;
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, .number = &learning_rate));
   TESS_TRY(check_step(optimizer, learning_rate));
   TESS_AUTO_FREE tess_array **gradients = TESS_NEW(tess_array *, optimizer->count);
   collect_gradients(optimizer, gradients);

@@ -11,3 +11,6 @@ tessera_suite(preemption SOURCES preemption_test.c LIBRARIES tessera_test_folder
 tessera_test_program(saver PUBLIC SOURCES saver.c)
 tessera_test(manager.kills
   COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/kill_test.py --kills 8)
+
+tessera_test_program(train_check PUBLIC SOURCES check_test.c LIBRARIES tessera_test_folder)
+tessera_test(train_check RANKS 2 COMMAND $<TARGET_FILE:test_train_check> ENVIRONMENT TESSERA_CHECK=1)
