@@ -73,7 +73,7 @@ static tess_status check_absent(const shards *self) {
   return TESS_OK;
 }
 
-static tess_status write_index_text(const shards *self, char **text) {
+static char *index_text(const shards *self) {
   const tess_entry *entries = self->whole->listing.entries;
   TESS_AUTO(json_t) map = json_object();
   json_int_t total = 0;
@@ -81,8 +81,9 @@ static tess_status write_index_text(const shards *self, char **text) {
     for (int64_t i = next->first; i < next->first + next->count; i++) {
       total += tess_entry_bytes(&entries[i]);
       if (json_object_set_new(map, entries[i].name, json_string(basename(next->path))) != 0) {
-        return tess_fail(TESS_ERROR_UNSUPPORTED, "an index holds only UTF-8, not \"%s\" in \"%s\"",
-                         entries[i].name, basename(next->path));
+        return TESS_REFUSE(TESS_ERROR_UNSUPPORTED,
+                           "an index holds only UTF-8, not \"%s\" in \"%s\"", entries[i].name,
+                           basename(next->path));
       }
     }
   }
@@ -90,8 +91,7 @@ static tess_status write_index_text(const shards *self, char **text) {
   index = json_pack("{s:{s:I}, s:O}", "metadata", "total_size", total, "weight_map", map);
   TESS_AUTO_FREE char *dumped = json_dumps(index, JSON_INDENT(2));
   tess_json_require(dumped != NULL);
-  *text = tess_format("%s\n", dumped);
-  return TESS_OK;
+  return tess_format("%s\n", dumped);
 }
 
 /* Takes over the parcels' arrays and values, unless it fails before it has begun. */
@@ -113,11 +113,10 @@ static tess_status save_part(const tess_saving *whole, const char *path,
 static tess_status save_all(shards *self) {
   const tess_saving *whole = self->whole;
   tess_comm *comm = whole->ctx->comm;
-  TESS_AUTO_FREE char *text = NULL;
-  tess_status mine = write_index_text(self, &text);
-  if (mine == TESS_OK && comm->rank == 0) mine = check_absent(self);
-  if (tess_comm_agree(comm, mine) != TESS_OK)
+  TESS_AUTO_FREE char *text = index_text(self);
+  if (!text || tess_comm_agree(comm, comm->rank == 0 ? check_absent(self) : TESS_OK) != TESS_OK) {
     return tess_fail_within("cannot save %s", whole->path);
+  }
 
   tess_save_options options = whole->options;
   options.size = sizeof options;

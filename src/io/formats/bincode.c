@@ -228,11 +228,6 @@ static void close_bincode(void *argument) {
   free(self);
 }
 
-static tess_status read_array(tess_file *file, const tess_entry *entry, tess_stretch stretch,
-                              void *values) {
-  return tess_reorder_read(&((reader *)file->reader)->reorder, file, entry, stretch, values);
-}
-
 static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
   TESS_TRY(tess_unnamed_check(listing, "bincode"));
   TESS_TRY(check_dtype(listing->entries->dtype));
@@ -273,6 +268,6 @@ const tess_file_format tess_bincode_format = {.name = "bincode",
                                               .recognises = recognises,
                                               .open = open_bincode,
                                               .close = close_bincode,
-                                              .read = read_array,
+                                              .read = tess_reorder_read,
                                               .lay_out = lay_out,
                                               .encode = encode};

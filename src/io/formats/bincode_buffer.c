@@ -3,6 +3,7 @@
 #include <tessera/bincode.h>
 
 #include "array/array.h"
+#include "array/check.h"
 #include "io/file.h"
 #include "io/formats/formats.h"
 #include "io/formats/unnamed.h"
@@ -47,6 +48,7 @@ tess_status tess_to_bincode(tess_array *array, void *bytes, size_t capacity, siz
   if (!array) return tess_passed_null();
   tess_context *ctx = tess_context_of(array);
   TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, .operands = &array, .count = 1));
   TESS_TRY(tess_array_ready(array));
   sink out = {bytes, capacity};
   TESS_TRY(encode_array(array, &out));
@@ -61,6 +63,7 @@ tess_array *tess_from_bincode(tess_context *ctx, tess_dtype dtype, int ndim, con
     return NULL;
   }
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .sharding = sharding));
   const tess_file_options *options =
       TESS_OPTIONS(tess_file_options, .format = "bincode", .dtype = dtype, .ndim = ndim);
   tess_file *file = tess_file_open_memory(ctx, bytes, size, options);

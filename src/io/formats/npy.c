@@ -182,11 +182,6 @@ static void close_npy(void *self) {
   free(self);
 }
 
-static tess_status read_array(tess_file *file, const tess_entry *entry, tess_stretch stretch,
-                              void *values) {
-  return tess_reorder_read(&((reader *)file->reader)->reorder, file, entry, stretch, values);
-}
-
 static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
   enum { TEXT_START = SIGNATURE_BYTES + 4 };
   TESS_TRY(tess_unnamed_check(listing, "npy"));
@@ -214,5 +209,5 @@ const tess_file_format tess_npy_format = {.name = "npy",
                                           .recognises = recognises,
                                           .open = open_npy,
                                           .close = close_npy,
-                                          .read = read_array,
+                                          .read = tess_reorder_read,
                                           .lay_out = lay_out};

@@ -132,8 +132,9 @@ static tess_status serve_box(const job *self, tess_box box, tess_strided target)
   return TESS_OK;
 }
 
-tess_status tess_reorder_read(tess_reorder *reorder, tess_file *file, const tess_entry *entry,
-                              tess_stretch stretch, void *values) {
+tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+                              void *values) {
+  tess_reorder *reorder = file->reader;
   if (tess_layout_is_contiguous(&reorder->layout)) {
     return reorder->fetch(file, entry, stretch, values);
   }

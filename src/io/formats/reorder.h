@@ -17,9 +17,9 @@ typedef struct tess_reorder {
   tess_box held; /* which those are; no axes if none */
 } tess_reorder;
 
-/* Local. */
-tess_status tess_reorder_read(tess_reorder *reorder, tess_file *file, const tess_entry *entry,
-                              tess_stretch stretch, void *values);
+/* The `read` of a format whose `reader` begins with one of those. */
+tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+                              void *values);
 void tess_reorder_clear(tess_reorder *reorder);
 
 #endif
