@@ -5,10 +5,22 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 import unittest
 from pathlib import Path
 
-from support import PROGRAM, Case, bincode_of, module, np, npy_of, safetensors_of, sample, tensor
+from support import (
+    PROGRAM,
+    Case,
+    bincode_of,
+    launch,
+    module,
+    np,
+    npy_of,
+    safetensors_of,
+    sample,
+    tensor,
+)
 
 h5py = module("h5py")
 
@@ -271,11 +283,18 @@ class Commands(Case):
         self.assertIn(steps + b"\r" + b" " * len("verifying: 100%") + b"\rok ", output)
 
     def test_memory_does_not_grow_with_the_file(self):
+        # A child's peak starts from its parent's, so a small parent stands between. And
+        # AddressSanitizer would hold on to what has been freed.
+        parent = (
+            "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+            "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+        )
+        asan = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"}
+
         def peak(*arguments):
-            with subprocess.Popen([PROGRAM, *arguments], stdout=subprocess.DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            self.assertEqual(status, 0)
-            return usage.ru_maxrss * 1024
+            command = [sys.executable, "-c", parent, PROGRAM, *arguments]
+            result = launch(command, env=os.environ | asan, check=True)
+            return int(result.stdout.split()[-1]) * 1024
 
         for path, rows in [("small.npy", 1), ("large.npy", 256)]:
             with open(path, "wb") as file:
