@@ -5,8 +5,13 @@ option(TESSERA_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_WERROR "Treat warnings as errors" OFF)
 option(TESSERA_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 
-if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+# Tessera is optimised unless a build type says otherwise, inside another project too.
+if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  if(PROJECT_IS_TOP_LEVEL)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+  else()
+    string(PREPEND CMAKE_C_FLAGS "${CMAKE_C_FLAGS_RELEASE} ")
+  endif()
 endif()
 
 include(GNUInstallDirs)
@@ -26,8 +31,8 @@ target_link_libraries(tessera_objects PUBLIC tessera_private)
 
 # Each of these appends its object libraries to TESSERA_OBJECTS.
 set(TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_objects>)
-include(cmake/CpuKernels.cmake OPTIONAL)
-include(cmake/Wire.cmake OPTIONAL)
+include(cmake/CpuKernels.cmake)
+include(cmake/Wire.cmake)
 
 add_library(tessera SHARED ${TESSERA_OBJECTS})
 add_library(Tessera::tessera ALIAS tessera)
@@ -36,20 +41,21 @@ target_link_libraries(tessera PRIVATE ${TESSERA_DEPENDENCIES})
 set_target_properties(tessera PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
-include(cmake/Cuda.cmake OPTIONAL)
 include(cmake/Install.cmake)
+include(cmake/Cuda.cmake)
+add_subdirectory(src/cli)
 
-foreach(folder src/cli examples)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    add_subdirectory(${folder})
-  endif()
-endforeach()
+# A project that takes Tessera in gets no targets but tessera*, and keeps its own packaging.
+if(PROJECT_IS_TOP_LEVEL OR TESSERA_TESTS)
+  add_subdirectory(examples)
+endif()
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/Package.cmake)
+endif()
 
 if(TESSERA_TESTS)
   enable_testing()
   include(cmake/Python.cmake)
   add_subdirectory(tests)
-  if(EXISTS ${PROJECT_SOURCE_DIR}/bench/CMakeLists.txt)
-    add_subdirectory(bench)
-  endif()
+  add_subdirectory(bench)
 endif()

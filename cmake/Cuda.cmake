@@ -71,5 +71,8 @@ endfunction()
 add_subdirectory(kernels/cuda)
 tessera_module(tessera_cuda tessera-cuda
   tessera_cuda_kernels CUDA::cudart_static CUDA::cublas ${NCCL_LIBRARY})
-set_target_properties(tessera_cuda PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-install(TARGETS tessera_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+install(TARGETS tessera_cuda LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR} COMPONENT tessera_cuda)
+if(NOT PROJECT_IS_TOP_LEVEL)
+  # Nothing links the module, so a build of the outer project's program alone would leave it out.
+  add_dependencies(tessera tessera_cuda)
+endif()

@@ -1,6 +1,23 @@
 # What `cmake --install` lays down. Paths within the prefix are relative, so it can be moved.
-install(TARGETS tessera LIBRARY)
+include(CMakePackageConfigHelpers)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME tessera)
+
+# What is installed finds the MPI and HDF5 that it was built with, without their modules loaded.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(tessera PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
+install(TARGETS tessera EXPORT Tessera LIBRARY INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(DIRECTORY include/tessera TYPE INCLUDE)
+set(documents ${CMAKE_INSTALL_DATAROOTDIR}/doc/tessera)
+install(FILES LICENSE DESTINATION ${documents})
+install(DIRECTORY docs DESTINATION ${documents})
+
+# The library's dependencies are all private, so the package has nothing else to find.
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/Tessera)
+install(EXPORT Tessera NAMESPACE Tessera:: FILE TesseraTargets.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(TesseraConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES cmake/TesseraConfig.cmake ${PROJECT_BINARY_DIR}/TesseraConfigVersion.cmake
+  DESTINATION ${package_folder})
 
 file(RELATIVE_PATH pkgconfig_to_lib
   ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_LIBDIR})

@@ -1,5 +1,8 @@
 # The protobuf-c code for IFRT's sharding messages, generated in the build folder.
-find_program(TESSERA_PROTOC_C protoc-c REQUIRED DOC "From Debian's protobuf-c-compiler")
+# Older releases of protobuf-c come with a protoc of their own; newer ones are only its plug-in.
+find_program(TESSERA_PROTOC_GEN_C protoc-gen-c REQUIRED DOC "From Debian's protobuf-c-compiler")
+get_filename_component(plugin_folder ${TESSERA_PROTOC_GEN_C} DIRECTORY)
+find_program(TESSERA_PROTOC NAMES protoc-c protoc NAMES_PER_DIR HINTS ${plugin_folder} REQUIRED)
 
 set(wire_folder ${PROJECT_BINARY_DIR}/generated)
 set(wire_schema ${PROJECT_SOURCE_DIR}/src/shard/ifrt.proto)
@@ -8,7 +11,7 @@ set(wire_schema ${PROJECT_SOURCE_DIR}/src/shard/ifrt.proto)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${wire_schema})
 if(${wire_schema} IS_NEWER_THAN ${wire_folder}/ifrt.pb-c.c)
   file(MAKE_DIRECTORY ${wire_folder})
-  execute_process(COMMAND ${TESSERA_PROTOC_C}
+  execute_process(COMMAND ${TESSERA_PROTOC} --plugin=${TESSERA_PROTOC_GEN_C}
     --proto_path=${PROJECT_SOURCE_DIR}/src/shard --c_out=${wire_folder} ${wire_schema}
     COMMAND_ERROR_IS_FATAL ANY)
 endif()

@@ -25,7 +25,15 @@ has_program() {
   return 1
 }
 has_library() { pkg-config --exists "$1"; }
-has_header() { printf '#include <%s>\n' "$2" | "$1" -E -x c -; }
+# Where the compiler looks, or CMake does: some clusters' modules set CMAKE_PREFIX_PATH alone.
+has_header() {
+  local prefixes=${CMAKE_PREFIX_PATH:+${CMAKE_PREFIX_PATH//://include:}/include:}
+  printf '#include <%s>\n' "$1" | CPATH=$prefixes${CPATH:-} "${CC:-cc}" -E -x c -
+}
+# Debian's mpicc comes without the headers, and conda's without the compiler that it names.
+has_mpi_header() {
+  echo '#include <mpi.h>' | OMPI_CC=${CC:-cc} MPICH_CC=${CC:-cc} mpicc -E -x c -
+}
 has_module() { "${TESSERA_PYTHON:-/usr/bin/python3}" -c "import $1"; }
 has_package() { [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$1") == installed ]]; }
 
@@ -39,21 +47,29 @@ need() {
 
 need_build_packages() {
   need gcc has_program "${CC:-cc}"
-  need libc6-dev has_header "${CC:-cc}" stdio.h
+  need libc6-dev has_header stdio.h
   need make has_program make
   need cmake has_program cmake
   need pkg-config has_program pkg-config
   need openmpi-bin has_program mpiexec
-  need libopenmpi-dev has_header mpicc mpi.h
+  need libopenmpi-dev has_mpi_header
   need libhdf5-openmpi-dev has_program h5pcc
   need libopenblas-dev has_library openblas
   need libxxhash-dev has_library libxxhash
   need libjansson-dev has_library jansson
   need libprotobuf-c-dev has_library libprotobuf-c
-  need protobuf-c-compiler has_program protoc-c
-  need librandom123-dev has_header "${CC:-cc}" Random123/array.h
+  need protobuf-c-compiler has_program protoc-gen-c
+  need librandom123-dev has_header Random123/array.h
   need libcmocka-dev has_library cmocka
   need python3 has_program python3
+}
+
+# The Python on PATH, such as a module's or conda's, runs the tests if it has all that they import.
+prefer_ready_python() {
+  if [[ -z ${TESSERA_PYTHON:-} ]] && python3 -c 'import h5py, numpy, xxhash' 2>/dev/null; then
+    TESSERA_PYTHON=$(command -v python3)
+    export TESSERA_PYTHON
+  fi
 }
 
 need_test_packages() {

@@ -7,9 +7,11 @@ source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 while [[ ${1:-} == -D?* ]]; do
   cmake_options+=("$1")
+  [[ $1 != -DTESSERA_PYTHON=* ]] || export TESSERA_PYTHON=${1#*=}
   shift
 done
 
+prefer_ready_python
 need_build_packages
 need_test_packages
 install_missing

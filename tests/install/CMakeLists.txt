@@ -7,6 +7,15 @@ tessera_test(install.files COMMAND ${run}/files_test.py ENVIRONMENT ${environmen
 tessera_test(install.program COMMAND ${run}/program_test.py)
 tessera_test(install.tour COMMAND ${run}/tour_test.py ${CMAKE_CURRENT_SOURCE_DIR}/tour.c
   ENVIRONMENT ${environment})
+if(PROJECT_IS_TOP_LEVEL AND NOT TESSERA_SANITIZE)
+  tessera_test(install.package COMMAND ${run}/package_test.py
+    ENVIRONMENT ${environment} TESSERA_CPACK=${CMAKE_CPACK_COMMAND})
+endif()
+
+# install.files shows that the library exports exactly what the headers declare.
+tessera_test(install.abi COMMAND ${TESSERA_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/abi.py
+  ENVIRONMENT ${environment})
+tessera_test(install.abi-script COMMAND ${run}/abi_test.py ENVIRONMENT ${environment})
 
 # The tests build it from the installed files. Here it gets the project's warnings and linter.
 add_library(tour_object OBJECT tour.c)

@@ -26,17 +26,60 @@ class Files(unittest.TestCase):
                 run(self.prefix.path / "bin" / name, "--version"), f"{name} {version}\n"
             )
 
+    def test_programs_ask_for_the_major_version(self):
+        [version] = self.prefix.pkg_config("--modversion")
+        soname = f"libtessera.so.{version.split('.')[0]}"
+        self.assertEqual(self.prefix.library.resolve().name, f"libtessera.so.{version}")
+        self.assertRegex(run("objdump", "-p", self.prefix.path / "bin/tessera"), f" {soname}\n")
+
+    def test_nothing_points_at_the_sources_the_build_or_the_first_prefix(self):
+        library = self.prefix.library
+        texts = [path.read_text() for path in library.parent.glob("cmake/Tessera/*")]
+        texts += [run("objdump", "-p", path.name, cwd=path.parent) for path in self.binaries()]
+        paths = set(re.findall(r"/[^\s:;\"]+", "".join(texts)))
+        for place in HERE.parents[1] / "include", os.environ["TESSERA_BUILD"], self.prefix.first:
+            self.assertEqual([path for path in paths if Path(path).is_relative_to(place)], [])
+
+    def binaries(self):
+        return [self.prefix.library, *(self.prefix.path / "bin").iterdir()]
+
+    def configure_outside(self, wanted):
+        build = self.prefix.path.parent / f"outside-{wanted}"
+        places = "-S", HERE / "outside", "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix.path}"
+        run(os.environ["TESSERA_CMAKE"], *places, f"-DTESSERA_WANTED={wanted}")
+        return build
+
+    def test_find_package_gives_a_target_that_runs_a_job(self):
+        [version] = self.prefix.pkg_config("--modversion")
+        build = self.configure_outside(version)
+        run(os.environ["TESSERA_CMAKE"], "--build", build)
+        run(os.environ["TESSERA_MPIEXEC"], "-n", "3", build / "job", build / "tour.h5")
+        run(self.prefix.path / "bin/tessera", "verify", build / "tour.h5")
+
+    def test_find_package_refuses_a_later_version(self):
+        with self.assertRaisesRegex(AssertionError, r'requested\s+version\s+"99"'):
+            self.configure_outside("99")
+
     def test_the_library_exports_what_the_headers_declare_and_nothing_else(self):
         symbols = run("nm", "--dynamic", "--defined-only", self.prefix.library)
         exported = {line.split()[-1] for line in symbols.splitlines()}
         text = "".join(header.read_text() for header in self.headers)
         self.assertEqual(exported, set(re.findall(r"^TESS_API [^(]*\b(tess_\w+)\(", text, re.M)))
 
-    def test_each_header_stands_alone_in_strict_c(self):
+    def test_each_header_stands_alone_in_strict_c_and_cpp(self):
         # cuda.h needs a toolkit, so the GPU tests compile that one.
         headers = [header for header in self.headers if header.name != "cuda.h"]
-        flags = "-std=c11", "-pedantic", "-Wall", "-Werror", "-fsyntax-only"
-        run(os.environ["MPICC"], *flags, *self.prefix.pkg_config("--cflags"), *headers)
+        flags = (
+            "-pedantic",
+            "-Wall",
+            "-Werror",
+            "-fsyntax-only",
+            *self.prefix.pkg_config("--cflags"),
+        )
+        # MPI's own C++ bindings are obsolete, and not warning-free.
+        cpp = "-xc++", "-std=c++11", "-DOMPI_SKIP_MPICXX", "-DMPICH_SKIP_MPICXX"
+        for language in ("-xc", "-std=c11"), cpp:
+            run(os.environ["MPICC"], *flags, *language, *headers)
 
     def test_the_headers_and_their_macros_work_in_cpp(self):
         compiler = os.environ.get("CXX", "c++")

@@ -14,7 +14,7 @@ def run(*command, **options):
 
 class Prefix:
     def __init__(self, scratch):
-        first = Path(scratch, "first")
+        self.first = first = Path(scratch, "first")
         run(
             os.environ["TESSERA_CMAKE"], "--install", os.environ["TESSERA_BUILD"], "--prefix", first
         )

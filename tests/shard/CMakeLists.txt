@@ -2,9 +2,6 @@
 add_library(tessera_test_draw STATIC draw.c)
 target_link_libraries(tessera_test_draw PUBLIC tessera_harness)
 
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/array/context.c)
-  return()
-endif()
 tessera_unit(shard_api PUBLIC SOURCES kinds_test.c wire_test.c price_test.c
   LIBRARIES tessera_test_draw)
 tessera_unit(shard_plans SOURCES boxes_test.c random_plans_test.c holding.c simulation.c
