@@ -11,8 +11,8 @@ set(wire_schema ${PROJECT_SOURCE_DIR}/src/shard/ifrt.proto)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${wire_schema})
 if(${wire_schema} IS_NEWER_THAN ${wire_folder}/ifrt.pb-c.c)
   file(MAKE_DIRECTORY ${wire_folder})
-  execute_process(COMMAND ${TESSERA_PROTOC} --plugin=${TESSERA_PROTOC_GEN_C}
-    --proto_path=${PROJECT_SOURCE_DIR}/src/shard --c_out=${wire_folder} ${wire_schema}
+  execute_process(COMMAND ${CMAKE_COMMAND} -E env PATH=${plugin_folder}
+    ${TESSERA_PROTOC} --proto_path=${PROJECT_SOURCE_DIR}/src/shard --c_out=${wire_folder} ${wire_schema}
     COMMAND_ERROR_IS_FATAL ANY)
 endif()
 
