@@ -1,0 +1,6 @@
+set(command ${PROJECT_SOURCE_DIR}/scripts/slurm/local.sh
+  ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/jobs_test.py)
+tessera_test(slurm_srun COMMAND ${command} Srun LABELS slurm)
+tessera_test(slurm_mpirun COMMAND ${command} Mpirun LABELS slurm)
+# SLURM looks at time limits only every 30 seconds.
+tessera_test(slurm_time_limit COMMAND ${command} TimeLimit LABELS slurm large)
