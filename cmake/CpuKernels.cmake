@@ -4,8 +4,8 @@ set(cpu_sources_any combine convert copy cursor generate select table take trans
 set(cpu_sources_bool map)
 set(cpu_sources_i32 map product reduce sums)
 set(cpu_sources_i64 ${cpu_sources_i32})
-set(cpu_sources_f32 ${cpu_sources_i32} adamw attention fixed_sum layer_norm panel softmax
-  take_backward)
+set(cpu_sources_f32 ${cpu_sources_i32} adamw attention fixed_sum layer_norm matrix panel
+  softmax take_backward)
 set(cpu_sources_f64 ${cpu_sources_f32})
 
 set(cpu_levels baseline)

@@ -106,29 +106,36 @@ static void load_panel(const head_work *work, positions at) {
   rows_to_lanes(work, work->queries_t, work->queries, at.count);
 }
 
+/* Of a b and a c without gaps. */
+static void multiply(panel_product p, bool adds) {
+  p.b_step = p.c_step = p.addend_step = p.columns;
+  p.b_panel_step = WIDE_PANEL;
+  p.addend = adds ? p.c : NULL;
+  TYPED(multiply_panels)(&p);
+}
+
 /* block[key, query] = by_key[key, :] . lanes[:, query] */
 static void dot_with_keys(const head_work *work, number *block, const number *by_key,
                           positions keys, const number *lanes) {
   const number *a = by_key + keys.first * work->padded;
-  TYPED(multiply_panels)
-  (&(panel_product){keys.count, PANEL, work->depth, a, work->padded, 1, lanes, block, false});
+  multiply((panel_product){keys.count, PANEL, work->depth, a, work->padded, 1, lanes, .c = block},
+           false);
 }
 
 /* sums_t[:, query] = the sum, over all keys so far, of by_key[key, :] * block[key, query] */
 static void sum_over_keys(const head_work *work, const number *by_key, positions keys,
                           const number *block) {
   const number *a = by_key + keys.first * work->padded;
-  TYPED(multiply_panels)
-  (&(panel_product){work->depth, PANEL, keys.count, a, 1, work->padded, block, work->sums_t,
-                    keys.first > 0});
+  multiply(
+      (panel_product){work->depth, PANEL, keys.count, a, 1, work->padded, block, .c = work->sums_t},
+      keys.first > 0);
 }
 
 /* by_key[key, :] += the sum over the queries of block[key, query] * rows[query, :] */
 static void sum_over_queries(const head_work *work, number *by_key, positions keys,
                              const number *block, const number *rows, int64_t count) {
   number *c = by_key + keys.first * work->padded;
-  TYPED(multiply_panels)
-  (&(panel_product){keys.count, work->padded, count, block, PANEL, 1, rows, c, true});
+  multiply((panel_product){keys.count, work->padded, count, block, PANEL, 1, rows, .c = c}, true);
 }
 
 static void score(const head_work *work, positions keys, positions queries) {

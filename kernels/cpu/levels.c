@@ -37,7 +37,12 @@ const tess_kernels *tess_cpu_kernels(tess_cpu_level level) {
 __attribute__((weak)) void openblas_set_num_threads(int threads);
 __attribute__((weak)) char *openblas_get_config(void);
 
+static _Atomic int product_threads;
+
+int tess_cpu_threads(void) { return product_threads; }
+
 void tess_cpu_set_threads(int threads) {
+  product_threads = threads;
   if (openblas_set_num_threads) openblas_set_num_threads(threads);
 }
 

@@ -1,48 +1,60 @@
-/* Small products, a few rows by two vectors at a time, with the sums in registers. */
+/* Small products, a few rows by a few vectors at a time. */
 #include "kernels/cpu/panel.h"
 
-/* 12 sums, 2 vectors of b and an element of a fill the 16 registers of AVX2. */
-enum { MOST_ROWS = 6 };
+enum { MOST_VECTORS = WIDE_PANEL / LANES };
 
-TESS_INLINE void multiply_rows(const panel_product *p, int64_t row, int64_t column, int rows) {
-  const int64_t width = p->columns;
-  const int64_t row_stride = p->a_row_stride;
-  const int64_t depth_stride = p->a_depth_stride;
+TESS_INLINE void multiply_tile(const panel_product *p, int64_t row, int64_t column, int rows,
+                               int vectors) {
+  const int64_t row_stride = p->a_row_stride, depth_stride = p->a_depth_stride, b_step = p->b_step;
   const number *a = p->a + row * row_stride;
-  const number *b = p->b + column;
-  number *c = p->c + row * width + column;
-  vector left[MOST_ROWS], right[MOST_ROWS];
+  const number *b = p->b + column / WIDE_PANEL * p->b_panel_step;
+  number *c = p->c + row * p->c_step + column;
+  vector sums[STRIP][MOST_VECTORS];
   TESS_UNROLLED
   for (int i = 0; i < rows; i++) {
-    left[i] = p->adds ? *(vector *)(c + i * width) : (vector){0};
-    right[i] = p->adds ? *(vector *)(c + i * width + LANES) : (vector){0};
+    TESS_UNROLLED
+    for (int v = 0; v < vectors; v++) {
+      sums[i][v] = (vector){0};
+      __builtin_prefetch(c + i * p->c_step + v * LANES, 1);
+    }
   }
-  for (int64_t k = 0; k < p->depth; k++) {
-    const vector b_left = *(const vector *)(b + k * width);
-    const vector b_right = *(const vector *)(b + k * width + LANES);
+  for (int64_t k = 0, depth = p->depth; k < depth; k++) {
+    vector terms[MOST_VECTORS];
+    TESS_UNROLLED
+    for (int v = 0; v < vectors; v++) terms[v] = ((const vector *)(b + k * b_step))[v];
     TESS_UNROLLED
     for (int i = 0; i < rows; i++) {
       const number factor = a[i * row_stride + k * depth_stride];
-      left[i] += factor * b_left;
-      right[i] += factor * b_right;
+      TESS_UNROLLED
+      for (int v = 0; v < vectors; v++) sums[i][v] += factor * terms[v];
     }
   }
+  const int64_t c_step = p->c_step, addend_step = p->addend_step;
+  const number *addend = p->addend ? p->addend + row * addend_step + column : NULL;
   TESS_UNROLLED
   for (int i = 0; i < rows; i++) {
-    *(vector *)(c + i * width) = left[i];
-    *(vector *)(c + i * width + LANES) = right[i];
+    TESS_UNROLLED
+    for (int v = 0; v < vectors; v++) {
+      if (addend) sums[i][v] += ((const vector *)(addend + i * addend_step))[v];
+      ((vector *)(c + i * c_step))[v] = sums[i][v];
+    }
   }
 }
 
-void TYPED(multiply_panels)(const panel_product *product) {
-  const panel_product p = *product;
-  for (int64_t column = 0; column < p.columns; column += PANEL) {
-    int64_t row = 0;
-    /* Fewer than 4 rows cannot keep the multipliers busy, so 8 are taken as 4 and 4. */
-    for (; p.rows - row >= MOST_ROWS && p.rows - row != 8; row += MOST_ROWS) {
-      multiply_rows(&p, row, column, MOST_ROWS);
-    }
-    for (; p.rows - row >= 4; row += 4) multiply_rows(&p, row, column, 4);
-    for (; row < p.rows; row++) multiply_rows(&p, row, column, 1);
+TESS_INLINE void multiply_rows(const panel_product *p, int64_t row, int rows) {
+  int64_t column = 0;
+  for (; p->columns - column >= WIDE_PANEL; column += WIDE_PANEL) {
+    multiply_tile(p, row, column, rows, MOST_VECTORS);
   }
+  if (WIDE_PANEL > PANEL && column < p->columns) multiply_tile(p, row, column, rows, PANEL / LANES);
+}
+
+void TYPED(multiply_panels)(const panel_product *product) {
+  const int64_t rows = product->rows;
+  int64_t row = 0;
+  /* Fewer than 4 rows cannot keep the multipliers busy, so 8 are taken as 4 and 4. */
+  for (; rows - row >= STRIP && rows - row != 8; row += STRIP) multiply_rows(product, row, STRIP);
+  for (; rows - row >= 4; row += 4) multiply_rows(product, row, 4);
+  for (; rows - row >= 2; row += 2) multiply_rows(product, row, 2);
+  if (row < rows) multiply_rows(product, row, 1);
 }

@@ -1,22 +1,26 @@
-/* Products of small matrices that are in the cache already, where BLAS would spend as long on
- * packing them as on multiplying. */
+/* Products of matrices that are in the cache already, with the sums in registers. */
 #ifndef TESS_KERNELS_CPU_PANEL_H
 #define TESS_KERNELS_CPU_PANEL_H
 
 #include "kernels/cpu/number.h"
 
-/* The columns that one pass computes. */
-enum { PANEL = 2 * LANES };
+/* One pass computes a strip's rows by a panel's columns, or by a wide panel's while enough are
+ * left. 12 sums, 2 vectors of b and an element of a fill the 16 registers of AVX2, and AVX-512 has
+ * 32. */
+enum { STRIP = 6, PANEL = 2 * LANES, WIDE_PANEL = VECTOR_BYTES == 64 ? 2 * PANEL : PANEL };
 
-/* c = a b, or c += a b, with a [rows, depth]. b and c are row-major, and `columns` wide, which is a
- * multiple of PANEL. Each element is summed in rising depth, and depends on no other column. */
+/* c = a b + addend, with a [rows, depth]. `columns` is a multiple of PANEL. Each element's products
+ * are summed in rising depth, and depend on no other column. */
 typedef struct panel_product {
   int64_t rows, columns, depth;
   const number *a;
   int64_t a_row_stride, a_depth_stride;
   const number *b;
+  int64_t b_step, b_panel_step; /* between its rows, and between its wide panels */
   number *c;
-  bool adds;
+  int64_t c_step;
+  const number *addend; /* c itself, one row (with a step of 0), or NULL */
+  int64_t addend_step;
 } panel_product;
 
 void TYPED(multiply_panels)(const panel_product *product);

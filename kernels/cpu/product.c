@@ -1,22 +1,16 @@
-/* Matrix products. CBLAS takes those of f32 and f64 where they lie. Halves, integers, and matrices
- * that are beyond its 32-bit arguments go a block at a time through the workspace. */
+/* Matrix products. Those of f32 and f64 are done where they lie, by CBLAS or by matrix.c. Halves,
+ * integers, and matrices beyond CBLAS's 32-bit arguments go a block at a time through the
+ * workspace. */
 #include <limits.h>
 
-#include "kernels/cpu/number.h"
+#include "kernels/cpu/levels.h"
+#include "kernels/cpu/matrix.h"
 
 #if IS_FLOAT
 #include <cblas.h>
 #endif
 
 enum { BLOCK = IS_FLOAT ? 1024 : 128 };
-
-/* Its contiguous lines, `step` elements apart, are its rows or else its columns. */
-typedef struct matrix {
-  tess_dtype dtype;
-  void *data;
-  int64_t rows, columns, step;
-  bool by_rows;
-} matrix;
 
 static matrix matrix_of(const tess_product *call, const tess_matrices *all, int64_t index,
                         int64_t rows, int64_t columns) {
@@ -33,11 +27,7 @@ static matrix transposed(matrix x) {
 }
 
 static matrix block_of(matrix x, int64_t row, int64_t column) {
-  const span first = {x.dtype, x.by_rows ? row * x.step + column : column * x.step + row, 0};
-  x.data = span_in(first, x.data);
-  x.rows = tess_least(BLOCK, x.rows - row);
-  x.columns = tess_least(BLOCK, x.columns - column);
-  return x;
+  return part_of(x, row, column, BLOCK, BLOCK);
 }
 
 /* A wide copy without gaps, in the same orientation. */
@@ -52,7 +42,7 @@ static matrix packed(matrix x, number *room) {
 /* c = a b, or c += a b, for wide matrices and a c that lies by rows. */
 #if IS_FLOAT
 
-static void multiply(matrix c, matrix a, matrix b, bool adds) {
+static void multiply_plainly(matrix c, matrix a, matrix b, bool adds) {
 #ifdef TESS_CPU_F32
 #define GEMM cblas_sgemm
 #else
@@ -65,7 +55,7 @@ static void multiply(matrix c, matrix a, matrix b, bool adds) {
 
 #else
 
-static void multiply(matrix c, matrix a, matrix b, bool adds) {
+static void multiply_plainly(matrix c, matrix a, matrix b, bool adds) {
   const int64_t a_row = a.by_rows ? a.step : 1, a_column = a.by_rows ? 1 : a.step;
   const int64_t b_row = b.by_rows ? b.step : 1, b_column = b.by_rows ? 1 : b.step;
   for (int64_t i = 0; i < c.rows; i++) {
@@ -95,13 +85,33 @@ static bool start_sums(matrix c, const number *bias, bool accumulates) {
   return bias || accumulates;
 }
 
+/* With AVX-512 and one thread, matrix.c is faster than BLAS, but for a c of less than a vector. */
+static int64_t room_for(int64_t columns, int64_t depth) {
+#if IS_FLOAT && VECTOR_BYTES == 64
+  if (tess_cpu_threads() == 1 && columns >= LANES) return TYPED(room_to_multiply)(columns, depth);
+#endif
+  (void)columns, (void)depth;
+  return 0;
+}
+
+/* `room` is NULL unless room_for asked for some. Here a bias and `adds` may come together. */
+static void multiply(matrix_product p, number *room) {
+  if (p.adds || !room) p.adds = start_sums(p.c, p.bias, p.adds);
+#if IS_FLOAT && VECTOR_BYTES == 64
+  if (room) TYPED(multiply_matrices)(&p, room);
+#endif
+  if (!room) multiply_plainly(p.c, p.a, p.b, p.adds);
+}
+
 static void multiply_by_blocks(tess_queue *queue, const tess_product *call, matrix c, matrix a,
                                matrix b) {
   const int64_t m = tess_least(BLOCK, c.rows);
   const int64_t n = tess_least(BLOCK, c.columns);
   const int64_t k = tess_least(BLOCK, a.columns);
-  number *a_room, *b_room, *c_room, *bias_room;
-  SHARE_WORKSPACE(queue, {&a_room, m * k}, {&b_room, k * n}, {&c_room, m * n}, {&bias_room, n});
+  number *a_room, *b_room, *c_room, *bias_room, *room;
+  const int64_t room_needed = room_for(n, k);
+  SHARE_WORKSPACE(queue, {&a_room, m * k}, {&b_room, k * n}, {&c_room, m * n}, {&bias_room, n},
+                  {&room, room_needed});
   for (int64_t row = 0; row < c.rows; row += BLOCK) {
     for (int64_t column = 0; column < c.columns; column += BLOCK) {
       const matrix target = block_of(c, row, column);
@@ -111,8 +121,9 @@ static void multiply_by_blocks(tess_queue *queue, const tess_product *call, matr
       bool adds = start_sums(sums, call->bias ? read_wide(columns, call->bias, bias_room) : NULL,
                              call->accumulates);
       for (int64_t inner = 0; inner < a.columns; inner += BLOCK, adds = true) {
-        multiply(sums, packed(block_of(a, row, inner), a_room),
-                 packed(block_of(b, inner, column), b_room), adds);
+        multiply((matrix_product){sums, packed(block_of(a, row, inner), a_room),
+                                  packed(block_of(b, inner, column), b_room), adds},
+                 room_needed ? room : NULL);
       }
       if (!adds) memset(c_room, 0, sums.rows * sums.columns * sizeof *c_room);
       for (int64_t i = 0; i < sums.rows; i++) {
@@ -140,7 +151,9 @@ void TYPED(product)(tess_queue *queue, const tess_product *call) {
       c = transposed(c);
     }
     if (suits_blas(a) && suits_blas(b) && suits_blas(c)) {
-      multiply(c, a, b, start_sums(c, call->bias, call->accumulates));
+      const int64_t room = room_for(c.columns, a.columns) * (int64_t)sizeof(number);
+      multiply((matrix_product){c, a, b, call->accumulates, call->bias},
+               room ? queue->workspace(queue, room) : NULL);
     } else {
       multiply_by_blocks(queue, call, c, a, b);
     }

@@ -165,6 +165,7 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   has_been_reproducible |= ctx->settings.reproducible != 0;
   if (has_been_reproducible) ctx->settings.threads = 1;
   if (ctx->settings.threads == 0) ctx->settings.threads = ctx->comm->cores;
+  tess_comm_all_reduce(ctx->comm, &ctx->settings.threads, 1, TESS_MIN); /* for replicas' bits */
   tess_cpu_set_threads((int)ctx->settings.threads);
   make_all_ranks(ctx);
   ctx->executor = tess_executor_create(ctx);

@@ -106,6 +106,19 @@ TEST(product_crosses_blocks_and_rounds_halves_once) {
   }
 }
 
+/* Every count of rows left over from strips, and of columns from panels; then each kind of block.
+ */
+TEST(product_has_edges_in_every_direction) {
+  const extents sizes[] = {{1, 7, 32, 3},  {1, 8, 96, 2},   {1, 9, 64, 5},  {1, 10, 100, 1},
+                           {1, 11, 80, 4}, {1, 101, 17, 9}, {1, 3, 600, 7}, {1, 7, 33, 300}};
+  const int variants[] = {BIASED, B_BY_COLUMNS | ACCUMULATES, A_BY_COLUMNS,
+                          A_BY_COLUMNS | B_BY_COLUMNS | ACCUMULATES | BIASED};
+  for (int i = 0; i < COUNT(sizes) * COUNT(variants); i++) {
+    check_product(TESS_F32, sizes[i / COUNT(variants)], variants[i % COUNT(variants)]);
+    check_product(TESS_F64, sizes[i / COUNT(variants)], variants[i % COUNT(variants)]);
+  }
+}
+
 /* With one row in each matrix, its stride is never stepped, and so needs no memory. */
 TEST(product_takes_strides_beyond_32_bits) {
   const int64_t far = (INT64_C(1) << 32) + 1;
