@@ -166,6 +166,7 @@ void tess_frame_close(tess_frame *frame) {
   tess_scope_close(frame->scope);
   tess_context *ctx = frame->scope.context;
   if (--ctx->frame_depth > 0) return;
+  if (ctx->device) tess_device_release_workspace(ctx->device);
   tess_context_end_span(ctx);
   tess_route_faults(frame->outer_route);
 }

@@ -158,8 +158,10 @@ tess_device *tess_device_open(const tess_device_settings *settings) {
   return device;
 }
 
+void tess_device_release_workspace(tess_device *device) { tess_drop(TESS_TAKE(device->workspace)); }
+
 void tess_device_trim(tess_device *device) {
-  tess_drop(TESS_TAKE(device->workspace));
+  tess_device_release_workspace(device);
   tess_device_finish(device);
   reclaim(device);
   for (tess_space space = 0; space < TESS_SPACE_COUNT; space++) {
