@@ -1,12 +1,22 @@
 # The outside libraries, gathered in TESSERA_DEPENDENCIES. Nothing is downloaded.
+include(CheckSymbolExists)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(MPI 3 REQUIRED COMPONENTS C)
 
+# library_has(RESULT SYMBOL HEADER target...)
+function(library_has result symbol header)
+  set(CMAKE_REQUIRED_LIBRARIES ${ARGN})
+  check_symbol_exists(${symbol} ${header} ${result})
+endfunction()
+
+# HDF5_IS_PARALLEL is wrong where HDF5 2 meets an older CMake, so its own header is asked.
 set(HDF5_PREFER_PARALLEL ON)
 find_package(HDF5 1.10 REQUIRED COMPONENTS C)
-if(NOT HDF5_IS_PARALLEL)
-  message(FATAL_ERROR "Tessera needs a parallel HDF5, such as Debian's libhdf5-openmpi-dev")
+library_has(TESSERA_HDF5_PARALLEL H5_HAVE_PARALLEL H5pubconf.h HDF5::HDF5)
+if(NOT TESSERA_HDF5_PARALLEL)
+  message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} is serial. Install a parallel one, such as "
+    "Debian's libhdf5-openmpi-dev, or set HDF5_ROOT to one, and use a new build folder.")
 endif()
 
 # mpi_sonames(RESULT SONAME|NEEDED file...): the MPI libraries that the files are, or need.
@@ -31,6 +41,12 @@ pkg_check_modules(CBLAS REQUIRED IMPORTED_TARGET ${TESSERA_BLAS})
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
+
+# Only some builds of xxHash choose their vectors at run time, and the header may be another's.
+library_has(TESSERA_XXHASH_DISPATCH XXH3_64bits_dispatch xxh_x86dispatch.h PkgConfig::XXHASH)
+if(TESSERA_XXHASH_DISPATCH)
+  set_property(SOURCE src/io/listing.c PROPERTY COMPILE_DEFINITIONS TESSERA_XXHASH_DISPATCH)
+endif()
 
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h HINTS ENV CPATH ENV C_INCLUDE_PATH REQUIRED)
 add_library(Random123 INTERFACE IMPORTED)

@@ -1,5 +1,9 @@
 # Each folder mirrors one of the library's, and registers its tests with the functions below.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
+if(CMOCKA_VERSION VERSION_GREATER_EQUAL 2)
+  # What it offers in place of assert_in_range is not in cmocka 1. The spelling is cmocka's.
+  target_compile_definitions(PkgConfig::CMOCKA INTERFACE CMOCKA_DISABLE_DEPRECTATION_WARNINGS)
+endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 # The library with its insides in view. Being static, a test takes only the parts that it uses.

@@ -7,7 +7,7 @@
 #include <xxhash.h>
 
 /* This makes the calls below choose the widest vectors that the processor has. */
-#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#ifdef TESSERA_XXHASH_DISPATCH
 #include <xxh_x86dispatch.h>
 #endif
 

@@ -1,5 +1,6 @@
 """What scripts/setup.sh installs, on a PATH whose package tools only record their arguments."""
 
+import os
 import shutil
 import subprocess
 import tempfile
@@ -49,6 +50,19 @@ class Setup(unittest.TestCase):
     def test_with_nothing_missing_nothing_is_asked_of_anyone(self):
         result, calls = install(1000, {"apt-get": 0, "sudo": 0}, "need present true")
         self.assertEqual((result.returncode, result.stdout, calls), (0, "", []))
+
+    def test_a_header_is_found_wherever_a_module_may_put_it(self):
+        with tempfile.TemporaryDirectory(prefix="with space ") as prefix:
+            Path(prefix, "include").mkdir()
+            Path(prefix, "include/only_here.h").touch()
+            for variables, found in [
+                ({}, False),
+                ({"CMAKE_PREFIX_PATH": f"{prefix}:/none"}, True),
+                ({"CMAKE_PREFIX_PATH": "/none", "CPATH": f"{prefix}/include"}, True),
+            ]:
+                command = "bash", "-c", 'source "$1"; has_header only_here.h', "demo.sh", SETUP
+                result = subprocess.run(command, env=os.environ | variables, capture_output=True)
+                self.assertEqual(result.returncode == 0, found, variables)
 
     def test_what_cannot_be_installed_is_listed(self):
         for user, tools, words in [
