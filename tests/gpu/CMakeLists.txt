@@ -103,6 +103,8 @@ emulated_test(training.dp COMMAND ${training} 2 auto --parallel dp ENVIRONMENT $
 emulated_test(training.fsdp COMMAND ${training} 3 nccl --parallel fsdp ENVIRONMENT ${lazy})
 emulated_test(training.fsdp-tp COMMAND ${training} 4 nccl --parallel fsdp --mesh data=2,model=2
   ENVIRONMENT ${others_first})
+emulated_test(transformers COMMAND ${TESSERA_PYTHON} -B
+  ${PROJECT_SOURCE_DIR}/scripts/compare_transformers.py $<TARGET_FILE:tessera-gpt_program>)
 
 # Each fault must end the whole job, with the rank, the operation and the cause.
 set(fault $<TARGET_FILE:test_gpu_fault>)
