@@ -46,12 +46,17 @@ list(SORT capabilities COMPARE NATURAL)
 list(APPEND capabilities 0)
 list(GET capabilities 0 TESSERA_LEAST_CAPABILITY)
 
+# Older releases of nccl.h name bf16 only after cuda_bf16.h, which is C++ and defines this.
+add_library(tessera_nccl_header INTERFACE)
+target_include_directories(tessera_nccl_header SYSTEM INTERFACE
+  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_compile_definitions(tessera_nccl_header INTERFACE __CUDA_BF16_TYPES_EXIST__=)
+
 file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/comm/nccl/*.c)
 add_library(tessera_module_objects OBJECT ${module_sources}
   src/core/dtype.c src/core/layout.c src/core/memory.c src/core/shape.c)
 target_include_directories(tessera_module_objects PRIVATE include src .)
-target_include_directories(tessera_module_objects SYSTEM PRIVATE
-  ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_link_libraries(tessera_module_objects PRIVATE tessera_nccl_header)
 target_compile_definitions(tessera_module_objects PRIVATE
   TESSERA_VERSION="${PROJECT_VERSION}" TESSERA_LEAST_CAPABILITY=${TESSERA_LEAST_CAPABILITY})
 

@@ -124,8 +124,9 @@ KERNEL sum_picks(PARAMETER(Scattering) job) {
     Pack<D> packs[DEPTH];
     UNROLLED for (int k = 0; k < DEPTH; k++) js[k] = k < terms ? job.sorted[start + k].j : 0;
     UNROLLED for (int k = 0; k < DEPTH; k++) {
-      const int64_t offset = first.first + js[k] * job.call.lanes.inner;
-      packs[k] = load<D>(job.call.picked, {offset, 1, k < terms ? first.count : 0});
+      const Slice row = {first.first + js[k] * job.call.lanes.inner, 1,
+                         k < terms ? first.count : 0};
+      packs[k] = load<D>(job.call.picked, row);
     }
     UNROLLED for (int k = 0; k < DEPTH; k++) {
       UNROLLED for (int i = 0; i < N; i++) sums[i] += packs[k][i];

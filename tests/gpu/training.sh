@@ -16,9 +16,9 @@ train() {
   local run=$1 steps=$2
   shift 2
   "$@" --data "$work/text" --layers 2 --width 16 --heads 4 --batch 5 --seq 12 --seed 3 \
-    --steps "$steps" --checkpoint-dir "$work/$run" --metrics "$work/$run.json" "${schedule[@]}"
+    --learning-rate 0.02 --warmup-steps 1 --sample 2 \
+    --steps "$steps" --checkpoint-dir "$work/$run" --metrics "$work/$run.json"
 }
-schedule=()
 on_gpu() { train "$1" "$2" "$launch" "$ranks" "$transport" "$TESSERA_BIN/tessera-gpt" "${layout[@]}"; }
 on_cpu() { train "$1" "$2" env TESSERA_DEVICE=cpu "$launch" 1 auto "$TESSERA_BIN/tessera-gpt"; }
 losses() { sed -E 's/.*"loss": *([^,}]*).*/\1/' "$work/$1.json"; }
