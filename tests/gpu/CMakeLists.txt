@@ -138,3 +138,5 @@ tessera_test(cuda.loads ENVIRONMENT TESSERA_DEVICE=cuda CUDA_VISIBLE_DEVICES=-1
   TESSERA_CUDA_MODULE=$<TARGET_FILE:tessera_cuda>
   COMMAND ${fails_with} "cuda cannot be used: (there is no NVIDIA driver for|no GPU is visible)"
   ${fault} none)
+
+tessera_test(bundle COMMAND ${here}/bundle_test.sh ${PROJECT_BINARY_DIR} "gpu.training.dp")
