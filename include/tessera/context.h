@@ -87,7 +87,8 @@ TESS_API tess_status tess_read_setup(const tess_context *ctx, tess_setup *setup)
 TESS_API tess_status tess_read_counters(const tess_context *ctx, tess_counters *counters);
 TESS_API tess_status tess_reset_peak(tess_context *ctx);
 
-/* Local. Gives the pool's unused memory back to the system. */
+/* Local. Gives the pool's unused memory back to the system. On a GPU that waits for all its work,
+ * and so for the other ranks to join any reshard that this one has begun. */
 TESS_API tess_status tess_trim(tess_context *ctx);
 
 /* Scopes own handles. A handle made outside any scope lasts until tess_finalize. */

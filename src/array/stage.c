@@ -78,6 +78,7 @@ static void reserve_scratch(tess_stage_runner *runner, int64_t bytes) {
   if (runner->scratch) {
     tess_device_follow(device, device->compute, tess_device_record(device, device->communication));
     tess_stage_release_scratch(runner);
+    if (runner->round.staged) tess_device_reclaim(device); /* or both would count against the cap */
   }
   const tess_space space = runner->round.staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE;
   runner->scratch = tess_buffer_create(device, space, bytes);

@@ -68,13 +68,17 @@ static int64_t reclaim(tess_device *device) {
   return bytes;
 }
 
+void tess_device_reclaim(tess_device *device) {
+  tess_device_finish(device);
+  reclaim(device);
+}
+
 static tess_block *take_block(tess_device *device, tess_space space, int64_t bytes) {
   tess_pool *pool = device->pools[space];
   tess_block *block = tess_pool_take(pool, bytes, false);
   if (block) return block;
   if (space == TESS_SPACE_PINNED && reclaim(device) > MOST_RETIRED_BYTES) {
-    tess_device_finish(device);
-    reclaim(device);
+    tess_device_reclaim(device);
   }
   block = tess_pool_take(pool, bytes, true);
   if (block) return block;
@@ -162,8 +166,7 @@ void tess_device_release_workspace(tess_device *device) { tess_drop(TESS_TAKE(de
 
 void tess_device_trim(tess_device *device) {
   tess_device_release_workspace(device);
-  tess_device_finish(device);
-  reclaim(device);
+  tess_device_reclaim(device);
   for (tess_space space = 0; space < TESS_SPACE_COUNT; space++) {
     if (device->pools[space]) tess_pool_trim(device->pools[space]);
   }

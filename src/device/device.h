@@ -83,6 +83,9 @@ bool tess_device_reached(tess_device *device, tess_event **event);
 /* Blocks the host until the compute queue has done all that it was given. */
 void tess_device_finish(tess_device *device);
 
+/* The same, after which the pinned buffers that were dropped are back in their pool. */
+void tess_device_reclaim(tess_device *device);
+
 /* Gives the kernels' workspace back to the pool, where arrays can use it. */
 void tess_device_release_workspace(tess_device *device);
 

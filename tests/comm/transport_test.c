@@ -63,7 +63,7 @@ TEST(a_released_source_is_not_reused_before_a_late_reader_has_it) {
   tess_array *moved = tess_reshard_begin(source, last);
   tess_release(source);
   reuse_buffers(shape);
-  assert_ok(tess_trim(ctx));
+  if (on_cpu()) assert_ok(tess_trim(ctx)); /* on a GPU it would wait for the reader */
   if (rank == 0) MPI_Send(NULL, 0, MPI_BYTE, ranks - 1, 0, MPI_COMM_WORLD);
   assert_iota(moved);
 }
