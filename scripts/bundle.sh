@@ -29,7 +29,7 @@ archive=${2:-$build/tessera-bundle.tar.gz}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/tessera-bundle
-mkdir -p "$root"/{bin,lib,source,mpi/{bin,components,etc,share}}
+mkdir -p "$root"/{bin,lib,source,mpi/{bin,components,empty,etc,share}}
 
 copy_tessera() {
   cp "$build"/bin/tessera* "$root/bin"

@@ -5,6 +5,9 @@ export TESSERA_BUNDLE
 export PATH=$TESSERA_BUNDLE/bin:$TESSERA_BUNDLE/mpi/bin:$PATH
 export LD_LIBRARY_PATH=$TESSERA_BUNDLE/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
+# PMIx crashes for a user without a home, as in a container that has no /etc/passwd.
+export HOME=${HOME:-/}
+
 # Open MPI keeps to this host and to the bundle's components, whatever else is installed.
 unset "${!OMPI_@}" "${!OPAL_@}" "${!PMIX_@}"
 export OPAL_PREFIX=$TESSERA_BUNDLE/mpi
@@ -13,8 +16,8 @@ export OPAL_PKGDATADIR=$OPAL_PREFIX/share/openmpi OPAL_PKGLIBDIR=$OPAL_PREFIX/co
 export OMPI_MCA_mca_base_component_path=$OPAL_PKGLIBDIR OMPI_MCA_plm=isolated
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
 export OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-export PMIX_MCA_mca_base_component_path=$OPAL_PREFIX/etc PMIX_MCA_gds=hash
-export PMIX_MCA_pcompress_base_silence_warning=1 HWLOC_PLUGINS_PATH=$OPAL_PREFIX/etc
+export PMIX_MCA_mca_base_component_path=$OPAL_PREFIX/empty PMIX_MCA_gds=hash
+export PMIX_MCA_pcompress_base_silence_warning=1 HWLOC_PLUGINS_PATH=$OPAL_PREFIX/empty
 
 tessera_missing_libraries() {
   ldd "$TESSERA_BUNDLE/lib/libtessera-cuda.so" 2>/dev/null | sed -n 's/^\s*\(.*\) => not found/\1/p'

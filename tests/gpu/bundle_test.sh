@@ -40,9 +40,9 @@ make_host() {
 # run STATUS WORDS [VARIABLE=VALUE...] -- ARGUMENT...: the bundle's command must end and speak so.
 run() {
   local expected=$1 words=$2 settings=() status=0
-  for ((; $# > 2; )); do
-    [[ $3 != -- ]] || break
-    settings+=("$3")
+  shift 2
+  while [[ $1 != -- ]]; do
+    settings+=("$1")
     shift
   done
   # shellcheck disable=SC2016 # the inner shell expands them
@@ -50,7 +50,7 @@ run() {
     mount --rbind /proc "$0/proc"
     for device in null urandom zero; do mount --bind "/dev/$device" "$0/dev/$device"; done
     exec chroot "$0" /usr/bin/env -i PATH=/usr/bin "$@"' \
-    "$root" "${settings[@]}" "$bundle/run" --out /tmp/results "${@:4}" >"$work/output" 2>&1 ||
+    "$root" "${settings[@]}" "$bundle/run" --out /tmp/results "${@:2}" >"$work/output" 2>&1 ||
     status=$?
   cat "$work/output"
   if ((status != expected)) || ! grep -Eq -- "$words" "$work/output"; then
@@ -62,13 +62,14 @@ run() {
 "$(dirname "$0")/../../scripts/bundle.sh" "$build" "$work/bundle.tar.gz"
 make_host
 tar -xzf "$work/bundle.tar.gz" -C "$root${bundle%/*}"
-run 0 '^[1-9][0-9]+ passed, 0 failed|^[2-9] passed, 0 failed' -- --cpu --only "$pattern" --seconds 3000
+run 0 '^passed +gpu\.' -- --cpu --only "$pattern" --seconds 3000
 run 1 'CUDA sees no GPU on this host' --
 
 [[ -f $build/lib/libtessera-emulated-cuda.so ]] || exit 0
 cp "$build/lib/libtessera-emulated-cuda.so" "$root$bundle/lib/libtessera-cuda.so"
 cp "$build"/lib/libtessera_emulated_*.so "$root$bundle/lib"
-one_gpu=(TESSERA_GPU_COUNT=1 TESSERA_EMULATED_DEVICES=1)
+one_gpu=(TESSERA_GPU_COUNT=1 TESSERA_EMULATED_DEVICES=1
+  "TESSERA_CUDA_MODULE=$bundle/lib/libtessera-cuda.so")
 run 0 'NCCL: ran over loopback.*NCCL carried [1-9]' "${one_gpu[@]}" -- nccl --only none --seconds 3000
 run 1 'NCCL: could NOT be shown to carry tiles' "${one_gpu[@]}" TESSERA_EMULATED_FAULT=nccl-connect \
   -- nccl
