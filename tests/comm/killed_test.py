@@ -48,6 +48,10 @@ class KilledTest(unittest.TestCase):
             os.kill(pid, signal.SIGKILL)
         self.assertEqual(survivors, [])
         self.assertIn("/memfd:tessera (deleted)", shared)
+        # MPICH's own segment cannot be moved, and its launcher never removes it.
+        for name in shared:
+            if name.startswith("/dev/shm/mpich_shm_"):
+                Path(name).unlink(missing_ok=True)
         return [Path(name) for name in shared if os.path.exists(name)], Path(scratch.name)
 
     def test_a_killed_rank_leaves_nothing(self):

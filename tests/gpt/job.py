@@ -20,11 +20,11 @@ def descendants(process):
 
 
 def process_of_rank(launcher, rank):
-    wanted = f"OMPI_COMM_WORLD_RANK={rank}".encode()
+    wanted = {f"{name}={rank}".encode() for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK")}
     [found] = (
         process
         for process in descendants(launcher)
-        if wanted in Path(f"/proc/{process}/environ").read_bytes().split(b"\0")
+        if wanted & set(Path(f"/proc/{process}/environ").read_bytes().split(b"\0"))
     )
     return found
 
