@@ -55,7 +55,7 @@ static int64_t count_before(const tess_box *box, tess_shape shape, int64_t posit
   for (int axis = 0; axis < shape.ndim; axis++) {
     const int64_t extent = box->shape.dims[axis];
     stride /= shape.dims[axis];
-    box_stride /= extent;
+    box_stride /= tess_most(extent, 1);
     const int64_t index = position / stride - box->origin[axis];
     count += tess_clamp(index, 0, extent) * box_stride;
     if (index < 0 || index >= extent) break;

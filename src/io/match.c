@@ -141,7 +141,7 @@ tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int6
       tess_findings_add(&findings, "\"%s\" is missing from the file", name);
     }
   }
-  if (options->exact) note_unwanted(&findings, listing, entries, count);
+  if (options->exact && listing->entries) note_unwanted(&findings, listing, entries, count);
   drop_ties(&findings, listing, slots, entries, count);
   return tess_findings_status(&findings, TESS_ERROR_MISMATCH);
 }

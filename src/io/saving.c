@@ -69,8 +69,9 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
   if (options->staging_bytes == 0) {
     options->staging_bytes = saving->in_background ? BACKGROUND_STAGING_BYTES : TESS_STAGING_BYTES;
   }
-  saving->format = tess_format_to_write(options->format, saving->path);
-  if (!saving->format) return tess_passed_null();
+  const tess_file_format *format = tess_format_to_write(options->format, saving->path);
+  if (!format) return tess_passed_null();
+  saving->format = format;
   if (options->shard_bytes < 0 ||
       (options->shard_bytes > 0 && saving->format != &tess_safetensors_index_format)) {
     return tess_fail(TESS_ERROR_ARGUMENT,
@@ -115,6 +116,7 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
   *saving = (tess_saving){.handle = tess_handle_make(destroy_saving),
                           .ctx = ctx,
                           .path = tess_format("%s", path ? path : ""),
+                          .format = &tess_checkpoint_format,
                           .in_background = in_background,
                           .draft = TESS_NO_DRAFT};
   TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, read_options(saving, options)));
