@@ -86,8 +86,8 @@ def reference_losses(trial: Trial, rows: torch.Tensor) -> list[float]:
     for _ in range(STEPS):
         optimizer.zero_grad()
         loss = loss_of(model, rows)
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(model.parameters(), CLIP)
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad.clip_grad_norm_(model.parameters(), CLIP)
         optimizer.step()
         losses.append(loss.item())
     return losses

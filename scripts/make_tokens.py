@@ -5,6 +5,7 @@ import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,10 +29,10 @@ def pieces_of(path: Path) -> Iterator[str]:
         yield rest
 
 
-def tokenize(tokenizer: Tokenizer, paths: list[Path]) -> NDArray[np.unsignedinteger]:
+def tokenize(tokenizer: Tokenizer, paths: list[Path]) -> NDArray[np.unsignedinteger[Any]]:
     dtype = np.uint16 if tokenizer.get_vocab_size() <= 1 << 16 else np.uint32
     separator = tokenizer.token_to_id(END_OF_TEXT)
-    parts: list[NDArray[np.unsignedinteger]] = []
+    parts: list[NDArray[np.unsignedinteger[Any]]] = []
     for path in paths:
         if parts and separator is not None:
             parts.append(np.array([separator], dtype))
