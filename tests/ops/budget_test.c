@@ -9,9 +9,11 @@
 /* Reads "48x36 " off the front. */
 static tess_shape read_shape(const char **text) {
   tess_shape shape = TESS_SCALAR;
-  for (char *end = NULL; !end || *end == 'x'; *text = end + 1) {
+  char *end = NULL;
+  do {
     shape.dims[shape.ndim++] = strtoll(*text, &end, 10);
-  }
+    *text = end + 1;
+  } while (*end == 'x');
   return shape;
 }
 
