@@ -34,7 +34,6 @@ static tess_array *extreme(const char *operation, tess_array *x, tess_axes axes,
                            tess_reduction reduction) {
   TESS_OPERATION_AS(operation, x);
   tess_reducing how = {reduction};
-  TESS_TRY_HANDLE(tess_operands_check(operation, TESS_DOMAIN_NUMBER, operands, 1));
   TESS_TRY_HANDLE(tess_reduce_check(operation, x, axes, &how));
   tess_array *result = narrow_terms(tess_reduce_terms(x, how, NULL), x->dtype);
   /* The gradient reads the result, and would otherwise reduce the tape's copy a second time. */
@@ -81,7 +80,6 @@ static tess_array *place_of_extreme(const char *operation, tess_array *x, tess_a
                                     tess_reduction reduction) {
   TESS_OPERATION_AS(operation, x);
   tess_reducing how = {reduction};
-  TESS_TRY_HANDLE(tess_operands_check(operation, TESS_DOMAIN_NUMBER, operands, 1));
   TESS_TRY_HANDLE(tess_reduce_check(operation, x, axes, &how));
   tess_extremes found;
   tess_array *terms = tess_reduce_terms(x, how, &found);

@@ -79,6 +79,7 @@ tess_array *tess_reduce_terms(tess_array *x, tess_reducing how, tess_extremes *e
 
 tess_status tess_reduce_check(const char *operation, tess_array *x, tess_axes axes,
                               tess_reducing *how) {
+  TESS_TRY(tess_operands_check(operation, TESS_DOMAIN_NUMBER, &x, 1));
   TESS_TRY(tess_axes_resolve(x->shape, &axes, &how->axes));
   if (how->reduction == TESS_SUM || reduced_count(x->shape, how->axes) > 0) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT, "%s has no elements to choose from, in shape %s", operation,

@@ -20,7 +20,7 @@ typedef struct tess_extremes {
 } tess_extremes;
 tess_array *tess_reduce_terms(tess_array *x, tess_reducing how, tess_extremes *extremes);
 
-/* Refuses an extreme of no elements. */
+/* Checks the dtype and the axes, and refuses an extreme of no elements. */
 tess_status tess_reduce_check(const char *operation, tess_array *x, tess_axes axes,
                               tess_reducing *how);
 
