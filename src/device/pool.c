@@ -34,9 +34,11 @@ static tess_block *best_fit(const tess_pool *pool, int64_t bytes) {
   return best;
 }
 
-/* Segments grow with the pool, so that there are few. When memory is short, what is unused goes
- * back first, and then only what is needed is asked for. */
+/* Segments grow with the pool, so that there are few. What is unused goes back first if it is more
+ * than was ever in use, or if memory is short, and then only what is needed is asked for. */
 static tess_block *grow(tess_pool *pool, int64_t bytes) {
+  const int64_t unused = pool->reserved_bytes - pool->live_bytes;
+  if (unused > tess_most(pool->peak_bytes, MOST_SPARE_SEGMENT)) tess_pool_trim(pool);
   const int64_t ample = tess_clamp(pool->reserved_bytes / 2, LEAST_SEGMENT, MOST_SPARE_SEGMENT);
   tess_segment segment = {.bytes = tess_round_up(tess_most(bytes, ample), TESS_HUGE_PAGE)};
   if (!pool->source.acquire(pool->source.owner, &segment)) {
@@ -104,7 +106,9 @@ void tess_pool_give(tess_pool *pool, tess_block *block) {
   enter_bin(pool, block);
 }
 
+/* A release may wait, and moves use the pool meanwhile, so all the segments leave it first. */
 void tess_pool_trim(tess_pool *pool) {
+  tess_block *unused = NULL;
   for (int bin = 0; bin < TESS_COUNT(pool->bins); bin++) {
     tess_block *next = NULL;
     for (tess_block *block = pool->bins[bin]; block; block = next) {
@@ -112,9 +116,15 @@ void tess_pool_trim(tess_pool *pool) {
       if (block->bytes != block->segment.bytes) continue;
       leave_bin(pool, block);
       pool->reserved_bytes -= block->bytes;
-      pool->source.release(pool->source.owner, &block->segment);
-      free(block);
+      block->next = unused;
+      unused = block;
     }
+  }
+  while (unused) {
+    tess_block *block = unused;
+    unused = block->next;
+    pool->source.release(pool->source.owner, &block->segment);
+    free(block);
   }
 }
 

@@ -117,4 +117,44 @@ TEST(when_memory_is_short_unused_segments_go_back_first) {
   tess_pool_free(pool);
 }
 
+static tess_pool *interrupted;
+static tess_block *taken_meanwhile;
+
+/* Releasing a GPU's segment waits, and a move that goes on in that wait may ask for scratch. */
+static void release_and_take(void *owner, const tess_segment *segment) {
+  if (taken_meanwhile) assert_ptr_not_equal(taken_meanwhile->segment.data, segment->data);
+  release(owner, segment);
+  if (interrupted) taken_meanwhile = tess_pool_take(TESS_TAKE(interrupted), segment->bytes, true);
+}
+
+TEST(a_block_that_is_taken_during_a_trim_is_not_released) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  tess_block *blocks[3];
+  for (int i = 0; i < TESS_COUNT(blocks); i++) blocks[i] = tess_pool_take(pool, 16LL * MIB, true);
+  for (int i = 0; i < TESS_COUNT(blocks); i++) tess_pool_give(pool, blocks[i]);
+  pool->source.release = release_and_take;
+  interrupted = pool;
+  tess_pool_trim(pool);
+  assert_int_equal(space.lent, 16LL * MIB);
+  tess_pool_give(pool, TESS_TAKE(taken_meanwhile));
+  tess_pool_free(pool);
+  assert_int_equal(space.lent, 0);
+}
+
+/* Host memory is never refused, so nothing else would give the outgrown segments back. */
+TEST(an_array_that_keeps_growing_does_not_leave_all_its_segments_behind) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  tess_block *block = tess_pool_take(pool, 1024LL * MIB, true);
+  for (int step = 0; step < 200; step++) {
+    tess_block *longer = tess_pool_take(pool, block->bytes + 4LL * MIB, true);
+    tess_pool_give(pool, block);
+    block = longer;
+    assert_true(space.lent <= 2 * pool->peak_bytes);
+  }
+  tess_pool_give(pool, block);
+  tess_pool_free(pool);
+}
+
 UNIT_MAIN
