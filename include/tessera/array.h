@@ -60,7 +60,8 @@ TESS_API tess_sharding *tess_array_sharding(const tess_array *array);
 
 /* This rank's tile, contiguous, with any pending reduction done: only that is collective. The first
  * gives it to read and the second to write, until the array is next used or released. A writer
- * keeps replicas equal. A wrapped tile is given in place, with the caller's strides. */
+ * keeps replicas equal. A wrapped tile is given in place, with the caller's strides. A write drops
+ * what tess_prefetch began, so after that call either all ranks ask to write, or none. */
 TESS_API tess_status tess_array_tile(tess_array *array, tess_tile *tile);
 TESS_API tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile);
 
