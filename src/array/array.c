@@ -181,6 +181,12 @@ const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_shardin
   return tess_sharding_in_scope(ctx, &spec);
 }
 
+const tess_sharding *tess_sharding_granted(const tess_sharding *asked) {
+  tess_context *ctx = asked->handle.context;
+  if (!ctx->solo || asked->form == TESS_FORM_OPAQUE) return asked;
+  return tess_sharding_placed(ctx, tess_sharding_replicated(ctx), asked->spec.memory_kind);
+}
+
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind) {
   tess_context *ctx = tess_context_of(array);
   tess_array *copy = tess_array_create(ctx, array->dtype, array->shape,

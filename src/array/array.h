@@ -106,11 +106,17 @@ const tess_sharding *tess_sharding_reachable(tess_context *ctx, const tess_shard
 const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
                                           tess_memory_kind memory_kind);
 
+/* What an operation uses for a sharding: that one or, while ranks work alone, a replicated one. */
+const tess_sharding *tess_sharding_granted(const tess_sharding *asked);
+
 /* Local. A contiguous copy in any kind of memory. */
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind);
 
-/* Local. Overwrites this rank's tile, which is contiguous and the array's own. */
+/* Local. Overwrites this rank's tile, which is contiguous and the array's own. The second form
+ * counts the global index from `first`. */
 void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed);
+void tess_array_generate_from(tess_array *array, tess_sequence sequence, double value,
+                              uint64_t seed, int64_t first);
 
 /* Local. A box copy between any two kinds of memory. */
 void tess_copy_between(tess_device *device, int64_t element_size, const tess_copy *box,

@@ -10,7 +10,8 @@
 #include "core/shape.h"
 #include "device/staging.h"
 
-void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed) {
+void tess_array_generate_from(tess_array *array, tess_sequence sequence, double value,
+                              uint64_t seed, int64_t first) {
   tess_drop(TESS_TAKE(array->prefetched));
   if (array->count == 0) return;
   const tess_layout whole = tess_layout_row_major(array->shape);
@@ -18,11 +19,15 @@ void tess_array_generate(tess_array *array, tess_sequence sequence, double value
                         .dtype = array->dtype,
                         .shape = array->layout.shape,
                         .result = array->data,
-                        .first = tess_layout_offset(&whole, array->origin),
+                        .first = first + tess_layout_offset(&whole, array->origin),
                         .value = value,
                         .seed = seed};
   memcpy(call.index_strides, whole.strides, sizeof call.index_strides);
   TESS_LAUNCH(tess_context_of(array), generate, &call);
+}
+
+void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed) {
+  tess_array_generate_from(array, sequence, value, seed, 0);
 }
 
 /* Values are made plain, and where kernels can write them. */
@@ -60,6 +65,7 @@ static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shap
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding,
                                   .seed = how.sequence >= TESS_SEQUENCE_UNIFORM ? &how.seed : NULL,
                                   .number = how.value != 0 ? &how.value : NULL));
+  sharding = tess_sharding_granted(sharding);
   tess_array *plain = create_plain(ctx, dtype, shape, sharding);
   tess_array_generate(plain, how.sequence, how.value, how.seed);
   return TESS_YIELD(deliver(plain, sharding));
@@ -106,6 +112,7 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
   }
   TESS_ENTER(ctx);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
+  sharding = tess_sharding_granted(sharding);
   tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, sharding));
   if (plain->count > 0) {
     const tess_strided whole = tess_strided_row_major((void *)values, shape);

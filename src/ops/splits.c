@@ -57,12 +57,6 @@ tess_split tess_split_within(tess_context *ctx, const tess_mesh *mesh, const tes
   return finer;
 }
 
-const tess_sharding *tess_sharding_granted(const tess_sharding *asked) {
-  tess_context *ctx = asked->handle.context;
-  if (!ctx->solo || asked->form == TESS_FORM_OPAQUE) return asked;
-  return tess_sharding_placed(ctx, tess_sharding_replicated(ctx), asked->spec.memory_kind);
-}
-
 tess_spec tess_grid_of(const tess_sharding *sharding) {
   sharding = tess_sharding_granted(sharding);
   tess_spec spec = sharding->spec;

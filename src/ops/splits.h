@@ -19,9 +19,6 @@ tess_split tess_split_without(tess_context *ctx, const tess_mesh *mesh, const te
 tess_split tess_split_within(tess_context *ctx, const tess_mesh *mesh, const tess_split *split,
                              int mesh_axis);
 
-/* What an operation uses for a sharding: that one or, while ranks work alone, a replicated one. */
-const tess_sharding *tess_sharding_granted(const tess_sharding *asked);
-
 /* The grid that an operation sees. Irregular tiles are dealt afresh along the first axis. */
 tess_spec tess_grid_of(const tess_sharding *sharding);
 

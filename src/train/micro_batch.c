@@ -80,7 +80,9 @@ static tess_array *run_pass(const tess_batch_work *work, int64_t first, int64_t 
                            rows_of_each_tile(work->batch.targets, first, count)};
   const double weight =
       (double)rows.inputs->shape.dims[0] / (double)work->batch.inputs->shape.dims[0];
-  TESS_HAND_OVER(tess_context_of(rows.inputs));
+  tess_range *place = &scope.context->micro_batch;
+  *place = (tess_range){place->stop, place->stop + rows.inputs->shape.dims[0]};
+  TESS_HAND_OVER(scope.context);
   tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
   if (work->differentiates && (last ? backward_and_reduce : tess_backward)(loss) != TESS_OK) {
     loss = NULL;
@@ -88,13 +90,7 @@ static tess_array *run_pass(const tess_batch_work *work, int64_t first, int64_t 
   return tess_scope_yield(scope, tess_detach(loss));
 }
 
-static tess_array *run_passes(const tess_batch_work *work, const char *operation) {
-  if (!work->batch.inputs || !work->batch.targets) return tess_passed_null(), NULL;
-  TESS_ENTER_AS(tess_context_of(work->batch.inputs), operation);
-  TESS_TRY_HANDLE(check_work(work));
-  if (tess_context_of(work->batch.inputs)->settings.reproducible) {
-    return TESS_YIELD(tess_run_batch_in_order(work));
-  }
+static tess_array *run_passes(const tess_batch_work *work) {
   int64_t most_rows = 0;
   for (int part = 0; part < part_count(work->batch.inputs); part++) {
     most_rows = tess_most(most_rows, rows_of_part(work->batch.inputs, part));
@@ -106,15 +102,26 @@ static tess_array *run_passes(const tess_batch_work *work, const char *operation
     total = first == 0 ? part : tess_add(total, part);
     if (!total) return NULL;
   }
-  return TESS_YIELD(total);
+  return total;
+}
+
+static tess_array *run_batch(const tess_batch_work *work, const char *operation) {
+  if (!work->batch.inputs || !work->batch.targets) return tess_passed_null(), NULL;
+  tess_context *ctx = tess_context_of(work->batch.inputs);
+  TESS_ENTER_AS(ctx, operation);
+  TESS_TRY_HANDLE(check_work(work));
+  const tess_range outer = ctx->micro_batch;
+  tess_array *loss = ctx->settings.reproducible ? tess_run_batch_in_order(work) : run_passes(work);
+  ctx->micro_batch = outer;
+  return TESS_YIELD(loss);
 }
 
 tess_array *tess_accumulate_gradients(tess_loss_function function, tess_batch batch,
                                       int64_t micro_batch, void *argument) {
-  return run_passes(&(tess_batch_work){function, argument, batch, micro_batch, true}, __func__);
+  return run_batch(&(tess_batch_work){function, argument, batch, micro_batch, true}, __func__);
 }
 
 tess_array *tess_evaluate(tess_loss_function function, tess_batch batch, int64_t micro_batch,
                           void *argument) {
-  return run_passes(&(tess_batch_work){function, argument, batch, micro_batch, false}, __func__);
+  return run_batch(&(tess_batch_work){function, argument, batch, micro_batch, false}, __func__);
 }

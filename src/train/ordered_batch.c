@@ -1,6 +1,7 @@
 /* The rounds of a batch in reproducible mode. */
 #include "train/ordered_batch.h"
 
+#include <inttypes.h>
 #include <tessera/ops.h>
 
 #include "core/integer.h"
@@ -59,15 +60,22 @@ static tess_status collect_gradient(tess_node *stand_in, tess_array *gradient) {
   return TESS_OK;
 }
 
-/* A rank without a micro-batch must still join the gathers, so it repeats the last row. */
+/* A rank without a micro-batch must still join the gathers, so it repeats the last one. */
+static tess_range rows_of(const ordered_batch *batch, int rank) {
+  const int rank_count = tess_context_of(batch->work->batch.inputs)->rank_count;
+  const int64_t index = batch->round * rank_count + tess_least(rank, batch->givers - 1);
+  const int64_t first = index * batch->micro_batch;
+  return (tess_range){first, tess_least(first + batch->micro_batch, batch->rows)};
+}
+
 static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
   tess_context *ctx = tess_context_of(array);
   int64_t *starts = tess_cuts_create(ctx, ctx->rank_count);
   int64_t *stops = tess_cuts_create(ctx, ctx->rank_count);
   for (int rank = 0; rank < ctx->rank_count; rank++) {
-    const int64_t first = (batch->round * ctx->rank_count + rank) * batch->micro_batch;
-    starts[rank] = rank < batch->givers ? first : batch->rows - 1;
-    stops[rank] = tess_least(starts[rank] + batch->micro_batch, batch->rows);
+    const tess_range rows = rows_of(batch, rank);
+    starts[rank] = rows.start;
+    stops[rank] = rows.stop;
   }
   TESS_AUTO(tess_tile_map) map = tess_tile_map_of(tess_sharding_split(ctx, 0), array->shape);
   tess_tile_map_set_windows(map, 0, starts, stops, false);
@@ -87,6 +95,15 @@ static tess_array *run_alone(const ordered_batch *batch, tess_batch rows) {
   return work->differentiates && tess_backward(loss) != TESS_OK ? NULL : tess_detach(loss);
 }
 
+/* Ranks that have the same shapes fail alike. Otherwise the others may be waiting in a gather. */
+static tess_status fail_round(const ordered_batch *batch, tess_range own) {
+  const tess_range last = rows_of(batch, batch->givers - 1);
+  if (batch->givers == 1 || last.stop - last.start == batch->micro_batch) return tess_passed_null();
+  tess_fatal(tess_passed_null(),
+             "on a micro-batch of %" PRId64 " rows, while another rank's is of another size: %s",
+             own.stop - own.start, tess_last_error());
+}
+
 static tess_status run_round(ordered_batch *batch) {
   tess_context *ctx = tess_context_of(batch->work->batch.inputs);
   TESS_ENTER(ctx);
@@ -96,9 +113,10 @@ static tess_status run_round(ordered_batch *batch) {
   rows.targets = own_rows(batch, batch->work->batch.targets);
   batch->solo = (tess_solo){ctx->nodes_recorded, collect_gradient};
   ctx->solo = &batch->solo;
+  ctx->micro_batch = rows_of(batch, ctx->rank);
   tess_array *loss = run_alone(batch, rows);
   ctx->solo = NULL;
-  if (!loss) return tess_passed_null();
+  if (!loss) return fail_round(batch, ctx->micro_batch);
   add_term(batch, NULL, loss);
   return TESS_OK;
 }

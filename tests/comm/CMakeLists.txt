@@ -31,6 +31,9 @@ tessera_test(fault.different-moves COMMAND ${fails_with}
 tessera_test(fault.different-pieces COMMAND ${fails_with}
   "in tess_halo: the ranks gave this call different arguments"
   ${fault} different-pieces ENVIRONMENT TESSERA_CHECK=1)
+tessera_test(fault.short-rows COMMAND ${fails_with}
+  "rank 1, in tess_evaluate: on a micro-batch of 3 rows, .* cannot be reshaped"
+  ${fault} short-rows ENVIRONMENT TESSERA_REPRODUCIBLE=1)
 # A shell outlives the rank, so the launcher does not end the job itself, as srun would not.
 tessera_test(fault.death COMMAND ${fails_with} "rank 0, in tess_reshard: rank 1 has died"
   ${two_ranks} sh -c "$0 death || exec sleep 600" $<TARGET_FILE:test_fault>)

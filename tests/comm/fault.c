@@ -23,6 +23,12 @@ static void reshard_for_ever(tess_context *ctx, tess_array *rows) {
   }
 }
 
+/* It fails on a short micro-batch, before a gather that the other ranks then begin. */
+static tess_array *of_five_rows(tess_batch batch, void *split) {
+  tess_array *mean = tess_mean(tess_reshape(batch.inputs, TESS_SHAPE(5, 8)), TESS_ALL_AXES);
+  return tess_mean(tess_mul(mean, split), TESS_ALL_AXES);
+}
+
 int main(int argc, char **argv) {
   if (argc != 2) return 0;
   const char *fault = argv[1];
@@ -51,6 +57,7 @@ int main(int argc, char **argv) {
   if (is(fault, "different-pieces")) {
     tess_halo(rows, TESS_OPTIONS(tess_halo_options, .before = {1 + rank}));
   }
+  if (is(fault, "short-rows")) tess_evaluate(of_five_rows, (tess_batch){rows, rows}, 5, rows);
   if (is(fault, "none")) reshard_for_ever(ctx, rows);
   tess_reshard(rows, tess_sharding_split(ctx, 1));
   tess_finalize(ctx);

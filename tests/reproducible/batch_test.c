@@ -38,6 +38,7 @@ static network network_in(tess_context *owner, tess_dtype dtype, uint64_t *seed)
 static tess_array *layer(tess_array *x, void *argument) {
   const network *net = argument;
   tess_array *weight = tess_cast(net->parameters[WEIGHT], net->compute);
+  if (net->recomputes) weight = tess_dropout(weight, 0.25, 2);
   tess_array *bias = tess_cast(net->parameters[BIAS], net->compute);
   x = tess_tanh(tess_linear(tess_layer_norm(x, bias, bias, 1e-5), weight, bias));
   return tess_constrain(tess_dropout(x, 0.25, 1), "");
@@ -102,14 +103,14 @@ TEST(steps_have_the_bits_of_one_rank_whatever_the_shardings) {
   assert_ok(tess_finalize(alone));
 }
 
-/* A mask depends on the place in the micro-batch, so here the whole batch is one. */
+/* Dropout's masks too are those of the whole batch. */
 TEST(the_gradients_are_those_of_a_plain_backward_pass) {
   uint64_t seed = 5;
   network net = network_in(ctx, TESS_F64, &seed), plain = network_in(ctx, TESS_F64, NULL);
   const tess_batch batch = batch_in(ctx, 6, 0);
   tess_array *expected = loss_of(batch, &plain);
   assert_ok(tess_backward(expected));
-  assert_close(item_of(tess_accumulate_gradients(loss_of, batch, 6, &net)), item_of(expected),
+  assert_close(item_of(tess_accumulate_gradients(loss_of, batch, 4, &net)), item_of(expected),
                1e-13);
   for (int i = 0; i < PARAMETERS; i++) {
     tess_array *gradient = tess_grad(plain.parameters[i]);
@@ -134,6 +135,34 @@ TEST(a_short_last_micro_batch_weighs_less_and_idle_ranks_add_nothing) {
   assert_ok(tess_to_host(tess_grad(weights), gradient, sizeof gradient));
   assert_close(gradient[0], 2, 1e-15);
   assert_close(gradient[1], 2.5, 1e-15);
+}
+
+static tess_array *in_pairs(tess_batch batch, void *unused) {
+  (void)unused;
+  return tess_mean(tess_reshape(batch.inputs, TESS_SHAPE(2)), TESS_ALL_AXES);
+}
+
+TEST(an_idle_rank_is_given_no_shape_that_one_rank_would_not_see) {
+  tess_array *rows = tess_iota(ctx, TESS_F64, TESS_SHAPE(10), tess_sharding_split(ctx, 0));
+  assert_close(item_of(tess_evaluate(in_pairs, (tess_batch){rows, rows}, 2, NULL)), 4.5, 1e-15);
+}
+
+static tess_array *through_new_arrays(tess_batch batch, void *split) {
+  const tess_shape shape = tess_array_shape(batch.inputs);
+  double values[3];
+  assert_ok(tess_to_host(batch.inputs, values, (size_t)shape.dims[0] * sizeof *values));
+  tess_array *copy = tess_from_host(ctx, TESS_F64, shape, values, split);
+  tess_array *twos = tess_full(ctx, TESS_F64, shape, 2, split);
+  return tess_mean(tess_mul(tess_square(copy), twos), TESS_ALL_AXES);
+}
+
+TEST(arrays_made_in_the_loss_function_are_each_ranks_own) {
+  tess_sharding *split = tess_sharding_split(ctx, 0);
+  for (int64_t count = 6; count <= 7; count++) {
+    tess_array *rows = tess_iota(ctx, TESS_F64, TESS_SHAPE(count), split);
+    assert_close(item_of(tess_evaluate(through_new_arrays, (tess_batch){rows, rows}, 3, split)),
+                 (double)((count - 1) * (2 * count - 1)) / 3, 1e-15);
+  }
 }
 
 static tess_array *with_a_broadcast(tess_batch batch, void *weights) {
