@@ -13,6 +13,8 @@
 enum { ANSWER_BYTES = 160, MOST_RUNS = 16 };
 
 static const double ANSWER_SECONDS = 1;
+/* A rank that has not looked for longer was not waiting: its job was suspended, say. */
+static const double LONGEST_GAP_SECONDS = 1;
 /* Higher ranks call the roll later, by up to this, so that most ranks answer and few call. */
 static const double STAGGER_SECONDS = 0.25;
 
@@ -120,8 +122,9 @@ void tess_watch_keep(tess_comm *comm, tess_watch *watch) {
   answer(comm, watch);
   if (comm->timeout == 0) return;
   const double now = tess_seconds();
-  if (watch->started == 0) watch->started = now;
-  const double late = now - watch->started - comm->timeout;
+  if (watch->looked > 0) watch->waited += fmin(now - watch->looked, LONGEST_GAP_SECONDS);
+  watch->looked = now;
+  const double late = watch->waited - comm->timeout;
   if (late <= 0) return;
   const double turn = STAGGER_SECONDS * log2(comm->rank + 1) / log2(comm->rank_count + 1);
   if (late > turn + (watch->answered ? 3 * ANSWER_SECONDS : 0)) end_job(comm, watch);

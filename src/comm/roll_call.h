@@ -8,7 +8,7 @@
 /* One wait's deadline. It begins as zeros but for `what`. */
 typedef struct tess_watch {
   const char *what;
-  double started;
+  double looked, waited; /* when it last read the clock, and the seconds that count */
   bool answered; /* another rank has called the roll, and is about to end the job */
 } tess_watch;
 

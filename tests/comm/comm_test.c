@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "array/tiles.h"
+#include "comm/roll_call.h"
 
 static int64_t yields;
 
@@ -24,6 +25,15 @@ TEST(a_failure_of_all_ranks_names_none) {
   assert_int_equal(tess_agree(ctx, tess_fail(TESS_ERROR_NOT_FOUND, "no file")),
                    TESS_ERROR_NOT_FOUND);
   assert_string_equal(tess_last_error(), "no file");
+}
+
+TEST(time_that_a_job_spends_suspended_does_not_count_as_waiting) {
+  const double timeout = ctx->comm->timeout, long_ago = 1e-9;
+  tess_watch watch = {"nothing", .looked = long_ago};
+  ctx->comm->timeout = 2;
+  tess_watch_keep(ctx->comm, &watch);
+  ctx->comm->timeout = timeout;
+  assert_close(watch.waited, 1, 0);
 }
 
 static bool counts_down(void *left) { return (*(int *)left)-- == 0; }
