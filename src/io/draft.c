@@ -1,4 +1,7 @@
-/* Creating, committing and abandoning a file. No step needs a lock. */
+/* Creating, committing and abandoning a file. No step needs a lock.
+ *
+ * It is never open for reading too. Linux's NFS client would then read a page that is written in
+ * part, and send all of it back, over the bytes that another node has put there meanwhile. */
 #include "io/draft.h"
 
 #include <errno.h>
@@ -68,7 +71,7 @@ static tess_status create_striped(tess_draft *draft, const tess_save_options *op
 }
 
 static tess_status create_plain(tess_draft *draft) {
-  draft->descriptor = open(draft->partial, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  draft->descriptor = open(draft->partial, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
   draft->owned = draft->descriptor >= 0;
   return draft->owned ? TESS_OK : tess_fail_errno("cannot create a file in its folder");
 }
@@ -113,7 +116,7 @@ tess_status tess_draft_create(tess_draft *draft, tess_comm *comm, const char *pa
 }
 
 tess_status tess_draft_open(tess_draft *draft) {
-  if (draft->descriptor < 0) draft->descriptor = open(draft->partial, O_RDWR | O_CLOEXEC);
+  if (draft->descriptor < 0) draft->descriptor = open(draft->partial, O_WRONLY | O_CLOEXEC);
   if (draft->descriptor < 0) {
     return tess_fail_errno("cannot open the new file (do all ranks share its folder?)");
   }

@@ -2,6 +2,8 @@
  * So both engines give the same bytes, and a full disk is found before HDF5 can meet it. */
 #include "io/mpio.h"
 
+#include <fcntl.h>
+
 #include "io/disk.h"
 #include "io/hdf5_calls.h"
 
@@ -89,6 +91,8 @@ tess_status tess_mpio_close(tess_mpio *mpio) {
 
 tess_status tess_mpio_confirm(const tess_draft *draft, const tess_transfer *transfer,
                               const uint64_t *checks) {
+  TESS_AUTO_CLOSE const int descriptor = open(draft->partial, O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return tess_fail_errno("cannot read the new file back");
   TESS_AUTO_FREE char *scratch = TESS_NEW(char, TESS_TILE_BYTES);
   for (int64_t i = 0; i < transfer->staged.count; i++) {
     const tess_entry *entry = transfer->staged.items[i].entry;
@@ -96,7 +100,7 @@ tess_status tess_mpio_confirm(const tess_draft *draft, const tess_transfer *tran
     for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
       const int64_t bytes = tess_run_bytes(entry, (tess_run){tile, 1});
       const int64_t offset = entry->offset + tile * TESS_TILE_BYTES;
-      TESS_TRY(tess_disk_read(draft->descriptor, scratch, bytes, offset));
+      TESS_TRY(tess_disk_read(descriptor, scratch, bytes, offset));
       if (tess_check_word(scratch, bytes) == checks[entry->first_tile + tile]) continue;
       return tess_fail(TESS_ERROR_IO, "MPI-IO lost part of \"%s\"; the direct engine avoids it",
                        entry->name);

@@ -21,7 +21,7 @@ static struct {
   int passes, error;
   bool armed, struck, stutters, refuses_uncached;
   _Atomic unsigned stutter_count;
-  _Atomic int refusals;
+  _Atomic int refusals, readable_writes;
   char history[64];
 } disk;
 
@@ -44,6 +44,8 @@ int disk_refuse_uncached(bool refuses) {
   disk.refuses_uncached = refuses;
   return disk.refusals;
 }
+
+int disk_readable_writes(void) { return disk.readable_writes; }
 
 const char *disk_history(void) {
   static char taken[sizeof disk.history];
@@ -88,6 +90,7 @@ static bool refuses(int descriptor) {
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 INTERPOSED ssize_t pwrite(int descriptor, const void *data, size_t count, off_t offset) {
   if (refuses(descriptor)) return -1;
+  disk.readable_writes += on_disk(descriptor) && (fcntl(descriptor, F_GETFL) & O_ACCMODE) == O_RDWR;
   if (on_disk(descriptor) && (strikes(DISK_WRITE, 'w') || interrupts(&count))) return -1;
   return syscall(SYS_pwrite64, descriptor, data, count, offset);
 }

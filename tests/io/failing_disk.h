@@ -27,6 +27,9 @@ void disk_stutter(bool stutters);
 /* Fails calls that bypass the cache, as a disk with longer blocks does. Gives how many so far. */
 int disk_refuse_uncached(bool refuses);
 
+/* How many writes so far were to a file that is open for reading too. */
+int disk_readable_writes(void);
+
 /* A letter for each call since the last time, with repeats dropped: w(rite), f(sync of a file),
  * r(ename), and d for the fsync of a folder. */
 const char *disk_history(void);

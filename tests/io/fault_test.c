@@ -169,4 +169,11 @@ TEST(a_limit_on_file_sizes_is_an_error_and_not_a_signal) {
   assert_fails(status, TESS_ERROR_IO, "ulimit -f");
 }
 
+/* On NFS, that makes a write to part of a page undo another node's write to the rest. */
+TEST(no_rank_writes_through_a_descriptor_that_can_read) {
+  const int before = disk_readable_writes();
+  assert_ok(tess_save(state_at(1), path_of("shared-pages.safetensors"), NULL));
+  assert_int_equal(disk_readable_writes(), before);
+}
+
 SUITE_MAIN
