@@ -44,11 +44,18 @@ static tess_status malformed(const char *words) {
   return tess_fail(TESS_ERROR_DAMAGED, "its index is malformed: %s", words);
 }
 
+/* Its check word has held, so this is no accident, and a manager must not set the step aside. */
+static tess_status unknown(const char *word) {
+  return tess_fail(TESS_ERROR_UNSUPPORTED,
+                   "its index has the word \"%s\", which is newer than Tessera %s", word,
+                   tess_version());
+}
+
 static tess_status decode_word(const char *word, const char *const *words, int *index) {
   for (*index = 0; words[*index]; ++*index) {
     if (strcmp(word, words[*index]) == 0) return TESS_OK;
   }
-  return tess_fail(TESS_ERROR_DAMAGED, "its index has the unknown word \"%s\"", word);
+  return unknown(word);
 }
 
 static tess_status decode_counts(const json_t *list, size_t most, int64_t *values) {
@@ -83,7 +90,7 @@ static tess_status decode_entry(json_t *object, const json_t *shardings, tess_en
   entry->kind = kind;
   entry->shape.ndim = (int)json_array_size(shape);
   entry->dtype = tess_dtype_parse(dtype);
-  if (entry->dtype == TESS_NO_DTYPE) return malformed(tess_last_error());
+  if (entry->dtype == TESS_NO_DTYPE) return unknown(dtype);
   if (kind == TESS_ENTRY_STRING && !is_string_shape(entry)) return malformed("a string's shape");
   const char *text = json_string_value(json_array_get(shardings, (size_t)sharding));
   if (sharding != -1 && !text) return malformed("an entry's sharding is not in the list");

@@ -24,6 +24,15 @@ TEST(keys_of_a_later_release_are_passed_over) {
   assert_ok(decode_entries(ARRAY("'shape':[2,0],'sharding':0,'later':1")));
 }
 
+TEST(words_of_a_later_release_are_not_taken_for_damage) {
+  const char *const cases[][2] = {{"{'name':'w','kind':'tree','dtype':'u8','shape':[]}", "tree"},
+                                  {"{'name':'w','kind':'array','dtype':'c64','shape':[]}", "c64"}};
+  for (int i = 0; i < TESS_COUNT(cases); i++) {
+    assert_int_equal(decode_entries(cases[i][0]), TESS_ERROR_UNSUPPORTED);
+    assert_refused(true, cases[i][1]);
+  }
+}
+
 TEST(malformed_entries_are_refused_with_the_cause) {
   const char *const cases[][2] = {
       {"1", "malformed"},
@@ -37,8 +46,6 @@ TEST(malformed_entries_are_refused_with_the_cause) {
       {ARRAY("'shape':[],'sharding':1"), "sharding"},
       {ARRAY("'shape':[],'sharding':-2"), "sharding"},
       {ARRAY("'shape':[]") "," ARRAY("'shape':[]"), "twice"},
-      {"{'name':'w','kind':'tree','dtype':'u8','shape':[]}", "tree"},
-      {"{'name':'w','kind':'array','dtype':'c64','shape':[]}", "c64"},
       {"{'name':'w','kind':'string','dtype':'u8','shape':[0]}", "string"},
       {"{'name':'w\\u0000x','kind':'array','dtype':'u8','shape':[]}", "malformed"}};
   for (int i = 0; i < TESS_COUNT(cases); i++) {
