@@ -107,15 +107,17 @@ static tess_status read_npy(tess_context *ctx, tess_token_file *file) {
   return TESS_OK;
 }
 
-/* Tokens without a header, or an archive, would otherwise pass for text. */
+/* Tokens without a header, an archive or another program's data set would pass for text. */
 static tess_status read_text(tess_token_file *file) {
-  static const char *const endings[] = {".bin", ".npy", ".npz"};
+  static const char *const endings[] = {".bin", ".npy",   ".npz",     ".pt", ".safetensors",
+                                        ".h5",  ".arrow", ".parquet", ".gz", ".bz2",
+                                        ".xz",  ".zst",   ".zip",     ".tar"};
   const char *ending = strrchr(file->path, '.');
   for (int i = 0; ending && i < TESS_COUNT(endings); i++) {
     if (strcasecmp(ending, endings[i]) != 0) continue;
     return REFUSE(file,
-                  "ends in %s, but has neither llm.c's header nor a .npy's; if its bytes are the "
-                  "tokens, rename it",
+                  "ends in %s, but has neither llm.c's header nor a .npy's: unpack or convert it, "
+                  "or if its bytes are the tokens, rename it",
                   ending);
   }
   lay_out(file, "text", TESS_U8, 0);

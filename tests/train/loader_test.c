@@ -157,6 +157,8 @@ TEST(a_bad_token_file_is_refused_by_its_cause) {
   assert_refused(!open_loader(npy_file(">i2", "6,", -95), 1, 0), "token -100 at index 0");
   assert_refused(!open_loader(npy_file("<i8", "6,", INT64_C(1) << 31), 1, 0), "at index 5");
   assert_refused(!open_loader(put_file("raw.bin", "no header", 9), 1, 0), "ends in .bin");
+  assert_refused(!open_loader(put_file("book.txt.gz", "\x1f\x8b\x08 packed", 10), 1, 0), "unpack");
+  assert_refused(!open_loader(put_file("train.parquet", "PAR1 rows", 9), 1, 0), "ends in .parquet");
 }
 
 TEST(a_token_past_what_opening_checks_is_refused_with_its_batch) {
