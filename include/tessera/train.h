@@ -139,7 +139,7 @@ typedef struct tess_manager_options {
  * number, or 0 for a folder that has never had one. Damaged steps are reported on standard error
  * and renamed *.damaged. If no step loads, it fails and changes nothing in the folder. Otherwise it
  * takes the folder over from any earlier job, clears unfinished files, and tries a small save.
- * The manager keeps the state alive, and from now on is the only one to save it. */
+ * The manager keeps the state alive. Its saves are apart from any that you make of that state. */
 TESS_API tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *step,
                                          const tess_manager_options *options);
 

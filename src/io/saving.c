@@ -18,7 +18,8 @@ static void destroy_saving(void *self) {
   tess_saving *saving = self;
   if (saving->in_background && !saving->ended && saving->draft.owned) {
     tess_warn(
-        "the background save of %s is abandoned: its state was released before a poll or a "
+        "the background save of %s is abandoned: its state or manager was released before a poll "
+        "or a "
         "wait had committed it",
         saving->path);
   }

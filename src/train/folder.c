@@ -97,9 +97,10 @@ static int newest_first(const void *a, const void *b) {
 
 tess_status tess_folder_list(const tess_folder *folder, tess_step_list *list) {
   tess_step_list_clear(list);
-  TESS_TRY(visit_names(folder, list_name, list));
+  const tess_status status = visit_names(folder, list_name, list);
+  if (status != TESS_OK) tess_step_list_clear(list);
   if (list->count) qsort(list->steps, (size_t)list->count, sizeof *list->steps, newest_first);
-  return TESS_OK;
+  return status;
 }
 
 /* The old token is unlinked, not overwritten, since it may be another user's. A job that looks

@@ -30,6 +30,7 @@ char *tess_folder_trial_path(const tess_folder *folder);
 /* Durably, with any missing parents. */
 tess_status tess_folder_create(const tess_folder *folder);
 
+/* A failure leaves the list empty, as it is on the ranks that have not looked. */
 tess_status tess_folder_list(const tess_folder *folder, tess_step_list *list);
 
 /* Writes a new token. The job that had the folder fails its next check. */

@@ -12,6 +12,7 @@ TESS_DEFINE_AUTO(tess_manager, tess_drop)
 
 static void destroy_manager(void *self) {
   tess_manager *manager = self;
+  tess_drop(manager->saving);
   tess_drop(manager->state);
   free(manager->folder.path);
   free(manager);
@@ -114,6 +115,7 @@ static tess_status explain_failure(const tess_manager *manager, int64_t step) {
 static tess_status end_save(tess_manager *manager, tess_status status) {
   const int64_t step = manager->pending_step;
   manager->pending_step = 0;
+  tess_drop(TESS_TAKE(manager->saving));
   if (status != TESS_OK) return explain_failure(manager, step);
   manager->durable_step = step;
   manager->ctx->longest_save =
@@ -126,7 +128,7 @@ tess_status tess_manager_wait(tess_manager *manager) {
   if (!manager) return tess_passed_null();
   TESS_ENTER(manager->ctx);
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, NULL));
-  return manager->pending_step ? end_save(manager, tess_save_wait(manager->state)) : TESS_OK;
+  return manager->saving ? end_save(manager, tess_saving_finish(manager->saving)) : TESS_OK;
 }
 
 tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
@@ -135,10 +137,9 @@ tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
   const tess_manager_options *options = &manager->options;
   *due = false;
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
-  if (manager->pending_step) {
-    bool done = false;
-    const tess_status status = tess_save_poll(manager->state, &done);
-    if (done || status != TESS_OK) TESS_TRY(end_save(manager, status));
+  if (manager->saving) {
+    const tess_status status = tess_saving_poll(manager->saving);
+    if (manager->saving->ended) TESS_TRY(end_save(manager, status));
   }
   *due = is_multiple(step, options->every_steps) || is_multiple(step, options->keep_every);
   if (!*due && options->every_seconds > 0 && !manager->pending_step) {
@@ -170,7 +171,9 @@ tess_status tess_manager_save(tess_manager *manager, int64_t step) {
   manager->save_began = tess_seconds();
   const tess_status status = begin_save(manager, manager->state, path, &options);
   manager->last_save_time = tess_seconds();
-  return status == TESS_OK && manager->options.background ? TESS_OK : end_save(manager, status);
+  if (status != TESS_OK || !manager->options.background) return end_save(manager, status);
+  manager->saving = TESS_TAKE(manager->state->saving);
+  return TESS_OK;
 }
 
 int64_t tess_manager_durable_step(const tess_manager *manager) {

@@ -6,6 +6,7 @@
 #include <tessera/train.h>
 
 #include "array/context.h"
+#include "io/saving.h"
 #include "train/folder.h"
 
 struct tess_manager {
@@ -17,6 +18,8 @@ struct tess_manager {
   tess_save_options save; /* the caller's */
   int64_t durable_step;
   int64_t pending_step; /* of the save under way, or 0 */
+  /* Taken from the state, through which a caller could end it and keep a failure to itself. */
+  tess_saving *saving;
   double save_began, last_save_time;
 };
 

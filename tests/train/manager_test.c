@@ -1,4 +1,6 @@
 /* The folder of checkpoints. A job's array holds its step in every element. */
+#include <dirent.h>
+#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -211,6 +213,44 @@ TEST(a_failed_save_removes_nothing_and_the_next_succeeds) {
     assert_ok(run_to(&j, 3));
     assert_string_equal(folder_listing(), ".owner step-00000003.h5 ");
   }
+}
+
+TEST(only_the_manager_ends_its_background_save) {
+  save_steps(1);
+  bool fails = true;
+  const tess_save_options *save =
+      TESS_OPTIONS(tess_save_options, .before_commit = fail_while_set, .commit_argument = &fails);
+  const job j = start_at(1, OPTIONS(.keep_last = 1, .background = 1, .save = save));
+  assert_ok(tess_manager_save(j.manager, 2));
+  assert_ok(tess_save_wait(j.state));
+  assert_ok(tess_save(j.state, in_folder("best.h5"), NULL));
+  assert_refused(tess_manager_wait(j.manager), "the disk is full");
+  assert_string_equal(folder_listing(), ".owner best.h5 step-00000001.h5 ");
+
+  fails = false;
+  assert_ok(tess_manager_save(j.manager, 3));
+  tess_release(j.manager);
+  assert_ok(tess_save_wait(j.state));
+  assert_string_equal(folder_listing(), ".owner best.h5 step-00000001.h5 ");
+}
+
+static bool listings_fail;
+
+/* In place of the C library's, for the whole program. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
+__attribute__((visibility("default"))) struct dirent *readdir(DIR *folder) {
+  struct dirent *entry = (struct dirent *)readdir64(folder);
+  if (!entry && listings_fail) errno = ESTALE;
+  return entry;
+}
+
+TEST(a_listing_that_fails_part_way_is_reported_on_every_rank) {
+  save_steps(2);
+  listings_fail = true;
+  const job j = start_with(EXTENT, in_folder("."), NULL);
+  listings_fail = false;
+  assert_refused(!j.manager, "Stale file handle");
+  start_at(2, NULL);
 }
 
 TEST(a_folder_or_a_setting_that_cannot_work_is_refused_at_once) {
