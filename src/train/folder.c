@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -101,6 +102,22 @@ tess_status tess_folder_list(const tess_folder *folder, tess_step_list *list) {
   if (status != TESS_OK) tess_step_list_clear(list);
   if (list->count) qsort(list->steps, (size_t)list->count, sizeof *list->steps, newest_first);
   return status;
+}
+
+static tess_status refuse_misnamed(const tess_folder *folder, const char *name, void *argument) {
+  (void)argument;
+  int64_t step;
+  if (read_step_name(name, &step) > 0 || fnmatch("step[-_]+([0-9]).h5", name, FNM_EXTMATCH) != 0) {
+    return TESS_OK;
+  }
+  return tess_fail(TESS_ERROR_MISMATCH,
+                   "\"%s\" has no step to resume from, but has %s: rename that " STEP_NAME
+                   ", or move it away to start afresh",
+                   folder->path, name, (int64_t)strtoll(name + strlen("step-"), NULL, 10));
+}
+
+tess_status tess_folder_check_unused(const tess_folder *folder) {
+  return visit_names(folder, refuse_misnamed, NULL);
 }
 
 /* The old token is unlinked, not overwritten, since it may be another user's. A job that looks

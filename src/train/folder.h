@@ -33,6 +33,9 @@ tess_status tess_folder_create(const tess_folder *folder);
 /* A failure leaves the list empty, as it is on the ranks that have not looked. */
 tess_status tess_folder_list(const tess_folder *folder, tess_step_list *list);
 
+/* Before starting afresh: refuses a name such as step-100.h5, which was surely meant as a step. */
+tess_status tess_folder_check_unused(const tess_folder *folder);
+
 /* Writes a new token. The job that had the folder fails its next check. */
 tess_status tess_folder_claim(tess_folder *folder);
 tess_status tess_folder_check_owner(const tess_folder *folder);

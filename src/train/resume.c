@@ -75,8 +75,8 @@ static tess_status restore_newest(tess_manager *manager, search *found) {
     *TESS_PUSH(found->reasons, found->skipped) = tess_format("%s", tess_last_error());
   }
   const bool never_used = found->list.count == 0 && found->list.damaged_count == 0;
-  return never_used && manager->durable_step == 0 ? TESS_OK
-                                                  : refuse_to_start_afresh(manager, found);
+  if (!never_used || manager->durable_step != 0) return refuse_to_start_afresh(manager, found);
+  return TESS_ON_FIRST_RANK(manager->ctx, tess_folder_check_unused(&manager->folder));
 }
 
 static int64_t newest_of(const tess_step_list *list) { return list->count ? list->steps[0] : -1; }

@@ -123,6 +123,10 @@ TEST(a_job_never_starts_afresh_among_checkpoints_that_do_not_load) {
   assert_true(strstr(tess_last_error(), "00001.h5") && strstr(tess_last_error(), "00002.h5"));
   assert_string_equal(folder_listing(), ".owner step-00000001.h5 step-00000002.h5 ");
   new_folder();
+  put_file("step-100.h5", "", 0);
+  assert_refused(!start_with(EXTENT, in_folder("."), NULL).manager, "rename that step-00000100.h5");
+  assert_string_equal(folder_listing(), "step-100.h5 ");
+  new_folder();
   put_file("step-00000009.h5.damaged", "", 0);
   assert_refused(!start_with(EXTENT, in_folder("."), NULL).manager, "none of the checkpoints");
 }
