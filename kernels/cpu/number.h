@@ -46,7 +46,9 @@ typedef wrapping vector
     __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(number)), may_alias));
 enum { LANES = VECTOR_BYTES / sizeof(number) };
 
-static inline bool is_half(tess_dtype dtype) { return WIDE == TESS_F32 && dtype != WIDE; }
+static inline bool is_half(tess_dtype dtype) {
+  return IS_FLOAT && sizeof(number) == sizeof(int32_t) && dtype != WIDE;
+}
 
 static inline int64_t stored_size(tess_dtype dtype) {
   return is_half(dtype) ? sizeof(uint16_t) : sizeof(number);

@@ -13,7 +13,9 @@ typedef struct tess_profile_row {
   int parent, first_child, next_sibling; /* 0 for none */
   int64_t calls, sent_bytes;
   double seconds;
-  double opened; /* when its present span began */
+  double opened;       /* when its present span began */
+  double most_seconds; /* in the totals of all ranks: those of the slowest, and its number */
+  int slowest;
 } tess_profile_row;
 
 typedef struct tess_profile_event {

@@ -12,16 +12,9 @@
 
 static const char WAITING_FOR[] = "the ranks' profiles";
 
-typedef struct slowest {
-  double seconds;
-  int rank;
-} slowest;
-
 typedef struct report {
   int rank_count;
   tess_profile *totals; /* seconds and bytes are summed, and calls are the most of any rank */
-  slowest *slowest;     /* for each row of the totals */
-  int slowest_count;
   FILE *trace;
   int64_t lost_events;
 } report;
@@ -31,16 +24,13 @@ static void add_rows(report *all, const tess_profile *one, int rank) {
   for (int i = 0; i < one->row_count; i++) {
     const tess_profile_row *row = &one->rows[i];
     if (i > 0) places[i] = tess_profile_row_of(all->totals, places[row->parent], row->name);
-    if (places[i] == all->slowest_count) {
-      *TESS_PUSH(all->slowest, all->slowest_count) = (slowest){0, rank};
-    }
     tess_profile_row *total = &all->totals->rows[places[i]];
     total->calls = tess_most(total->calls, row->calls);
     total->sent_bytes += row->sent_bytes;
     total->seconds += row->seconds;
-    if (row->seconds > all->slowest[places[i]].seconds) {
-      all->slowest[places[i]] = (slowest){row->seconds, rank};
-    }
+    if (row->seconds <= total->most_seconds) continue;
+    total->most_seconds = row->seconds;
+    total->slowest = rank;
   }
 }
 
@@ -80,10 +70,9 @@ static void print_rows(const report *all, int index, int depth) {
   tess_profile_row *rows = all->totals->rows;
   const tess_profile_row *row = &rows[index];
   const double mean = row->seconds / all->rank_count;
-  const slowest *worst = &all->slowest[index];
   fprintf(stderr, "%9" PRId64 " %10.4f %6.1f%% %9.2f %7d %11.3f  %*s%s\n", row->calls, mean,
-          100 * row->seconds / rows[0].seconds, mean > 0 ? worst->seconds / mean : 1, worst->rank,
-          (double)row->sent_bytes / (1 << 20), 2 * depth, "", row->name);
+          100 * row->seconds / rows[0].seconds, mean > 0 ? row->most_seconds / mean : 1,
+          row->slowest, (double)row->sent_bytes / (1 << 20), 2 * depth, "", row->name);
   TESS_AUTO_FREE int *children = NULL;
   int count = 0;
   for (int child = row->first_child; child; child = rows[child].next_sibling) {
@@ -150,7 +139,6 @@ static tess_status gather(const tess_profile *mine, tess_comm *comm, bool prints
   }
   if (all.trace) status = close_trace(&all, trace_path);
   if (prints) print_table(&all);
-  free(all.slowest);
   return status;
 }
 

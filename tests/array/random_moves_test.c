@@ -67,13 +67,13 @@ static tess_array *from_spread_tile(trial *t, const drawn_sharding *drawn, bool 
       tess_array_without_buffer(t->context, t->dtype, t->move.shape, drawn->sharding);
   const tess_shape tile = outline->layout.shape;
   const int64_t size = tess_dtype_size(t->dtype);
-  int64_t strides[TESS_MAX_DIMS];
+  int64_t strides[TESS_MAX_DIMS] = {0};
   for (int axis = 0; axis < tile.ndim; axis++) strides[axis] = 2 * tess_shape_span(tile, 0, axis);
   char *memory = tess_allocate(2 * outline->count, size);
   for (int64_t i = 0; fills && i < outline->count; i++) {
     int64_t slot = 0;
-    for (int64_t axis = tile.ndim - 1, rest = i; axis >= 0; rest /= tile.dims[axis--]) {
-      slot += rest % tile.dims[axis] * strides[axis];
+    for (int axis = 0; axis < tile.ndim; axis++) {
+      slot += i / tess_shape_span(tile, axis + 1, tile.ndim) % tile.dims[axis] * strides[axis];
     }
     write_element(t, global_index(outline, i), drawn->term[rank], memory + slot * size);
   }

@@ -2,8 +2,8 @@
  * transformer of 70 billion parameters, on imagined ranks. Nothing moves. */
 #include <inttypes.h>
 #include <tessera/tessera.h>
+#include <time.h>
 
-#include "core/clock.h"
 #include "core/status.h"
 #include "io/deal.h"
 
@@ -16,11 +16,13 @@ static const struct {
 
 static const char STORED[] = "data,model";
 
+static double cpu_seconds(void) { return (double)clock() / CLOCKS_PER_SEC; }
+
 /* The rank's sums over all the weights. A plan is made once for each shape, and then cached. */
 static tess_status project_move(tess_mesh *mesh, int rank, const char *name, const char *from,
                                 const char *to) {
   int64_t sent = 0, received = 0, partners = 0;
-  const double start = tess_seconds();
+  const double start = cpu_seconds();
   for (int i = 0; i < TESS_COUNT(matrices); i++) {
     tess_rank_price price = {.size = sizeof price};
     TESS_TRY(tess_price_rank(
@@ -33,7 +35,7 @@ static tess_status project_move(tess_mesh *mesh, int rank, const char *name, con
   }
   printf("  %s: sends %.1f MiB, receives %.1f MiB, %" PRId64 " partners, planned in %.2f ms\n",
          name, (double)sent / 0x1p20, (double)received / 0x1p20, partners,
-         1e3 * (tess_seconds() - start));
+         1e3 * (cpu_seconds() - start));
   return TESS_OK;
 }
 
@@ -49,9 +51,9 @@ static void project_save(tess_mesh *mesh, int ranks) {
       bytes += tess_entry_bytes(&entries[i]);
     }
   }
-  const double start = tess_seconds();
+  const double start = cpu_seconds();
   const tess_dealing dealing = tess_deal_tiles(holdings, count, (tess_channels){ranks, ranks});
-  const double seconds = tess_seconds() - start;
+  const double seconds = cpu_seconds() - start;
   int64_t least = INT64_MAX, most = 0;
   for (int channel = 0; channel < ranks; channel++) {
     least = tess_least(least, dealing.lines[channel] * TESS_LINE_BYTES);
