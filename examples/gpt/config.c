@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "try.h"
 
@@ -133,8 +134,11 @@ tess_status gpt_write_config(const gpt_flags *flags, json_t *config) {
   snprintf(draft, sizeof draft, "%s.partial", path);
   config = describe(flags, config);
   const size_t style = JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15);
-  const bool written = json_dump_file(config, draft, style) == 0 && rename(draft, path) == 0;
+  FILE *file = fopen(draft, "we");
+  const bool written = file && json_dumpf(config, file, style) == 0 && fflush(file) == 0 &&
+                       fsync(fileno(file)) == 0 && rename(draft, path) == 0;
   const int cause = errno;
+  if (file) fclose(file);
   json_decref(config);
   if (written) return TESS_OK;
   remove(draft);
