@@ -3,7 +3,7 @@
 # a chroot that has only what the bundle says a host needs. With the stand-ins in the module's place,
 # it then tries what the bundle says of NCCL.
 set -euo pipefail
-build=$1
+build=$(realpath "$1")
 pattern=${2:-*}
 if ! unshare --map-root-user --mount true; then
   echo "skipped: a chroot needs a mount namespace"
