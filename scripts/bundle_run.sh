@@ -79,7 +79,8 @@ attempt() {
     report UNDONE "$name" "stopped after $took"
   else
     report FAILED "$name" "status $status after $took"
-    tail -n 12 "$name.log" | cut -c 1-300
+    # The cause comes before Open MPI's backtraces and notices.
+    sed -E '/^-{20,}$/,/^-{20,}$/d; /^\[[^] ]*:[0-9]+\] /d' "$name.log" | tail -n 12 | cut -c 1-300
   fi
   (printf '\n==== %s\n' "$name" && cat "$name.log") >"$name.entry"
   cat "$name.entry" >>"$out/log.txt"
@@ -107,7 +108,7 @@ phase_bench() {
 
 phase_suites() {
   if [[ $device == cpu ]]; then
-    attempt_cases 'gpu.@(suite|training).*' ''
+    attempt_cases 'gpu.@(suite.!(io_device.*)|training.*)' '' # that one compares the two devices
   else
     attempt_cases 'gpu.!(nccl.*)' ''
   fi

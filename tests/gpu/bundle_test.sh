@@ -25,7 +25,7 @@ make_host() {
   mkdir -p "$root"/{dev/shm,etc,proc,tmp,usr/bin} "$root${bundle%/*}"
   ln -s usr/bin "$root/bin"
   ln -s /proc/self/fd "$root/dev/fd"
-  touch "$root"/dev/{null,urandom,zero}
+  touch "$root"/dev/{full,null,urandom,zero}
   for name in awk bash cat cp cut dirname env grep mkdir mktemp nproc paste rm sed seq sh tail tee \
     timeout wc; do
     files+=("/usr/bin/$name")
@@ -48,7 +48,7 @@ run() {
   # shellcheck disable=SC2016 # the inner shell expands them
   unshare --map-root-user --mount bash -ec '
     mount --rbind /proc "$0/proc"
-    for device in null urandom zero; do mount --bind "/dev/$device" "$0/dev/$device"; done
+    for device in full null urandom zero; do mount --bind "/dev/$device" "$0/dev/$device"; done
     exec chroot "$0" /usr/bin/env -i PATH=/usr/bin "$@"' \
     "$root" "${settings[@]}" "$bundle/run" --out /tmp/results "${@:2}" >"$work/output" 2>&1 ||
     status=$?

@@ -108,7 +108,7 @@ static bool send_some(lane *out, ring *to) {
 }
 
 static void receive_signature(message *m, ring *from, int own, int peer) {
-  signature theirs;
+  signature theirs = {0};
   while (m->moved < sizeof theirs) {
     m->moved += get(from, (char *)&theirs + m->moved, sizeof theirs - m->moved);
   }

@@ -50,11 +50,6 @@ cudaError_t standing_error(void) { return kernel_fault; }
 
 void set_standing_error(cudaError_t error) { kernel_fault = error; }
 
-cudaError_t noted(cudaError_t error) {
-  if (error != cudaSuccess) last_error = error;
-  return error;
-}
-
 void tess_emulator_set_error(cudaError_t error) { last_error = error; }
 
 cudaError_t cudaPeekAtLastError(void) { return kernel_fault ? kernel_fault : last_error; }

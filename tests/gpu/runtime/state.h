@@ -12,7 +12,10 @@ void release_lock(const int *held);
 #define LOCKED __attribute__((cleanup(release_lock), unused)) const int held = take_lock()
 
 /* Leaves a failure for cudaGetLastError, and returns it. */
-cudaError_t noted(cudaError_t error);
+static inline cudaError_t noted(cudaError_t error) {
+  if (error != cudaSuccess) tess_emulator_set_error(error);
+  return error;
+}
 
 /* What calls fail with once a kernel has faulted. */
 cudaError_t standing_error(void);
