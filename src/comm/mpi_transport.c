@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <string.h>
 
+#include "core/dtype.h"
 #include "core/integer.h"
 
 enum { CHUNK_BYTES = 1 << 30, SMALL_SHARE_BYTES = 1024, DATA_TAG = 1, MEETING_TAG = 2 };
@@ -29,6 +30,8 @@ typedef struct mpi_transport {
   MPI_Comm call_comm;
   int64_t started, total; /* elements */
   int *counts, *offsets;
+  void *unspread; /* the chunk of an all-reduce that only the first member has yet, or NULL */
+  int unspread_count;
 } mpi_transport;
 
 static MPI_Request *new_request(mpi_transport *mpi) { return TESS_APPEND(mpi->requests); }
@@ -145,7 +148,14 @@ static void start_chunk(mpi_transport *mpi) {
           MPI_Ialltoall(source, mpi->counts[0], type, target, mpi->counts[0], type, comm, request));
       break;
     case TESS_PATTERN_ALL_REDUCE:
-      TESS_MPI(MPI_Iallreduce(source, target, count, type, op, comm, request));
+      /* MPI may add in another order on each rank, as MPICH does, which would part replicas. */
+      if (tess_dtype_is_float(call->dtype)) {
+        TESS_MPI(MPI_Ireduce(source, target, count, type, op, 0, comm, request));
+        mpi->unspread = target;
+        mpi->unspread_count = count;
+      } else {
+        TESS_MPI(MPI_Iallreduce(source, target, count, type, op, comm, request));
+      }
       break;
     case TESS_PATTERN_REDUCE:
       TESS_MPI(MPI_Ireduce(source, target, count, type, op, group->root, comm, request));
@@ -194,6 +204,11 @@ static bool collective(tess_transport *self, const tess_collective *call) {
 static bool finished(tess_transport *self) {
   mpi_transport *mpi = (mpi_transport *)self;
   if (!requests_complete(mpi)) return false;
+  if (mpi->unspread) {
+    TESS_MPI(MPI_Ibcast(TESS_TAKE(mpi->unspread), mpi->unspread_count, type_of(&mpi->call), 0,
+                        mpi->call_comm, new_request(mpi)));
+    return false;
+  }
   if (mpi->started == mpi->total) return true;
   start_chunk(mpi);
   return false;
