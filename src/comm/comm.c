@@ -7,9 +7,13 @@
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
 #include <xxhash.h>
 
 #include "comm/roll_call.h"
+#include "core/clock.h"
 #include "core/integer.h"
 #include "core/status.h"
 
@@ -218,9 +222,23 @@ void tess_comm_check_step(tess_comm *comm, const char *format, ...) {
   }
 }
 
+/* A launcher that hears of an abort drops what is still in the rank's pipes: here, the cause. */
+static void let_launcher_read(int descriptor) {
+  struct stat file;
+  if (fstat(descriptor, &file) != 0 || !S_ISFIFO(file.st_mode)) return;
+  const double deadline = tess_seconds() + 2;
+  int unread = 0;
+  while (ioctl(descriptor, FIONREAD, &unread) == 0 && unread > 0 && tess_seconds() < deadline) {
+    usleep(1000);
+  }
+}
+
 void tess_comm_abort(tess_comm *comm) {
   fflush(NULL);
+  let_launcher_read(STDERR_FILENO);
+  let_launcher_read(STDOUT_FILENO);
   if (comm->carrier && comm->carrier->abort) comm->carrier->abort(comm->carrier);
-  MPI_Abort(comm->world, 1);
+  /* Given any other communicator, MPICH leaves the launcher unaware and the job running. */
+  MPI_Abort(MPI_COMM_WORLD, 1);
   _Exit(1);
 }
