@@ -8,6 +8,8 @@ set(CPACK_TESSERA_MPIEXEC ${MPIEXEC_EXECUTABLE})
 set(CPACK_STRIP_FILES ON)
 set(CPACK_VERBATIM_VARIABLES ON)
 
+# Left to itself, CPack ignores a lone component, and with it that package's dependencies.
+get_cmake_property(CPACK_COMPONENTS_ALL COMPONENTS)
 set(CPACK_DEB_COMPONENT_INSTALL ON)
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION science)

@@ -26,8 +26,7 @@ if not (shutil.which("dpkg-shlibdeps") and shutil.which("file") and owner(MPIEXE
 
 with tempfile.TemporaryDirectory() as scratch:
     config = Path(os.environ["TESSERA_BUILD"], "CPackConfig.cmake")
-    only_the_library = "-D", "CPACK_COMPONENTS_ALL=tessera"
-    run(os.environ["TESSERA_CPACK"], "--config", config, *only_the_library, cwd=scratch)
+    run(os.environ["TESSERA_CPACK"], "--config", config, cwd=scratch)
     [package] = Path(scratch).glob("tessera_*.deb")
     run("dpkg-deb", "--extract", package, scratch)
     [library] = Path(scratch, "usr").rglob("libtessera.so")

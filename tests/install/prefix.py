@@ -18,7 +18,9 @@ class Prefix:
         run(
             os.environ["TESSERA_CMAKE"], "--install", os.environ["TESSERA_BUILD"], "--prefix", first
         )
-        self.path = first.rename(Path(scratch, "moved here"))
+        # pkgconf escapes a space in its own folder's name; the original pkg-config does not.
+        is_pkgconf = subprocess.run(["pkg-config", "--about"], capture_output=True).returncode == 0
+        self.path = first.rename(Path(scratch, "moved here" if is_pkgconf else "moved"))
         self.library = next(self.path.rglob("libtessera.so"))
 
     def pkg_config(self, *questions):
