@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import unittest
@@ -10,6 +11,10 @@ from pathlib import Path
 PROGRAM = Path(os.environ["TESSERA_BIN"], "tessera-gpt")
 # Neither the batch nor the width divides by 3.
 TINY = {"layers": 2, "width": 16, "heads": 2, "seq": 12, "batch": 5, "warmup_steps": 5, "sample": 0}
+
+# MPICH's launcher gives the ranks pipes, and reports a signal by its bare number.
+HYDRA = b"HYDRA" in subprocess.check_output([os.environ["TESSERA_MPIEXEC"], "--version"])
+KILLED = signal.SIGKILL + (0 if HYDRA else 128)
 
 
 def descendants(process):

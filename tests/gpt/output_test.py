@@ -6,7 +6,7 @@ import pty
 import subprocess
 import unittest
 
-from job import JobTest
+from job import HYDRA, JobTest
 
 
 class Output(JobTest):
@@ -33,7 +33,8 @@ class Output(JobTest):
                     output += chunk
             os.close(reader)
             self.assertEqual(job.wait(), 0)
-            self.assertEqual(output.count(b"\r\x1b[Kstep 2/2"), 1, output)
+            start = b"\n" if ranks and HYDRA else b"\r\x1b[K"
+            self.assertEqual(output.count(start + b"step 2/2"), 1, output)
 
     def test_the_sample_is_of_the_text_that_was_learnt(self):
         self.data.write_text("é→z\n" * 100, encoding="utf-8")

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import unittest
 
-from job import PROGRAM, JobTest
+from job import KILLED, PROGRAM, JobTest
 
 
 class Reproducible(JobTest):
@@ -19,8 +19,8 @@ class Reproducible(JobTest):
         chain = {"checkpoint_dir": "chain", "metrics": "chain.log", **flags}
         for ranks, parallel, number, status in [
             (2, "dp", signal.SIGUSR1, 75),
-            (3, "fsdp", signal.SIGKILL, 137),
-            (4, "dp", signal.SIGKILL, 137),
+            (3, "fsdp", signal.SIGKILL, KILLED),
+            (4, "dp", signal.SIGKILL, KILLED),
             (4, "fsdp", signal.SIGTERM, 75),
         ]:
             command = self.command(ranks, parallel=parallel, steps=10**9, **chain)
