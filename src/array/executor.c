@@ -20,7 +20,8 @@ struct tess_move {
   int stages_started;
   bool issued;       /* done or, on a GPU, all in the communication queue */
   bool concluded;    /* the compute queue follows it, and it holds nothing */
-  tess_event *event; /* its end, between those two */
+  tess_event *start; /* the compute queue when it began, until the other queue follows that */
+  tess_event *event; /* its end, from when it is issued until it is concluded */
   char *name;        /* for the profile and the check, or NULL */
   tess_move *next;
 };
@@ -96,8 +97,6 @@ static bool start_native(tess_context *ctx, const tess_move *move) {
                                 .group = &plan->group,
                                 .source = has_source ? move->source.tile.data : NULL,
                                 .target = has_target ? move->target.tile.data : NULL};
-  tess_device *device = ctx->device;
-  tess_device_follow(device, device->communication, tess_device_record(device, device->compute));
   if (!ctx->comm->carrier->collective(ctx->comm->carrier, &call)) return false;
   ctx->counters.native_moves++;
   for (int stage = 0; stage < plan->stage_count; stage++) {
@@ -109,6 +108,7 @@ static bool start_native(tess_context *ctx, const tess_move *move) {
 
 static bool issue(tess_executor *executor, tess_move *move) {
   tess_context *ctx = executor->ctx;
+  tess_device_follow(ctx->device, ctx->device->communication, TESS_TAKE(move->start));
   if (move->native && move->stages_started == 0) {
     move->native = start_native(ctx, move);
     move->stages_started = move->native;
@@ -195,6 +195,7 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
   executor->unconcluded++;
   move->native = suits_native(ctx, move);
   if (move->native) drain_before_new_group(executor, &plan->group);
+  move->start = tess_device_record(ctx->device, ctx->device->compute);
   *(executor->first ? &executor->last->next : &executor->first) = tess_retain(move);
   executor->last = move;
   tess_executor_advance(executor);

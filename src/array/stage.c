@@ -82,6 +82,9 @@ static void reserve_scratch(tess_stage_runner *runner, int64_t bytes) {
   }
   const tess_space space = runner->round.staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE;
   runner->scratch = tess_buffer_create(device, space, bytes);
+  if (bytes == 0) return;
+  /* Work that was queued after the move began may still be using this memory. */
+  tess_device_follow(device, device->communication, tess_device_record(device, device->compute));
 }
 
 void tess_stage_release_scratch(tess_stage_runner *runner) {
@@ -97,7 +100,6 @@ static int64_t round_bytes(const tess_context *ctx) {
 
 void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
   tess_context *ctx = runner->ctx;
-  tess_device *device = ctx->device;
   tess_round *round = &runner->round;
   tess_round_reset(round, work);
   runner->phase = PACKING;
@@ -110,7 +112,6 @@ void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
     round->count = tess_stage_rounds(work->stage, round->size, round_bytes(ctx));
     reserve_scratch(runner, tess_round_pack(round, NULL)); /* the first round is the largest */
   }
-  tess_device_follow(device, device->communication, tess_device_record(device, device->compute));
   tess_stage_count(ctx, work, round->lends);
 }
 

@@ -10,6 +10,7 @@ typedef struct tess_stage_runner tess_stage_runner;
 tess_stage_runner *tess_stage_runner_create(tess_context *ctx);
 void tess_stage_runner_free(tess_stage_runner *runner);
 
+/* The communication queue must already follow the work that made the source and the target. */
 void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work);
 
 /* Does what it can without blocking. True once the work is done or, on a GPU, in the communication

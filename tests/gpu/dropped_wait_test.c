@@ -1,4 +1,5 @@
-/* The emulation has teeth for Tessera's own waits: with one dropped, a reshard goes wrong. */
+/* The waits between the streams: with one dropped a reshard goes wrong, and none is for too much.
+ */
 #include <stdlib.h>
 
 #include "array/context.h"
@@ -50,6 +51,52 @@ TEST(with_its_waits_a_reshard_is_right_in_both_orders) {
 TEST(a_dropped_wait_on_either_stream_is_caught) {
   assert_true(orders_that_go_wrong(ctx->device->communication) > 0);
   assert_true(orders_that_go_wrong(ctx->device->compute) > 0);
+}
+
+static bool is_never_finished(tess_transport *self) {
+  (void)self;
+  return false;
+}
+
+static tess_event *(*real_record)(tess_backend *self, tess_queue *queue);
+static int compute_events;
+
+static tess_event *record_and_count(tess_backend *self, tess_queue *queue) {
+  compute_events += queue == &self->compute;
+  return real_record(self, queue);
+}
+
+/* NCCL's thread takes a while over a call, so moves queue up. How often does such a move then wait
+ * for work that was given to the compute queue after it began? */
+static int late_waits_of_a_queued_move(const tess_sharding *to) {
+  tess_transport *nccl = ctx->comm->carrier;
+  tess_backend *backend = ctx->device->backend;
+  const tess_sharding *whole = tess_sharding_replicated(ctx);
+  tess_array *rows = tess_iota(ctx, TESS_I32, TESS_SHAPE(SIDE, SIDE), tess_sharding_split(ctx, 0));
+  assert_made(tess_reshard(rows, whole)); /* a group's first move does not queue */
+
+  bool (*const finished)(tess_transport * self) = nccl->finished;
+  nccl->finished = is_never_finished;
+  tess_array *first = tess_reshard_begin(rows, whole);
+  tess_array *queued = tess_reshard_begin(tess_neg(rows), to);
+  nccl->finished = finished;
+
+  compute_events = 0;
+  real_record = backend->record;
+  backend->record = record_and_count;
+  const tess_status status = tess_wait(queued);
+  backend->record = real_record;
+  assert_ok(status);
+  assert_close(item_of(tess_sum(tess_abs(tess_add(first, queued)), TESS_ALL_AXES)), 0, 0);
+  return compute_events;
+}
+
+TEST(a_queued_collective_overlaps_what_was_computed_after_it_began) {
+  assert_int_equal(late_waits_of_a_queued_move(tess_sharding_replicated(ctx)), 0);
+}
+
+TEST(a_queued_move_waits_for_whatever_last_used_its_new_scratch) {
+  assert_int_equal(late_waits_of_a_queued_move(tess_sharding_split(ctx, 1)), 1);
 }
 
 SUITE_MAIN
