@@ -14,6 +14,7 @@
 #
 # For GPUs, take one # off each of these.
 ##SBATCH --ntasks-per-node=4
+##SBATCH --cpus-per-task=4
 ##SBATCH --gpus-per-node=4
 set -u
 : "${1:?give the program and its arguments after the name of this script}"

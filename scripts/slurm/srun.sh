@@ -14,6 +14,7 @@
 #
 # For GPUs, take one # off each of these. --gpus-per-task would hide a rank's peers from NCCL.
 ##SBATCH --ntasks-per-node=4
+##SBATCH --cpus-per-task=4
 ##SBATCH --gpus-per-node=4
 ##SBATCH --gpu-bind=none
 set -u

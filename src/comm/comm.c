@@ -91,11 +91,13 @@ void tess_comm_close(tess_comm *comm) {
 void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
                     const char *what) {
   tess_watch watch = {what};
+  /* NCCL starts each call on a new thread, which may have no core but ours. */
+  const bool shares_core = comm->crowded || (comm->carrier && comm->carrier->on_device);
   for (int64_t polls = 1; !done(argument); polls++) {
     if (comm->progress) comm->progress(comm->progress_owner);
     if (comm->carrier && comm->carrier->check) comm->carrier->check(comm->carrier);
     if (polls % POLLS_PER_CHECK == 0 || polls > EAGER_POLLS) tess_watch_keep(comm, &watch);
-    if (comm->crowded || polls > EAGER_POLLS) sched_yield();
+    if (shares_core || polls > EAGER_POLLS) sched_yield();
   }
 }
 
