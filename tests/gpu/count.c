@@ -5,6 +5,10 @@
 
 int main(void) {
   int count = 0;
-  printf("%d\n", cudaGetDeviceCount(&count) == cudaSuccess ? count : 0);
+  const cudaError_t error = cudaGetDeviceCount(&count);
+  if (error != cudaSuccess) {
+    fprintf(stderr, "CUDA %d finds no GPU: %s\n", CUDART_VERSION / 1000, cudaGetErrorString(error));
+  }
+  printf("%d\n", error == cudaSuccess ? count : 0);
   return 0;
 }
