@@ -12,6 +12,10 @@ endif()
 add_compile_definitions(_GNU_SOURCE)
 set(warnings -Wall -Wextra -Wshadow -Wformat=2 -Wundef -Wvla -Wstrict-prototypes
   -Wmissing-prototypes -Wno-missing-field-initializers)
+if(CMAKE_C_COMPILER_ID STREQUAL "Clang")
+  # Some of its releases take a variable that is there for its cleanup to be unused.
+  list(APPEND warnings -Wno-unused-variable)
+endif()
 if(TESSERA_WERROR)
   list(APPEND warnings -Werror)
 endif()

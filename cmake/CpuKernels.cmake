@@ -19,7 +19,7 @@ endif()
 # None of these changes a value. Products are fused only where the source says so, except in
 # panel.c, where every element goes through the same instructions.
 set(cpu_flags -fno-math-errno -fno-trapping-math -ffp-contract=off -fopenmp-simd
-  $<$<C_COMPILER_ID:Clang>:-Wno-pass-failed>)
+  "$<$<C_COMPILER_ID:Clang>:-Wno-pass-failed;-Wno-bitwise-instead-of-logical>")
 set_source_files_properties(kernels/cpu/panel.c PROPERTIES COMPILE_OPTIONS -ffp-contract=fast)
 
 add_library(tessera_cpu OBJECT kernels/cpu/levels.c)
