@@ -31,7 +31,7 @@ static tess_status time_plan(tess_context *ctx, int side, const char *from, cons
   double times[RUNS];
   for (int run = 0; run < RUNS; run++) {
     const double start = cpu_seconds();
-    if (tess_price_rank(&query, rank, &price) != TESS_OK) return tess_last_status();
+    TESS_TRY(tess_price_rank(&query, rank, &price));
     times[run] = cpu_seconds() - start;
   }
   qsort(times, RUNS, sizeof *times, compare_times);

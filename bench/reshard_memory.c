@@ -9,7 +9,7 @@ enum { MOST_SIDE = 32768, MOVES = 3 };
 
 static tess_status check_columns(tess_array *columns, int64_t side) {
   tess_tile tile;
-  if (tess_array_tile(columns, &tile) != TESS_OK) return tess_last_status();
+  TESS_TRY(tess_array_tile(columns, &tile));
   const int32_t *value = tile.data;
   for (int64_t row = 0; row < side; row++) {
     for (int64_t column = 0; column < tile.shape.dims[1]; column++) {

@@ -6,8 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "try.h"
-
 enum { MAX_CONFIG_BYTES = 1 << 20 };
 
 static const struct {
@@ -78,7 +76,7 @@ static tess_status take_model(gpt_flags *flags, const json_t *config) {
                      text_of(type).text);
   }
   for (int i = 0; i < SIZE_COUNT; i++) {
-    TRY(take_size(flags, config, SIZES[i].key, gpt_flag_named(SIZES[i].flag)));
+    TESS_TRY(take_size(flags, config, SIZES[i].key, gpt_flag_named(SIZES[i].flag)));
   }
   if (flags->width % flags->heads != 0) {
     return tess_fail(TESS_ERROR_MISMATCH, "n_head %d does not divide n_embd %d", (int)flags->heads,

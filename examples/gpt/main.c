@@ -5,7 +5,6 @@
 #include "pretrained.h"
 #include "sample.h"
 #include "setup.h"
-#include "try.h"
 
 /* The loss is read last, so that a GPU has the whole step queued before the host waits. */
 static tess_status take_step(gpt_job *job) {
@@ -17,10 +16,10 @@ static tess_status take_step(gpt_job *job) {
   const tess_scope scope = tess_scope_open(job->ctx);
   const tess_batch batch = tess_loader_batch(job->loader, step, job->model.batch_sharding);
   tess_array *loss = tess_accumulate_gradients(gpt_loss, batch, flags->micro_batch, &job->model);
-  TRY(made(loss));
-  TRY(tess_optimizer_step(job->optimizer, rate));
+  TESS_TRY(tess_status_of(loss));
+  TESS_TRY(tess_optimizer_step(job->optimizer, rate));
   double value;
-  TRY(tess_item(loss, &value));
+  TESS_TRY(tess_item(loss, &value));
   tess_scope_close(scope);
 
   const tess_status sound =
@@ -44,7 +43,7 @@ static tess_status evaluate(gpt_job *job, double *mean) {
     const tess_scope scope = tess_scope_open(job->ctx);
     const tess_batch batch = tess_loader_batch(job->eval_loader, number, job->model.batch_sharding);
     double value;
-    TRY(tess_item(tess_evaluate(gpt_loss, batch, flags->micro_batch, &job->model), &value));
+    TESS_TRY(tess_item(tess_evaluate(gpt_loss, batch, flags->micro_batch, &job->model), &value));
     tess_scope_close(scope);
     *mean += value / (double)flags->eval_batches;
   }
@@ -57,12 +56,13 @@ static tess_status evaluate(gpt_job *job, double *mean) {
 }
 
 static tess_status checkpoint(gpt_job *job) {
-  if (job->step < job->flags.steps) TRY(tess_preemption_poll(job->preemption, &job->stop_reason));
+  if (job->step < job->flags.steps)
+    TESS_TRY(tess_preemption_poll(job->preemption, &job->stop_reason));
   const bool last = job->step == job->flags.steps || job->stop_reason;
   bool due;
-  TRY(tess_manager_poll(job->manager, job->step, &due));
-  if (due || last) TRY(tess_manager_save(job->manager, job->step));
-  if (last) TRY(tess_manager_wait(job->manager));
+  TESS_TRY(tess_manager_poll(job->manager, job->step, &due));
+  if (due || last) TESS_TRY(tess_manager_save(job->manager, job->step));
+  if (last) TESS_TRY(tess_manager_wait(job->manager));
   if (tess_manager_durable_step(job->manager) > job->announced_step) {
     job->announced_step = tess_manager_durable_step(job->manager);
     gpt_progress_say(&job->progress, "saved step %" PRId64, job->announced_step);
@@ -76,29 +76,29 @@ static tess_status train(gpt_job *job) {
   if (job->step >= flags->steps && job->eval_loader) return evaluate(job, &eval_loss);
   gpt_progress_start(&job->progress, job->step);
   while (job->step < flags->steps && !job->stop_reason) {
-    TRY(take_step(job));
+    TESS_TRY(take_step(job));
     const bool periodic = flags->eval_every > 0 && job->step % flags->eval_every == 0;
     const bool evaluates = job->eval_loader && (periodic || job->step == flags->steps);
-    if (evaluates) TRY(evaluate(job, &eval_loss));
-    TRY(gpt_progress_record(&job->progress, evaluates ? &eval_loss : NULL));
-    if (job->manager) TRY(checkpoint(job));
+    if (evaluates) TESS_TRY(evaluate(job, &eval_loss));
+    TESS_TRY(gpt_progress_record(&job->progress, evaluates ? &eval_loss : NULL));
+    if (job->manager) TESS_TRY(checkpoint(job));
   }
   return TESS_OK;
 }
 
 static tess_status run(gpt_job *job) {
   const gpt_flags *flags = &job->flags;
-  TRY(gpt_set_up(job));
-  TRY(train(job));
+  TESS_TRY(gpt_set_up(job));
+  TESS_TRY(train(job));
   if (job->stop_reason) {
     gpt_progress_say(&job->progress, "stopped after step %" PRId64 ": %s", job->step,
                      job->stop_reason);
     return TESS_OK;
   }
   if (flags->export_dir) {
-    TRY(gpt_export(&job->model, flags->export_dir));
+    TESS_TRY(gpt_export(&job->model, flags->export_dir));
     const bool writes = tess_rank(job->ctx) == 0;
-    TRY(tess_agree(job->ctx, writes ? gpt_write_config(flags, job->config) : TESS_OK));
+    TESS_TRY(tess_agree(job->ctx, writes ? gpt_write_config(flags, job->config) : TESS_OK));
     gpt_progress_say(&job->progress, "exported step %" PRId64, job->step);
   }
   if (flags->sample == 0 || !job->learns_bytes) return TESS_OK;

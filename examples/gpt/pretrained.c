@@ -7,8 +7,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "try.h"
-
 /* save_pretrained writes it; the original checkpoint has none. */
 #define PREFIX "transformer."
 
@@ -41,7 +39,7 @@ static tess_status check_shape(const tess_file *file, const char *name, tess_sha
   tess_file_entry entry = {.size = sizeof entry};
   const int64_t index = tess_file_find(file, name);
   if (index < 0) return TESS_OK;
-  TRY(tess_file_read_entry(file, index, &entry));
+  TESS_TRY(tess_file_read_entry(file, index, &entry));
   if (entry.dtype < TESS_F16) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "the tensor \"%s\" is %s, not of floats", name,
                      tess_dtype_name(entry.dtype));
@@ -60,7 +58,7 @@ static tess_status check_shape(const tess_file *file, const char *name, tess_sha
 }
 
 static tess_status read_weights(const gpt_model *model, tess_file *file) {
-  TRY(made(file));
+  TESS_TRY(tess_status_of(file));
   const bool prefixed = tess_file_find(file, PREFIX "wte.weight") >= 0 ||
                         tess_file_find(file, PREFIX "wpe.weight") >= 0;
   const char *prefix = prefixed ? PREFIX : "";
@@ -75,8 +73,8 @@ static tess_status read_weights(const gpt_model *model, tess_file *file) {
   for (int i = 0; i < model->parameter_count; i++) {
     const gpt_parameter *parameter = &model->parameters[i];
     const tensor_name name = name_of(prefix, parameter);
-    TRY(check_shape(file, name.text, parameter->flat_shape));
-    TRY(tess_state_add(state, name.text, parameter->array));
+    TESS_TRY(check_shape(file, name.text, parameter->flat_shape));
+    TESS_TRY(tess_state_add(state, name.text, parameter->array));
   }
   return tess_file_restore(file, state,
                            TESS_OPTIONS(tess_restore_options, .cast = 1, .reshape = 1));
@@ -106,7 +104,7 @@ static tess_status write_weights(const gpt_model *model, const char *path) {
   for (int i = 0; i < model->parameter_count; i++) {
     const gpt_parameter *parameter = &model->parameters[i];
     tess_array *flat = tess_reshape(tess_detach(parameter->array), parameter->flat_shape);
-    TRY(tess_state_add(state, name_of(PREFIX, parameter).text, flat));
+    TESS_TRY(tess_state_add(state, name_of(PREFIX, parameter).text, flat));
   }
   return tess_save(state, path, NULL);
 }

@@ -6,7 +6,6 @@
 
 #include "pretrained.h"
 #include "resume.h"
-#include "try.h"
 
 static tess_loader *open_data(const gpt_job *job, const char *path) {
   const gpt_flags *flags = &job->flags;
@@ -63,8 +62,8 @@ static tess_status create_model(gpt_job *job, tess_mesh *mesh) {
   job->optimizer = create_optimizer(job->ctx, flags);
   for (int i = 0; i < job->model.parameter_count; i++) {
     const gpt_parameter *parameter = &job->model.parameters[i];
-    TRY(tess_optimizer_add(job->optimizer, parameter->name, parameter->array,
-                           parameter->decays ? flags->weight_decay : 0));
+    TESS_TRY(tess_optimizer_add(job->optimizer, parameter->name, parameter->array,
+                                parameter->decays ? flags->weight_decay : 0));
   }
   return TESS_OK;
 }
@@ -74,12 +73,12 @@ static tess_status resume(gpt_job *job) {
   for (int i = 0; i < job->model.parameter_count; i++) {
     char name[64];
     snprintf(name, sizeof name, "model/%s", job->model.parameters[i].name);
-    TRY(tess_state_add(state, name, job->model.parameters[i].array));
+    TESS_TRY(tess_state_add(state, name, job->model.parameters[i].array));
   }
-  TRY(tess_optimizer_register(job->optimizer, state, "optimizer"));
+  TESS_TRY(tess_optimizer_register(job->optimizer, state, "optimizer"));
   job->manager = gpt_resume(job->ctx, state, &job->flags, &job->step);
   job->announced_step = job->step;
-  return made(job->manager);
+  return tess_status_of(job->manager);
 }
 
 static void introduce(gpt_job *job, const tess_mesh *mesh) {
@@ -120,23 +119,24 @@ tess_status gpt_set_up(gpt_job *job) {
   if (flags->checkpoint_dir) {
     job->preemption = tess_preemption_create(
         job->ctx, TESS_OPTIONS(tess_preemption_options, .time_limit = flags->time_limit));
-    TRY(made(job->preemption));
+    TESS_TRY(tess_status_of(job->preemption));
   }
-  if (flags->init) TRY(tess_agree(job->ctx, gpt_read_config(flags, &job->config)));
+  if (flags->init) TESS_TRY(tess_agree(job->ctx, gpt_read_config(flags, &job->config)));
   if (flags->seq > flags->positions) {
     return tess_fail(TESS_ERROR_MISMATCH,
                      "--seq %" PRId64 " is longer than the model's %" PRId64 " positions",
                      flags->seq, flags->positions);
   }
-  TRY(made(job->loader = open_data(job, flags->data)));
-  if (flags->eval_data) TRY(made(job->eval_loader = open_data(job, flags->eval_data)));
+  TESS_TRY(tess_status_of(job->loader = open_data(job, flags->data)));
+  if (flags->eval_data)
+    TESS_TRY(tess_status_of(job->eval_loader = open_data(job, flags->eval_data)));
   tess_mesh *mesh = create_mesh(job->ctx, flags->mesh);
-  TRY(made(mesh));
-  TRY(gpt_progress_open(&job->progress, job->ctx, flags));
-  if (flags->export_dir) TRY(gpt_prepare_export(job->ctx, flags->export_dir));
-  TRY(create_model(job, mesh));
-  if (flags->checkpoint_dir) TRY(resume(job));
-  if (flags->init && job->step == 0) TRY(gpt_import(&job->model, flags->init));
+  TESS_TRY(tess_status_of(mesh));
+  TESS_TRY(gpt_progress_open(&job->progress, job->ctx, flags));
+  if (flags->export_dir) TESS_TRY(gpt_prepare_export(job->ctx, flags->export_dir));
+  TESS_TRY(create_model(job, mesh));
+  if (flags->checkpoint_dir) TESS_TRY(resume(job));
+  if (flags->init && job->step == 0) TESS_TRY(gpt_import(&job->model, flags->init));
   introduce(job, mesh);
   return TESS_OK;
 }

@@ -12,7 +12,7 @@ static const double RATE = 0.2; /* the scheme is stable up to 0.25 */
 /* Two hot discs. A tile's origin places it on the plate. */
 static tess_status ignite(tess_array *plate) {
   tess_tile tile;
-  if (tess_array_tile_mutable(plate, &tile) != TESS_OK) return tess_last_status();
+  TESS_TRY(tess_array_tile_mutable(plate, &tile));
   double *cell = tile.data;
   for (int64_t i = tile.origin[0]; i < tile.origin[0] + tile.shape.dims[0]; i++) {
     for (int64_t j = tile.origin[1]; j < tile.origin[1] + tile.shape.dims[1]; j++) {

@@ -43,6 +43,10 @@ TESS_API tess_status tess_finalize(tess_context *ctx);
 TESS_API int tess_rank(const tess_context *ctx);
 TESS_API int tess_rank_count(const tess_context *ctx);
 
+/* Local. The rank that mpirun or srun gave this process, or 0 without one. It needs no context, so
+ * a program can print a usage error, or why tess_init failed, once. */
+TESS_API int tess_launcher_rank(void);
+
 /* Collective. Waits until every rank has arrived, and its device has finished its work. */
 TESS_API tess_status tess_barrier(tess_context *ctx);
 

@@ -42,6 +42,16 @@ typedef enum tess_status {
 TESS_API const char *tess_last_error(void);
 TESS_API tess_status tess_last_status(void);
 
+/* Local. The status of the call that returned `handle`: TESS_OK, or for NULL the last failure's. */
+TESS_API tess_status tess_status_of(const void *handle);
+
+/* In a function that returns a status: returns that of `call` if it fails. */
+#define TESS_TRY(call)                            \
+  do {                                            \
+    const tess_status tess_tried = (call);        \
+    if (tess_tried != TESS_OK) return tess_tried; \
+  } while (0)
+
 /* Local. Records a failure of the caller's own, such as in a callback, and returns `status`.
  * Control characters in the message are escaped, so it is safe to print. */
 TESS_API tess_status tess_fail(tess_status status, const char *format, ...)

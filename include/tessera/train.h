@@ -6,10 +6,6 @@
 #include <tessera/checkpoint.h>
 #include <tessera/core.h>
 
-/* Local. The rank that mpirun or srun gave this process, or 0 without one. It needs no context, so
- * a program can print a usage error, or why tess_init failed, once. */
-TESS_API int tess_launcher_rank(void);
-
 /* An optimiser keeps its parameters alive, and holds its own state sharded as they are. */
 typedef struct tess_optimizer tess_optimizer;
 

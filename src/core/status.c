@@ -53,6 +53,8 @@ tess_status tess_passed_null(void) {
   return tess_fail(TESS_ERROR_ARGUMENT, "a call was handed NULL where it needs a value");
 }
 
+tess_status tess_status_of(const void *handle) { return handle ? TESS_OK : tess_passed_null(); }
+
 void tess_fatal(tess_status status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);

@@ -1,4 +1,4 @@
-/* Failures: the thread's message, early returns, and faults that end the job. */
+/* Failures: the thread's message, early returns of NULL, and faults that end the job. */
 #ifndef TESS_CORE_STATUS_H
 #define TESS_CORE_STATUS_H
 
@@ -17,12 +17,6 @@ tess_status tess_passed_null(void);
 
 /* tess_fail for a function that returns a handle. */
 #define TESS_REFUSE(...) (tess_fail(__VA_ARGS__), NULL)
-
-#define TESS_TRY(call)                  \
-  do {                                  \
-    const tess_status tried = (call);   \
-    if (tried != TESS_OK) return tried; \
-  } while (0)
 
 /* TESS_TRY for a function that returns a handle. */
 #define TESS_TRY_HANDLE(call)           \

@@ -34,7 +34,7 @@ static tess_status copy(tess_context *ctx, char **job) {
 
 int main(int argc, char **argv) {
   tess_context *ctx = tess_init(&argc, &argv, NULL);
-  tess_status status = ctx ? TESS_OK : tess_last_status();
+  tess_status status = tess_status_of(ctx);
   for (int i = 1; status == TESS_OK && i + 5 <= argc; i += 5) {
     const tess_scope scope = tess_scope_open(ctx);
     status = copy(ctx, argv + i);

@@ -64,7 +64,7 @@ static tess_status check_copy(void *work) {
 }
 
 static tess_status check_raw_file(void *work) {
-  BENCH_TRY(read_raw(work));
+  TESS_TRY(read_raw(work));
   return check_copy(work);
 }
 
@@ -87,12 +87,12 @@ static tess_status restore(void *work) {
 /* All that a training loop loses: the call, the next write to each array, and the polls. */
 static tess_status save_in_background(void *work) {
   store *s = work;
-  BENCH_TRY(tess_save_begin(s->state, s->checkpoint, NULL));
+  TESS_TRY(tess_save_begin(s->state, s->checkpoint, NULL));
   tess_tile tile;
-  for (int i = 0; i < ARRAYS; i++) BENCH_TRY(tess_array_tile_mutable(s->arrays[i], &tile));
+  for (int i = 0; i < ARRAYS; i++) TESS_TRY(tess_array_tile_mutable(s->arrays[i], &tile));
   for (bool done = false; !done;) {
     bench_pause(SECONDS_BETWEEN_POLLS);
-    BENCH_TRY(tess_save_poll(s->state, &done));
+    TESS_TRY(tess_save_poll(s->state, &done));
   }
   return TESS_OK;
 }
@@ -120,8 +120,8 @@ static tess_status check_arrays(void *work) {
 }
 
 static tess_status check_checkpoint(void *work) {
-  BENCH_TRY(clear_arrays(work));
-  BENCH_TRY(restore(work));
+  TESS_TRY(clear_arrays(work));
+  TESS_TRY(restore(work));
   return check_arrays(work);
 }
 
@@ -155,7 +155,7 @@ static tess_status make_folder(store *s, const char *parent) {
   tess_status mine = TESS_OK;
   snprintf(s->folder, sizeof s->folder, "%s/tessera-bench-XXXXXX", parent);
   if (tess_rank(s->ctx) == 0 && !mkdtemp(s->folder)) mine = fail_on(parent);
-  BENCH_TRY(tess_agree(s->ctx, mine));
+  TESS_TRY(tess_agree(s->ctx, mine));
   MPI_Bcast(s->folder, sizeof s->folder, MPI_CHAR, 0, MPI_COMM_WORLD);
   snprintf(s->checkpoint, sizeof s->checkpoint, "%s/state.h5", s->folder);
   snprintf(s->raw, sizeof s->raw, "%s/raw", s->folder);
@@ -166,7 +166,7 @@ static tess_status fill(store *s, int64_t bytes) {
   s->state = tess_state_create(s->ctx);
   for (int i = 0; i < ARRAYS; i++) {
     s->arrays[i] = values_of(s, i);
-    BENCH_TRY(tess_state_add(s->state, (char[]){(char)('a' + i), '\0'}, s->arrays[i]));
+    TESS_TRY(tess_state_add(s->state, (char[]){(char)('a' + i), '\0'}, s->arrays[i]));
   }
   s->share_bytes = (bytes / tess_rank_count(s->ctx) + LINE - 1) / LINE * LINE;
   s->share = bench_allocate(s->ctx, s->share_bytes);
@@ -196,12 +196,12 @@ static tess_status race_on(bench_session *session, bench_race *race, activity wh
       [STALLING] = {{"Tessera", save_in_background, check_checkpoint, remove_files},
                     {"memcpy", copy_share, check_copy}}};
   store *s = race->work;
-  BENCH_TRY(fill(s, race->bytes));
+  TESS_TRY(fill(s, race->bytes));
   memcpy(race->contenders, contenders[what], (s->has_direct ? 3 : 2) * sizeof(bench_contender));
   if (what == RESTORING) {
-    BENCH_TRY(save(s));
-    BENCH_TRY(tess_agree(s->ctx, write_raw(s)));
-    BENCH_TRY(clear_arrays(s));
+    TESS_TRY(save(s));
+    TESS_TRY(tess_agree(s->ctx, write_raw(s)));
+    TESS_TRY(clear_arrays(s));
   }
   return bench_run(session, race);
 }
@@ -211,7 +211,7 @@ static tess_status measure(bench_session *session, const char *name, int64_t byt
   const int64_t side = bench_side(bytes / ARRAYS);
   store s = {session->ctx, TESS_SHAPE(side, side), tess_sharding_split(session->ctx, axis)};
   bench_race race = {name, ARRAYS * side * side * (int64_t)sizeof(float), 1, &s};
-  BENCH_TRY(make_folder(&s, session->folder));
+  TESS_TRY(make_folder(&s, session->folder));
   const tess_status status = race_on(session, &race, what);
   free(s.share);
   free(s.copy);

@@ -35,7 +35,7 @@ static tess_array *moved(const move *m) {
   return tess_array_tile(transposed, &tile) == TESS_OK ? transposed : NULL;
 }
 
-static tess_status run_tessera(void *work) { return moved(work) ? TESS_OK : tess_last_status(); }
+static tess_status run_tessera(void *work) { return tess_status_of(moved(work)); }
 
 static tess_status check_tessera(void *work) {
   return bench_expect_equal(moved(work), ((move *)work)->expected);
@@ -176,7 +176,7 @@ static tess_status make_side(tess_context *ctx, move *m, bool is_result, int ter
   const tess_shape shape = TESS_SHAPE(m->side, m->side);
   const tess_sharding *sharding = is_result ? m->to : m->from;
   tess_shard shard;
-  BENCH_TRY(tess_sharding_shard(sharding, shape, m->rank, &shard));
+  TESS_TRY(tess_sharding_shard(sharding, shape, m->rank, &shard));
   const int64_t bytes = tess_shape_count(shard.shape) * (int64_t)sizeof(float);
   float *values = bench_allocate(ctx, bytes);
   if (!values) return tess_last_status();
@@ -190,15 +190,15 @@ static tess_status make_side(tess_context *ctx, move *m, bool is_result, int ter
   *(is_result ? &m->host_expected : &m->host_source) = values;
   *(is_result ? &m->result_bytes : &m->source_bytes) = (size_t)bytes;
   *(is_result ? &m->expected : &m->source) = array;
-  return array ? TESS_OK : tess_last_status();
+  return tess_status_of(array);
 }
 
 static tess_status set_up(tess_context *ctx, move *m, const move_kind *kind) {
   tess_mesh *mesh = tess_mesh_create(ctx, "x=-1");
   m->from = tess_sharding_named(mesh, kind->from);
   m->to = tess_sharding_named(mesh, kind->to);
-  BENCH_TRY(make_side(ctx, m, false, 1));
-  BENCH_TRY(make_side(ctx, m, true, strstr(kind->from, "partial") ? m->ranks : 1));
+  TESS_TRY(make_side(ctx, m, false, 1));
+  TESS_TRY(make_side(ctx, m, true, strstr(kind->from, "partial") ? m->ranks : 1));
   m->host_result = bench_allocate(ctx, (int64_t)m->result_bytes);
   if (m->host_result) m->packed = bench_allocate(ctx, (int64_t)m->source_bytes);
   return m->packed ? describe_peers(ctx, m) : tess_last_status();

@@ -20,8 +20,8 @@ void bench_pause(double seconds) {
 /* The time of one run on the slowest rank. */
 static tess_status take_sample(tess_context *ctx, const bench_race *race,
                                const bench_contender *contender, double *seconds) {
-  if (contender->prepare) BENCH_TRY(tess_agree(ctx, contender->prepare(race->work)));
-  BENCH_TRY(tess_barrier(ctx));
+  if (contender->prepare) TESS_TRY(tess_agree(ctx, contender->prepare(race->work)));
+  TESS_TRY(tess_barrier(ctx));
   paused = 0;
   const double start = MPI_Wtime();
   tess_status mine = TESS_OK;
@@ -30,7 +30,7 @@ static tess_status take_sample(tess_context *ctx, const bench_race *race,
     mine = contender->run(race->work);
     tess_scope_close(scope);
   }
-  BENCH_TRY(tess_barrier(ctx));
+  TESS_TRY(tess_barrier(ctx));
   *seconds = (MPI_Wtime() - start - paused) / (double)race->runs_per_sample;
   MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   return tess_agree(ctx, mine);
@@ -39,7 +39,7 @@ static tess_status take_sample(tess_context *ctx, const bench_race *race,
 static tess_status check_result(tess_context *ctx, const bench_race *race,
                                 const bench_contender *contender) {
   double seconds;
-  BENCH_TRY(take_sample(ctx, race, contender, &seconds));
+  TESS_TRY(take_sample(ctx, race, contender, &seconds));
   const tess_scope scope = tess_scope_open(ctx);
   const tess_status status =
       tess_agree(ctx, contender->check ? contender->check(race->work) : TESS_OK);
@@ -93,12 +93,12 @@ static void print_row(bench_session *session, const bench_race *race, const resu
 tess_status bench_run(bench_session *session, const bench_race *race) {
   results times = {0};
   while (times.count < BENCH_MOST_CONTENDERS && race->contenders[times.count].name) {
-    BENCH_TRY(check_result(session->ctx, race, &race->contenders[times.count++]));
+    TESS_TRY(check_result(session->ctx, race, &race->contenders[times.count++]));
   }
   double samples[BENCH_MOST_CONTENDERS][BENCH_MOST_REPEATS];
   for (int64_t repeat = 0; repeat < session->repeats; repeat++) {
     for (int i = 0; i < times.count; i++) {
-      BENCH_TRY(take_sample(session->ctx, race, &race->contenders[i], &samples[i][repeat]));
+      TESS_TRY(take_sample(session->ctx, race, &race->contenders[i], &samples[i][repeat]));
     }
   }
   for (int i = 0; i < times.count; i++) {
@@ -113,7 +113,7 @@ tess_status bench_run(bench_session *session, const bench_race *race) {
 
 tess_status bench_expect_equal(tess_array *actual, tess_array *expected) {
   double error;
-  BENCH_TRY(tess_item(tess_max(tess_abs(tess_sub(actual, expected)), TESS_ALL_AXES), &error));
+  TESS_TRY(tess_item(tess_max(tess_abs(tess_sub(actual, expected)), TESS_ALL_AXES), &error));
   return error == 0 ? TESS_OK : tess_fail(TESS_ERROR_DAMAGED, "the result is wrong by %g", error);
 }
 

@@ -5,12 +5,6 @@
 
 #include "command.h"
 
-#define BENCH_TRY(call)                 \
-  do {                                  \
-    const tess_status tried = (call);   \
-    if (tried != TESS_OK) return tried; \
-  } while (0)
-
 enum { BENCH_MOST_CONTENDERS = 4, BENCH_MOST_REPEATS = 1001 };
 
 typedef struct bench_session {

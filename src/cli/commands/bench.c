@@ -76,7 +76,7 @@ static tess_status sweep(flags *given, int index) {
     const tess_status status =
         cases[index].run(&given->session, cases[index].name, given->most_bytes / divisor);
     tess_scope_close(scope);
-    BENCH_TRY(status);
+    TESS_TRY(status);
   }
   return tess_trim(given->session.ctx);
 }

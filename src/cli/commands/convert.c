@@ -74,7 +74,7 @@ static void print_outcome(const convert_flags *flags) {
 
 static tess_status convert(tess_context *ctx, const convert_flags *flags) {
   cli_file source;
-  if (cli_open(ctx, &flags->input, flags->paths[0], &source) != TESS_OK) return tess_last_status();
+  TESS_TRY(cli_open(ctx, &flags->input, flags->paths[0], &source));
   cli_progress_begin("converting", source.report.data_bytes / tess_rank_count(ctx));
   const tess_status status = tess_file_save(
       source.file, flags->paths[1],

@@ -140,7 +140,7 @@ static void print_json(const plan_flags *flags, json_t *price) {
 
 static tess_status report_rank(const plan_flags *flags) {
   tess_rank_price price = {.size = sizeof price};
-  if (tess_price_rank(&flags->query, flags->rank, &price) != TESS_OK) return tess_last_status();
+  TESS_TRY(tess_price_rank(&flags->query, flags->rank, &price));
   if (flags->json) {
     print_json(flags,
                json_pack("{ss si sI sI sI sI sI sb}", "pattern", price.pattern, "rank", flags->rank,

@@ -47,7 +47,7 @@ static tess_status print_values(const show_flags *flags, const cli_file *file, i
   const int64_t each = BLOCK_BYTES / tess_dtype_size(entry.dtype);
   for (int64_t at = flags->start; at < stop && !ferror(stdout);) {
     const int64_t count = stop - at < each - at % each ? stop - at : each - at % each;
-    if (tess_file_read(file->file, index, at, count, block) != TESS_OK) return tess_last_status();
+    TESS_TRY(tess_file_read(file->file, index, at, count, block));
     for (int64_t i = 0; i < count; i++) {
       print_value(flags, &entry, at++, cli_value(entry.dtype, block, i));
     }
@@ -71,7 +71,7 @@ static tess_status print_json(const show_flags *flags, const cli_file *file, int
   cli_put_json(cli_json_text(entry.name));
   printf(", \"dtype\": \"%s\", \"shape\": %s, \"start\": %" PRId64 ", \"values\": [",
          tess_dtype_name(entry.dtype), cli_shape_text(entry.shape).text, flags->start);
-  if (print_values(flags, file, index) != TESS_OK) return tess_last_status();
+  TESS_TRY(print_values(flags, file, index));
   printf("]}\n");
   return TESS_OK;
 }

@@ -1,6 +1,6 @@
 /* What the launcher says of this process, before MPI has started. */
 #include <stdlib.h>
-#include <tessera/train.h>
+#include <tessera/context.h>
 
 #include "core/memory.h"
 
