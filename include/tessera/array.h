@@ -36,6 +36,7 @@ typedef struct tess_tile {
   int64_t strides[TESS_MAX_DIMS]; /* in elements */
   bool on_host;                   /* false: device memory, ordered on the context's stream */
   bool held;                      /* false: the sharding leaves this rank out */
+  tess_dtype dtype;
 } tess_tile;
 
 typedef struct tess_tile_options {

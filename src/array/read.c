@@ -11,7 +11,8 @@ tess_tile tess_array_describe_tile(const tess_array *array) {
   tess_tile tile = {.data = array->data,
                     .shape = array->layout.shape,
                     .on_host = tess_buffer_on_host(array->buffer),
-                    .held = array->held};
+                    .held = array->held,
+                    .dtype = array->dtype};
   memcpy(tile.origin, array->origin, sizeof tile.origin);
   memcpy(tile.strides, array->layout.strides, sizeof tile.strides);
   if (array->buffer->space == TESS_SPACE_PINNED) tess_device_finish(array->buffer->device);

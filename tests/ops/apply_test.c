@@ -82,6 +82,7 @@ MESH_TEST(a_view_reaches_the_kernel_contiguous) {
 
 static tess_status count_elements(const tess_tile *inputs, const tess_tile *output, void *unused) {
   (void)unused;
+  assert_true(inputs[0].dtype == TESS_F32 && output->dtype == TESS_I64);
   *(int64_t *)output->data = tess_shape_count(inputs[0].shape);
   return TESS_OK;
 }
