@@ -23,7 +23,7 @@ typedef struct tess_apply_options {
   const tess_shape *shape;
   const tess_sharding *sharding;
 
-  tess_tile_gradient gradient; /* without one the result is untracked */
+  tess_tile_gradient gradient; /* without one, a backward pass that reaches the result fails */
   void *argument;              /* for both functions; it must last until the backward pass */
 } tess_apply_options;
 

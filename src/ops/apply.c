@@ -88,6 +88,14 @@ static tess_status apply_gradient(tess_node *node, tess_array *gradient) {
   return TESS_OK;
 }
 
+/* Passing nothing back would leave all that came before untrained, and say nothing. */
+static tess_status refuse_gradient(tess_node *node, tess_array *gradient) {
+  (void)node, (void)gradient;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the loss depends on a kernel that has no gradient: give tess_apply one, or "
+                   "tess_detach its result");
+}
+
 static bool has_irregular_replicas(const tess_array *array) {
   if (array->sharding->form != TESS_FORM_IRREGULAR) return false;
   TESS_AUTO(tess_tile_map) map = tess_tile_map_of(array->sharding, array->shape);
@@ -163,6 +171,8 @@ tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *inputs, int c
     tess_node *node = tess_tape_record(result, apply_gradient, inputs, count, &asked, sizeof asked);
     for (int i = 0; i < count; i++) tess_node_save(node, tiles[i]);
     tess_node_save(node, result);
+  } else if (sharding->form != TESS_FORM_OPAQUE) {
+    tess_tape_record(result, refuse_gradient, inputs, count, NULL, 0);
   }
   return TESS_YIELD(result);
 }

@@ -99,14 +99,16 @@ MESH_TEST(the_result_may_have_another_dtype_shape_and_sharding) {
   EXPECT_VALUES(count, 15);
 }
 
-MESH_TEST(without_a_gradient_the_result_is_untracked) {
+MESH_TEST(without_a_gradient_the_backward_pass_fails_unless_the_result_is_detached) {
   int calls = 0;
   tess_array *inputs[] = {tracked(pinned(drawn(TESS_SHAPE(3, 2), "x"))),
                           pinned(drawn(TESS_SHAPE(2), ""))};
   tess_array *y =
       tess_apply(scale, inputs, 2, TESS_OPTIONS(tess_apply_options, .argument = &calls));
   assert_made(y);
-  assert_refused(tess_backward(total(y)), "track");
+  assert_ok(tess_backward(total(tess_mul(tess_detach(y), inputs[0]))));
+  expect_same(tess_grad(inputs[0]), y, 0);
+  assert_refused(tess_backward(total(tess_mul(y, inputs[0]))), "has no gradient");
 }
 
 static tess_status fail_last(const tess_tile *inputs, const tess_tile *output, void *unused) {
