@@ -40,9 +40,9 @@ TESS_API tess_status tess_optimizer_add(tess_optimizer *optimizer, const char *n
                                         tess_array *parameter, double weight_decay);
 
 /* Local, but alike on every rank. Adds PREFIX/step to a state, with PREFIX/first_moment/NAME and
- * PREFIX/second_moment/NAME, or PREFIX/velocity/NAME. It does not add the parameters, and no more
- * can be added afterwards. The state keeps the optimiser alive, and refuses to be saved while
- * tess_optimizer_check_finite fails. */
+ * PREFIX/second_moment/NAME, or PREFIX/velocity/NAME. The state must hold every parameter already,
+ * and the optimiser takes no more afterwards. The state keeps the optimiser alive, and refuses to
+ * be saved while tess_optimizer_check_finite fails. */
 TESS_API tess_status tess_optimizer_register(tess_optimizer *optimizer, tess_state *state,
                                              const char *prefix);
 

@@ -30,6 +30,13 @@ tess_state *tess_state_create(tess_context *ctx) {
   return tess_scope_adopt(ctx, state);
 }
 
+bool tess_state_holds(const tess_state *state, const tess_array *array) {
+  for (int64_t i = 0; i < state->count; i++) {
+    if (state->members[i].array == array) return true;
+  }
+  return false;
+}
+
 void tess_state_add_guard(tess_state *state, tess_guard guard) {
   tess_retain(guard.owner);
   *TESS_PUSH(state->guards, state->guard_count) = guard;

@@ -36,6 +36,8 @@ struct tess_state {
   uint64_t index_check;
 };
 
+bool tess_state_holds(const tess_state *state, const tess_array *array);
+
 void tess_state_add_guard(tess_state *state, tess_guard guard);
 
 /* One entry's worth of a member: all of it, or one device's value of an opaque array. */

@@ -123,6 +123,13 @@ static tess_status allow_save(const void *optimizer) {
 tess_status tess_optimizer_register(tess_optimizer *optimizer, tess_state *state,
                                     const char *prefix) {
   if (!optimizer || !state || !prefix) return tess_passed_null();
+  for (int64_t i = 0; i < optimizer->count; i++) {
+    if (tess_state_holds(state, optimizer->entries[i].parts[VALUES])) continue;
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "the state lacks the parameter \"%s\", so a resume would lose it: give it "
+                     "to tess_state_add first",
+                     optimizer->entries[i].name);
+  }
   optimizer->registered = true;
   tess_state_add_guard(state, (tess_guard){allow_save, optimizer});
   TESS_AUTO_FREE char *step = tess_format("%s/step", prefix);

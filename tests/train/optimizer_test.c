@@ -191,6 +191,7 @@ TEST(a_gradient_that_is_not_finite_never_enters_a_checkpoint) {
   tess_optimizer *optimizer = tess_sgd_create(ctx, TESS_OPTIONS(tess_sgd_options, .momentum = 0.5));
   tess_state *state = tess_state_create(ctx);
   assert_ok(tess_optimizer_add(optimizer, "a", array, 0));
+  assert_ok(tess_state_add(state, "a", array));
   assert_ok(tess_optimizer_register(optimizer, state, "sgd"));
   new_folder();
   give_gradient(array, gradient);
@@ -229,7 +230,11 @@ TEST(misuse_is_refused_by_name) {
   assert_refused(tess_optimizer_add(optimizer, "b", tess_cast(b, TESS_I32), 0), "i32");
   assert_refused(!tess_optimizer_gradient_norm(optimizer), "before the first step");
   assert_refused(tess_optimizer_step(optimizer, NAN), "learning rate is nan");
-  assert_ok(tess_optimizer_register(optimizer, tess_state_create(ctx), "optimizer"));
+  tess_state *state = tess_state_create(ctx);
+  assert_refused(tess_optimizer_register(optimizer, state, "optimizer"),
+                 "lacks the parameter \"a\"");
+  assert_ok(tess_state_add(state, "model/a", a));
+  assert_ok(tess_optimizer_register(optimizer, state, "optimizer"));
   assert_refused(tess_optimizer_add(optimizer, "b", b, 0), "too late");
 }
 
