@@ -215,11 +215,6 @@ void tess_move_wait(tess_move *move) {
   conclude(move);
 }
 
-bool tess_move_poll(tess_move *move) {
-  tess_executor_advance(move->executor);
-  return move->issued;
-}
-
 void tess_move_run(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
                    const tess_move_side *source, const tess_move_side *target) {
   tess_move *move = tess_move_begin(ctx, plan, dtype, source, target);

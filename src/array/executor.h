@@ -26,10 +26,6 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
  * GPU the host sees pinned memory after tess_device_finish. */
 void tess_move_wait(tess_move *move);
 
-/* Local. Carries all moves forward without blocking: whether tess_move_wait would return at once.
- */
-bool tess_move_poll(tess_move *move);
-
 /* Both in one. */
 void tess_move_run(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
                    const tess_move_side *source, const tess_move_side *target);
