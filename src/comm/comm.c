@@ -107,27 +107,27 @@ static bool is_complete(void *request) {
   return complete;
 }
 
-void tess_comm_wait_request(tess_comm *comm, MPI_Request *request, const char *what) {
+static void wait_for_request(tess_comm *comm, MPI_Request *request, const char *what) {
   tess_comm_wait(comm, is_complete, request, what);
 }
 
 void tess_comm_send(tess_comm *comm, int peer, const void *data, int bytes, const char *what) {
   MPI_Request request = MPI_REQUEST_NULL;
   TESS_MPI(MPI_Isend(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
-  tess_comm_wait_request(comm, &request, what);
+  wait_for_request(comm, &request, what);
 }
 
 void tess_comm_receive(tess_comm *comm, int peer, void *data, int bytes, const char *what) {
   MPI_Request request = MPI_REQUEST_NULL;
   TESS_MPI(MPI_Irecv(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
-  tess_comm_wait_request(comm, &request, what);
+  wait_for_request(comm, &request, what);
 }
 
 void tess_comm_barrier(tess_comm *comm) {
   tess_comm_check_step(comm, "a barrier");
   MPI_Request request;
   TESS_MPI(MPI_Ibarrier(comm->world, &request));
-  tess_comm_wait_request(comm, &request, "the other ranks");
+  wait_for_request(comm, &request, "the other ranks");
 }
 
 void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
@@ -136,7 +136,7 @@ void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
     MPI_Request request;
     const int count = (int)tess_least(bytes - at, CHUNK_BYTES);
     TESS_MPI(MPI_Ibcast((char *)data + at, count, MPI_BYTE, root, comm->world, &request));
-    tess_comm_wait_request(comm, &request, "a broadcast");
+    wait_for_request(comm, &request, "a broadcast");
   }
 }
 
@@ -144,7 +144,7 @@ void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int byte
   tess_comm_check_step(comm, "an exchange of %d bytes", bytes);
   MPI_Request request;
   TESS_MPI(MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->world, &request));
-  tess_comm_wait_request(comm, &request, "the other ranks");
+  wait_for_request(comm, &request, "the other ranks");
 }
 
 MPI_Op tess_mpi_operation(tess_reduction reduction) {
@@ -161,7 +161,7 @@ void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
     MPI_Request request;
     TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, values + at, (int)tess_least(count - at, chunk), type,
                             tess_mpi_operation(reduction), comm->world, &request));
-    tess_comm_wait_request(comm, &request, "the other ranks");
+    wait_for_request(comm, &request, "the other ranks");
   }
 }
 

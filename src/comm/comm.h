@@ -39,7 +39,6 @@ void tess_comm_close_transports(tess_comm *comm);
  * which ranks have not arrived. */
 void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
                     const char *what);
-void tess_comm_wait_request(tess_comm *comm, MPI_Request *request, const char *what);
 
 /* Ends the job if an MPI call failed. */
 void tess_mpi_check(int code, const char *call);
