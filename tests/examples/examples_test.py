@@ -1,19 +1,24 @@
-"""The heat and guest examples, run as a user runs them, against serial NumPy."""
+"""The small examples, run as a user runs them."""
 
 import os
+import signal
 import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 import h5py
 import numpy as np
 
 
-def run(ranks, name, *arguments):
+def command(ranks, name, *arguments):
     program = Path(os.environ["TESSERA_BIN"]).parent / "examples" / name
-    command = [os.environ["TESSERA_MPIEXEC"], "-n", str(ranks), program, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, timeout=200)
+    return [os.environ["TESSERA_MPIEXEC"], "-n", str(ranks), program, *arguments]
+
+
+def run(*words):
+    return subprocess.run(command(*words), capture_output=True, text=True, timeout=200)
 
 
 def heat_output():
@@ -66,6 +71,29 @@ class Examples(unittest.TestCase):
             self.assertEqual(done.returncode, 1)
             self.assertEqual(done.stderr.count("guest: "), 1, done.stderr)
             self.assertEqual(path.read_text(), "not a checkpoint")
+
+    @mock.patch.dict(os.environ, TESSERA_REPRODUCIBLE="1")
+    def test_the_classifier_learns_and_a_preemption_changes_no_bit(self):
+        with tempfile.TemporaryDirectory() as folder:
+            stopped, undisturbed = Path(folder, "stopped"), Path(folder, "undisturbed")
+            endless = command(3, "classifier", stopped, str(10**9))
+            with subprocess.Popen(endless, stdout=subprocess.PIPE, text=True) as job:
+                self.assertRegex(job.stdout.readline(), "^step 50: ")
+                job.send_signal(signal.SIGUSR1)
+                job.communicate(timeout=200)
+            self.assertEqual(job.returncode, 75)
+            reached = max(int(path.stem[5:]) for path in stopped.glob("step-*.h5"))
+            self.assertGreaterEqual(reached, 50)
+            steps = max(reached + 10, 100)
+            for ranks, path in ((2, stopped), (1, undisturbed)):
+                done = run(ranks, "classifier", path, str(steps))
+                self.assertEqual(done.returncode, 0, done.stderr)
+            self.assertLess(float(done.stdout.splitlines()[1].split()[-1]), 0.5)  # chance is 1.6
+            last = f"step-{steps:08}.h5"
+            with h5py.File(stopped / last) as file, h5py.File(undisturbed / last) as expected:
+                for name in ("up", "bias", "slope", "down"):
+                    np.testing.assert_array_equal(file[name], expected[name])
+                self.assertTrue(np.all(file["slope"][:] != 0.25))
 
 
 if __name__ == "__main__":
