@@ -183,14 +183,18 @@ tess_status tess_comm_agree(tess_comm *comm, tess_status mine) {
   return tess_fail(failure.status, "rank %d: %s", first, failure.message);
 }
 
+bool tess_comm_alike(tess_comm *comm, uint64_t word) {
+  int64_t least[] = {(int64_t)word, (int64_t)~word};
+  tess_comm_all_reduce(comm, least, TESS_COUNT(least), TESS_MIN);
+  return least[0] == ~least[1];
+}
+
 static tess_status compare_calls(tess_comm *comm, const char *call) {
   struct {
-    int64_t hash;
+    uint64_t hash;
     char words[CALL_BYTES];
-  } first = {(int64_t)XXH3_64bits(call, strlen(call))}, other;
-  int64_t most[] = {first.hash, ~first.hash};
-  tess_comm_all_reduce(comm, most, TESS_COUNT(most), TESS_MAX);
-  if (most[0] == ~most[1]) return TESS_OK;
+  } first = {XXH3_64bits(call, strlen(call))}, other;
+  if (tess_comm_alike(comm, first.hash)) return TESS_OK;
 
   snprintf(first.words, sizeof first.words, "%s", call);
   other = first;

@@ -50,6 +50,9 @@ MPI_Op tess_mpi_operation(tess_reduction reduction);
  * message, which names that rank unless all ranks failed. */
 tess_status tess_comm_agree(tess_comm *comm, tess_status mine);
 
+/* Whether every rank gave the same word. */
+bool tess_comm_alike(tess_comm *comm, uint64_t word);
+
 /* TESS_OK if all ranks give the same words. Otherwise each gets a message that shows the first
  * rank's, and the first that differ. */
 tess_status tess_comm_compare(tess_comm *comm, const char *call);

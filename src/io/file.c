@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "io/alike.h"
 #include "io/disk.h"
 #include "io/reading.h"
 
@@ -42,7 +41,7 @@ static tess_status open_here(tess_file *file) {
 
 /* Otherwise a file that is being replaced, or one on each node's own disk, would seem damaged. */
 static tess_status check_same_file(const tess_file *file, uint64_t word) {
-  if (tess_alike(file->comm, word)) return TESS_OK;
+  if (tess_comm_alike(file->comm, word)) return TESS_OK;
   return tess_fail(TESS_ERROR_IO, "the ranks see different %s",
                    file->memory ? "bytes in it" : "files at that path");
 }

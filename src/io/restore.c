@@ -5,7 +5,6 @@
 #include "array/check.h"
 #include "core/options.h"
 #include "core/text.h"
-#include "io/alike.h"
 #include "io/damage.h"
 #include "io/fill.h"
 #include "io/match.h"
@@ -129,7 +128,7 @@ static tess_status check_entries_alike(const restoring *job) {
     words[1] = job->entries[i] ? job->entries[i] - job->file->listing.entries : -1;
     words[0] = tess_check_word(words, sizeof words);
   }
-  if (tess_alike(job->file->comm, words[0])) return TESS_OK;
+  if (tess_comm_alike(job->file->comm, words[0])) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks ask for different entries, or only some salvage");
 }

@@ -7,7 +7,6 @@
 
 #include "core/options.h"
 #include "core/text.h"
-#include "io/alike.h"
 #include "io/formats/formats.h"
 #include "io/index.h"
 #include "io/mpio.h"
@@ -19,8 +18,7 @@ static void destroy_saving(void *self) {
   if (saving->in_background && !saving->ended && saving->draft.owned) {
     tess_warn(
         "the background save of %s is abandoned: its state or manager was released before a poll "
-        "or a "
-        "wait had committed it",
+        "or a wait had committed it",
         saving->path);
   }
   if (saving->crew) tess_crew_free(saving->crew);
@@ -105,7 +103,7 @@ static tess_status check_options_alike(const tess_saving *saving) {
                             saving->listing.channel_count,
                             saving->options.staging_bytes,
                             saving->options.shard_bytes};
-  if (tess_alike(saving->ctx->comm, tess_check_word(chosen, sizeof chosen))) return TESS_OK;
+  if (tess_comm_alike(saving->ctx->comm, tess_check_word(chosen, sizeof chosen))) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks differ in a save's format, engine, layout, channels, staging, "
                    "shards or snapshot: pass TESSERA_IO_* variables with mpirun -x");

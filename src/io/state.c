@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "io/alike.h"
 #include "io/names.h"
 
 static void destroy_state(void *self) {
@@ -118,7 +117,7 @@ static uint64_t add_to_word(uint64_t word, const tess_member *member) {
 tess_status tess_state_check_alike(const tess_state *state) {
   uint64_t word = 0;
   for (int64_t i = 0; i < state->count; i++) word = add_to_word(word, &state->members[i]);
-  if (tess_alike(state->handle.context->comm, word)) return TESS_OK;
+  if (tess_comm_alike(state->handle.context->comm, word)) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks' states differ in their names, order, dtypes, shapes or shardings; "
                    "what is one rank's own belongs in an opaque array");

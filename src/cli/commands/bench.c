@@ -92,8 +92,7 @@ static int run(int argc, char **argv) {
   static const struct argp parser = {
       options, read_flag, "[CASE...]",
       "Times Tessera beside memcpy, plain MPI and the raw disk, in turns, after checking each "
-      "one's "
-      "result. A row gives median times and, in brackets, each baseline's over Tessera's."
+      "one's result. A row gives median times and, in brackets, each baseline's over Tessera's."
       "\vThe cases are all run by default. `moves` stands for rows-to-columns, uneven, all-gather, "
       "reduce-scatter, all-reduce and transpose; `checkpoints` for save-rows, save-columns, "
       "restore-rows, restore-columns and background-save. A size counts the global f32 data."};
