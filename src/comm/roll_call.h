@@ -9,7 +9,7 @@
 typedef struct tess_watch {
   const char *what;
   double looked, waited; /* when it last read the clock, and the seconds that count */
-  bool answered; /* another rank has called the roll, and is about to end the job */
+  bool answered;         /* another rank has called the roll, and is about to end the job */
 } tess_watch;
 
 /* For a wait to call again and again. It answers roll calls, and ends the job past the timeout. */
