@@ -64,7 +64,7 @@ void *LEVEL(locate)(const stretch *part, const tess_strided *operand, int64_t si
 const void *LEVEL(gather)(const stretch *part, const tess_strided *operand, int64_t size,
                           void *scratch) {
   const void *in_place = LEVEL(locate)(part, operand, size);
-  if (in_place) return in_place;
+  if (in_place || !operand->data) return in_place;
   cursor at;
   LEVEL(cursor_start)(&at, part->shape, operand->strides, part->start);
   for (int64_t done = 0; done < part->count;) {

@@ -13,6 +13,7 @@ static void select_run(void *result, const uint8_t *condition, const void *const
                        int64_t size, int64_t count) {
   const void *const sides[] = {sources[0], sources[1]};
   switch (size) {
+    /* NOLINTNEXTLINE(bugprone-branch-clone): the loops differ in their types */
     case 1: SELECT_LOOP(uint8_t) break;
     case 2: SELECT_LOOP(uint16_t) break;
     case 4: SELECT_LOOP(uint32_t) break;

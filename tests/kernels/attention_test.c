@@ -95,7 +95,7 @@ static void check_attention(tess_dtype dtype, attention_size size, double range)
                        exact_copy(NULL, dqkv->count),
                        exact_copy(NULL, size.sequence),
                        exact_copy(NULL, size.sequence)};
-  for (int64_t i = 0; i < c.log_sums->count; i++) {
+  for (int64_t i = 0; size.sequence > 0 && size.heads > 0 && i < c.log_sums->count; i++) {
     attend_from(&r, i / size.sequence / size.heads, i / size.sequence % size.heads,
                 i % size.sequence);
   }

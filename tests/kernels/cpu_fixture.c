@@ -26,8 +26,8 @@ const kernel_fixture *fixture_open(void) {
   static kernel_fixture fixture = {.queue = &queue};
   const char *wanted = getenv("TESSERA_FIXTURE_LEVEL");
   if (!wanted) wanted = names[tess_cpu_best_level()];
-  for (tess_cpu_level level = TESS_CPU_BASELINE; level <= tess_cpu_best_level(); level++) {
-    if (strcmp(wanted, names[level]) != 0) continue;
+  for (tess_cpu_level level = TESS_CPU_BASELINE; level <= TESS_CPU_AVX512; level++) {
+    if (level > tess_cpu_best_level() || strcmp(wanted, names[level]) != 0) continue;
     tess_cpu_set_threads(1);
     fixture.name = names[level];
     fixture.kernels = tess_cpu_kernels(level);

@@ -105,7 +105,10 @@ static buffer *apply(tess_formula formula, tess_formula_part part, buffer *const
   const tess_dtype dtype = inputs[0]->dtype;
   buffer *result = new_output(facts[formula].is_predicate ? TESS_BOOL : dtype, inputs[0]->count);
   tess_map call = {formula, part, dtype, TESS_SHAPE(result->count), result->data};
-  for (int i = 0; i < facts[formula].operands + (part != TESS_PART_VALUE); i++) {
+  const int used = facts[formula].operands + (part != TESS_PART_VALUE);
+  CHECK(used <= COUNT(call.inputs), "%d inputs", used);
+  for (int i = 0; i < used; i++) {
+    CHECK(inputs[i], "input %d is missing", i);
     call.inputs[i] = (tess_strided){inputs[i]->data, {1}};
   }
   name_case("%s, part %d", facts[formula].name, part);

@@ -110,7 +110,7 @@ static void check_entropy_gradient(tess_dtype dtype, int64_t rows, int64_t width
   const buffer *dx = in_place ? new_copy(x) : new_output(dtype, x->count);
   RUN(cross_entropy_backward, &(tess_entropy){dtype, width, indices, in_place ? dx->data : x->data,
                                               log_sums->data, NULL, dloss->data, 0.3, dx->data});
-  for (int64_t i = 0; i < x->count; i++) {
+  for (int64_t i = 0; i < rows * width; i++) {
     const int64_t target = (int64_t)get(targets, i / width);
     const exact factor = target < 0 || target >= indices.total ? NAN : 0.3 * get(dloss, 0);
     const exact share = expl(get(x, i) - get(log_sums, i / width));

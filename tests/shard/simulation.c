@@ -318,6 +318,7 @@ static void release(holding *side) {
 }
 
 static outcome run_and_check(simulation *run) {
+  CHECK(run->plans[0], "there are no ranks");
   outcome result = {run->plans[0]->pattern, run->plans[0]->stage_count};
   for (int rank = 0; rank < run->ranks; rank++) {
     const tess_plan *plan = run->plans[rank];
