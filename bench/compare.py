@@ -34,7 +34,8 @@ CHECKPOINTS = (
     ("restore-columns", "restore_as_columns", "Cold restore as columns, 1 GiB"),
     ("background-save", "async_stall", "Stall of a background save, 1 GiB"),
 )
-GROUPS = ("reshard", "checkpoint", *MODELS)
+MICRO_BATCHES = {"small": 2, "124M": 1}
+GROUPS = ("reshard", "checkpoint", *MODELS, "reproducible")
 PEERS = ("scalapack", "torch", "jax")
 
 
@@ -124,18 +125,27 @@ class Contest:
         for _, name, work in CHECKPOINTS if "checkpoint" in self.flags.only else ():
             yield work, "Orbax", seconds[f"orbax_{name}"]
 
-    def tessera_gpt(self, model: str, parallel: str) -> Iterator[Timing]:
+    def _step_seconds(self, model: str, *flags: object) -> float:
         data, metrics = self.scratch / "data.txt", self.scratch / "metrics.jsonl"
         data.write_text(random.Random(0).randbytes(2**16).hex())
         metrics.unlink(missing_ok=True)
         names = ("layers", "width", "heads", "vocabulary", "batch", "seq")
         sizes = [f"--{name}={size}" for name, size in zip(names, MODELS[model], strict=True)]
         program = (self.flags.build / "bin/tessera-gpt", "--data", data, "--metrics", metrics)
-        run(*self.mpirun, *program, *sizes, "--parallel", parallel, "--steps", STEPS, "--sample=0")
+        run(*self.mpirun, *program, *sizes, *flags, "--steps", STEPS, "--sample=0")
         rates = [json.loads(line)["tokens_per_s"] for line in metrics.read_text().splitlines()]
         *_, batch, seq = MODELS[model]
-        seconds = batch * seq / statistics.median(rates[WARM_STEPS:])
+        return batch * seq / float(statistics.median(rates[WARM_STEPS:]))
+
+    def tessera_gpt(self, model: str, parallel: str) -> Iterator[Timing]:
+        seconds = self._step_seconds(model, "--parallel", parallel)
         yield training_work(model, parallel), TESSERA, seconds
+
+    def both_modes(self, model: str, parallel: str) -> Iterator[Timing]:
+        work = f"{training_work(model, parallel)}, micro-batches of {MICRO_BATCHES[model]}"
+        flags = ("--parallel", parallel, "--micro-batch", MICRO_BATCHES[model])
+        yield work, TESSERA, self._step_seconds(model, *flags)
+        yield work, "Reproducible mode", self._step_seconds(model, *flags, "--reproducible")
 
     def torch_gpt(self, model: str, parallel: str) -> Iterator[Timing]:
         mode = {"dp": "ddp", "fsdp": "fsdp"}[parallel]
@@ -156,6 +166,9 @@ class Contest:
             for parallel in ("dp", "fsdp"):
                 listed.append(({model}, TESSERA, partial(self.tessera_gpt, model, parallel)))
                 listed.append(({model}, "torch", partial(self.torch_gpt, model, parallel)))
+                listed.append(
+                    ({"reproducible"}, TESSERA, partial(self.both_modes, model, parallel))
+                )
         return [
             entrant
             for groups, peer, entrant in listed

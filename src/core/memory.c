@@ -14,7 +14,14 @@ static void *checked(void *memory, int64_t count, size_t size) {
              size);
 }
 
+/* calloc passes over glibc's cache of small blocks, and a compiler makes a calloc of a memset. */
 void *tess_allocate(int64_t count, size_t size) {
+  enum { MOST_CACHED_BYTES = 1024 };
+  if (count == 1 && size <= MOST_CACHED_BYTES) {
+    void *record = checked(malloc(size), count, size);
+    explicit_bzero(record, size);
+    return record;
+  }
   return checked(calloc(count > 0 ? (size_t)count : 1, size), count, size);
 }
 

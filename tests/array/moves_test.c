@@ -192,7 +192,7 @@ static void one_step(tess_array *rows, tess_array *terms) {
 }
 
 TEST(a_steady_loop_takes_no_memory_and_makes_no_plans) {
-  enum { STEPS = 8, PAGES = 256 };
+  enum { STEPS = 8, PAGES = 2048 };
   const tess_shape shape = TESS_SHAPE(PAGES, 1024);
   tess_array *rows = tess_iota(ctx, TESS_F32, shape, split(0));
   tess_array *terms = iota_terms(ctx, shape);
