@@ -232,28 +232,37 @@ typedef struct tess_adamw_update {
   int64_t step; /* from 1 */
 } tess_adamw_update;
 
+/* X(kernel, its call): all but copy and combine. The lists differ in the dtypes that a CPU kernel
+ * is compiled for: each wide float, each wide number, or once for all. */
+#define TESS_FLOAT_KERNELS(X)             \
+  X(fixed_sum, tess_fixed_sum)            \
+  X(layer_norm, tess_normalize)           \
+  X(layer_norm_backward, tess_normalize)  \
+  X(softmax, tess_softmax_rows)           \
+  X(softmax_backward, tess_softmax_rows)  \
+  X(attention, tess_attend)               \
+  X(attention_backward, tess_attend)      \
+  X(take_backward, tess_gather)           \
+  X(cross_entropy, tess_entropy)          \
+  X(cross_entropy_backward, tess_entropy) \
+  X(adamw, tess_adamw_update)
+#define TESS_NUMBER_KERNELS(X) \
+  X(reduce, tess_reduce)       \
+  X(product, tess_product)
+#define TESS_UNTYPED_KERNELS(X) \
+  X(select, tess_select)        \
+  X(convert, tess_convert)      \
+  X(generate, tess_generate)    \
+  X(take, tess_gather)
+#define TESS_KERNELS(X) \
+  TESS_FLOAT_KERNELS(X) TESS_NUMBER_KERNELS(X) TESS_UNTYPED_KERNELS(X) X(map, tess_map)
+
+#define TESS_KERNEL_SLOT(name, type) void (*name)(tess_queue * queue, const type *call);
 typedef struct tess_kernels {
   void (*copy)(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count);
   void (*combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
                   const tess_combine *boxes, int64_t count);
-  void (*map)(tess_queue *queue, const tess_map *call);
-  void (*select)(tess_queue *queue, const tess_select *call);
-  void (*convert)(tess_queue *queue, const tess_convert *call);
-  void (*generate)(tess_queue *queue, const tess_generate *call);
-  void (*reduce)(tess_queue *queue, const tess_reduce *call);
-  void (*fixed_sum)(tess_queue *queue, const tess_fixed_sum *call);
-  void (*product)(tess_queue *queue, const tess_product *call);
-  void (*layer_norm)(tess_queue *queue, const tess_normalize *call);
-  void (*layer_norm_backward)(tess_queue *queue, const tess_normalize *call);
-  void (*softmax)(tess_queue *queue, const tess_softmax_rows *call);
-  void (*softmax_backward)(tess_queue *queue, const tess_softmax_rows *call);
-  void (*attention)(tess_queue *queue, const tess_attend *call);
-  void (*attention_backward)(tess_queue *queue, const tess_attend *call);
-  void (*take)(tess_queue *queue, const tess_gather *call);
-  void (*take_backward)(tess_queue *queue, const tess_gather *call);
-  void (*cross_entropy)(tess_queue *queue, const tess_entropy *call);
-  void (*cross_entropy_backward)(tess_queue *queue, const tess_entropy *call);
-  void (*adamw)(tess_queue *queue, const tess_adamw_update *call);
+  TESS_KERNELS(TESS_KERNEL_SLOT)
 } tess_kernels;
 
 #endif

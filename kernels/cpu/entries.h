@@ -25,35 +25,15 @@ typedef struct chunk_buffer {
 void LEVEL(copy)(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count);
 void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
                     const tess_combine *boxes, int64_t count);
-void LEVEL(select)(tess_queue *queue, const tess_select *call);
-void LEVEL(convert)(tess_queue *queue, const tess_convert *call);
-void LEVEL(generate)(tess_queue *queue, const tess_generate *call);
-void LEVEL(take)(tess_queue *queue, const tess_gather *call);
-
-/* X(entry, its call): those that are compiled for each wide dtype. */
-#define NUMBER_ENTRIES(X) \
-  X(reduce, tess_reduce)  \
-  X(product, tess_product)
-#define FLOAT_ENTRIES(X)                  \
-  X(fixed_sum, tess_fixed_sum)            \
-  X(layer_norm, tess_normalize)           \
-  X(layer_norm_backward, tess_normalize)  \
-  X(softmax, tess_softmax_rows)           \
-  X(softmax_backward, tess_softmax_rows)  \
-  X(attention, tess_attend)               \
-  X(attention_backward, tess_attend)      \
-  X(take_backward, tess_gather)           \
-  X(cross_entropy, tess_entropy)          \
-  X(cross_entropy_backward, tess_entropy) \
-  X(adamw, tess_adamw_update)
 
 #define DECLARE_ENTRY(name, type) void LEVEL(name)(tess_queue * queue, const type *call);
 #define DECLARE_FLOAT(name, type) DECLARE_ENTRY(name##_f32, type) DECLARE_ENTRY(name##_f64, type)
 #define DECLARE_NUMBER(name, type) \
   DECLARE_FLOAT(name, type) DECLARE_ENTRY(name##_i32, type) DECLARE_ENTRY(name##_i64, type)
 
-NUMBER_ENTRIES(DECLARE_NUMBER)
-FLOAT_ENTRIES(DECLARE_FLOAT)
+TESS_UNTYPED_KERNELS(DECLARE_ENTRY)
+TESS_NUMBER_KERNELS(DECLARE_NUMBER)
+TESS_FLOAT_KERNELS(DECLARE_FLOAT)
 DECLARE_NUMBER(map, tess_map)
 DECLARE_ENTRY(map_bool, tess_map)
 

@@ -16,20 +16,18 @@
     }                                                       \
   }
 
-FLOAT_ENTRIES(BY_FLOAT)
-NUMBER_ENTRIES(BY_NUMBER)
+TESS_FLOAT_KERNELS(BY_FLOAT)
+TESS_NUMBER_KERNELS(BY_NUMBER)
 BY_NUMBER(map, tess_map)
 
 static void map_any(tess_queue *queue, const tess_map *call) {
   (call->dtype == TESS_BOOL ? LEVEL(map_bool) : map)(queue, call);
 }
 
-#define SLOT(name, type) .name = name,
+#define TYPED(name, type) .name = name,
+#define UNTYPED(name, type) .name = LEVEL(name),
 const tess_kernels LEVEL(table) = {.copy = LEVEL(copy),
                                    .combine = LEVEL(combine),
                                    .map = map_any,
-                                   .select = LEVEL(select),
-                                   .convert = LEVEL(convert),
-                                   .generate = LEVEL(generate),
-                                   .take = LEVEL(take),
-                                   NUMBER_ENTRIES(SLOT) FLOAT_ENTRIES(SLOT)};
+                                   TESS_UNTYPED_KERNELS(UNTYPED) TESS_NUMBER_KERNELS(TYPED)
+                                       TESS_FLOAT_KERNELS(TYPED)};

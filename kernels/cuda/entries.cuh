@@ -9,24 +9,9 @@ namespace tess {
 void copy(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count);
 void combine(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
              const tess_combine *boxes, int64_t count);
-void map(tess_queue *queue, const tess_map *call);
-void select(tess_queue *queue, const tess_select *call);
-void convert(tess_queue *queue, const tess_convert *call);
-void generate(tess_queue *queue, const tess_generate *call);
-void reduce(tess_queue *queue, const tess_reduce *call);
-void fixed_sum(tess_queue *queue, const tess_fixed_sum *call);
-void product(tess_queue *queue, const tess_product *call);
-void layer_norm(tess_queue *queue, const tess_normalize *call);
-void layer_norm_backward(tess_queue *queue, const tess_normalize *call);
-void softmax(tess_queue *queue, const tess_softmax_rows *call);
-void softmax_backward(tess_queue *queue, const tess_softmax_rows *call);
-void attention(tess_queue *queue, const tess_attend *call);
-void attention_backward(tess_queue *queue, const tess_attend *call);
-void take(tess_queue *queue, const tess_gather *call);
-void take_backward(tess_queue *queue, const tess_gather *call);
-void cross_entropy(tess_queue *queue, const tess_entropy *call);
-void cross_entropy_backward(tess_queue *queue, const tess_entropy *call);
-void adamw(tess_queue *queue, const tess_adamw_update *call);
+
+#define TESS_DECLARE_KERNEL(name, type) void name(tess_queue *queue, const type *call);
+TESS_KERNELS(TESS_DECLARE_KERNEL)
 
 }  // namespace tess
 

@@ -30,7 +30,8 @@ static void require_box(const char *kernel, const char *name, const tess_strided
 #define NARROW(field, count) RUN_OF(call->field, call->dtype, count)
 #define WIDE(field, count) RUN_OF(call->field, tess_dtype_widened(call->dtype), count)
 
-static void copy(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count) {
+static void copy_checked(tess_queue *queue, int64_t element_size, const tess_copy *boxes,
+                         int64_t count) {
   for (const tess_copy *box = boxes; box - boxes < count; box++) {
     BOX(box->target, box->shape, element_size);
     BOX(box->source, box->shape, element_size);
@@ -38,8 +39,8 @@ static void copy(tess_queue *queue, int64_t element_size, const tess_copy *boxes
   tess_unchecked_kernels()->copy(queue, element_size, boxes, count);
 }
 
-static void combine(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
-                    const tess_combine *boxes, int64_t count) {
+static void combine_checked(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
+                            const tess_combine *boxes, int64_t count) {
   for (const tess_combine *box = boxes; box - boxes < count; box++) {
     BOX(box->target, box->shape, tess_dtype_size(dtype));
     for (int i = 0; i < box->term_count; i++)
@@ -52,7 +53,7 @@ static void combine(tess_queue *queue, tess_dtype dtype, tess_reduction reductio
 #define BINARY(...) 2,
 #define PREDICATE(name, domain, operands) -(operands),
 
-static void map(tess_queue *queue, const tess_map *call) {
+static void map_checked(tess_queue *queue, const tess_map *call) {
   static const int negative_for_predicates[] = {
       TESS_UNARY_FORMULAS(UNARY) TESS_BINARY_FORMULAS(BINARY) TESS_PREDICATE_FORMULAS(PREDICATE)};
   const int operands = negative_for_predicates[call->formula];
@@ -64,7 +65,7 @@ static void map(tess_queue *queue, const tess_map *call) {
   tess_unchecked_kernels()->map(queue, call);
 }
 
-static void select_(tess_queue *queue, const tess_select *call) {
+static void select_checked(tess_queue *queue, const tess_select *call) {
   RUN_OF(call->result, TESS_U8, tess_shape_count(call->shape) * call->element_size);
   BOX(call->condition, call->shape, 1);
   if (call->if_true.data) BOX(call->if_true, call->shape, call->element_size);
@@ -72,18 +73,18 @@ static void select_(tess_queue *queue, const tess_select *call) {
   tess_unchecked_kernels()->select(queue, call);
 }
 
-static void convert(tess_queue *queue, const tess_convert *call) {
+static void convert_checked(tess_queue *queue, const tess_convert *call) {
   RUN_OF(call->result, call->to, tess_shape_count(call->shape));
   BOX(call->source, call->shape, tess_dtype_size(call->from));
   tess_unchecked_kernels()->convert(queue, call);
 }
 
-static void generate(tess_queue *queue, const tess_generate *call) {
+static void generate_checked(tess_queue *queue, const tess_generate *call) {
   NARROW(result, tess_shape_count(call->shape));
   tess_unchecked_kernels()->generate(queue, call);
 }
 
-static void reduce(tess_queue *queue, const tess_reduce *call) {
+static void reduce_checked(tess_queue *queue, const tess_reduce *call) {
   const int64_t results = call->lanes.outer * call->lanes.inner;
   NARROW(source, results * call->lanes.extent);
   WIDE(result, results);
@@ -91,7 +92,7 @@ static void reduce(tess_queue *queue, const tess_reduce *call) {
   tess_unchecked_kernels()->reduce(queue, call);
 }
 
-static void fixed_sum(tess_queue *queue, const tess_fixed_sum *call) {
+static void fixed_sum_checked(tess_queue *queue, const tess_fixed_sum *call) {
   const int64_t results = call->lanes.outer * call->lanes.inner;
   RUN_OF(call->exponents, TESS_I64, results);
   RUN_OF(call->digits, TESS_I64, results * TESS_FIXED_DIGIT_COUNT);
@@ -107,7 +108,7 @@ static tess_strided as_strided(tess_matrices x) {
   return (tess_strided){x.data, {x.batch_stride, x.row_stride, x.column_stride}};
 }
 
-static void product(tess_queue *queue, const tess_product *call) {
+static void product_checked(tess_queue *queue, const tess_product *call) {
   const tess_strided a = as_strided(call->a), b = as_strided(call->b), c = as_strided(call->c);
   BOX(a, TESS_SHAPE(call->batch, call->m, call->k), tess_dtype_size(call->dtype));
   BOX(b, TESS_SHAPE(call->batch, call->k, call->n), tess_dtype_size(call->dtype));
@@ -123,14 +124,14 @@ static void layer_norm_inputs(const tess_normalize *call) {
   WIDE(inverse_deviation, call->rows);
 }
 
-static void layer_norm(tess_queue *queue, const tess_normalize *call) {
+static void layer_norm_checked(tess_queue *queue, const tess_normalize *call) {
   layer_norm_inputs(call);
   NARROW(shift, call->width);
   NARROW(y, call->rows * call->width);
   tess_unchecked_kernels()->layer_norm(queue, call);
 }
 
-static void layer_norm_backward(tess_queue *queue, const tess_normalize *call) {
+static void layer_norm_backward_checked(tess_queue *queue, const tess_normalize *call) {
   layer_norm_inputs(call);
   NARROW(dy, call->rows * call->width);
   NARROW(dx, call->rows * call->width);
@@ -139,13 +140,13 @@ static void layer_norm_backward(tess_queue *queue, const tess_normalize *call) {
   tess_unchecked_kernels()->layer_norm_backward(queue, call);
 }
 
-static void softmax(tess_queue *queue, const tess_softmax_rows *call) {
+static void softmax_checked(tess_queue *queue, const tess_softmax_rows *call) {
   NARROW(x, call->rows * call->width);
   NARROW(y, call->rows * call->width);
   tess_unchecked_kernels()->softmax(queue, call);
 }
 
-static void softmax_backward(tess_queue *queue, const tess_softmax_rows *call) {
+static void softmax_backward_checked(tess_queue *queue, const tess_softmax_rows *call) {
   NARROW(y, call->rows * call->width);
   NARROW(dy, call->rows * call->width);
   NARROW(dx, call->rows * call->width);
@@ -161,12 +162,12 @@ static int64_t attention_inputs(const tess_attend *call) {
   return rows * call->head;
 }
 
-static void attention(tess_queue *queue, const tess_attend *call) {
+static void attention_checked(tess_queue *queue, const tess_attend *call) {
   attention_inputs(call);
   tess_unchecked_kernels()->attention(queue, call);
 }
 
-static void attention_backward(tess_queue *queue, const tess_attend *call) {
+static void attention_backward_checked(tess_queue *queue, const tess_attend *call) {
   const int64_t count = attention_inputs(call);
   NARROW(dy, count);
   NARROW(dqkv, 3 * count);
@@ -179,12 +180,12 @@ static void take_operands(const tess_gather *call) {
   NARROW(picked, call->lanes.outer * call->indices.count * call->lanes.inner);
 }
 
-static void take(tess_queue *queue, const tess_gather *call) {
+static void take_checked(tess_queue *queue, const tess_gather *call) {
   take_operands(call);
   tess_unchecked_kernels()->take(queue, call);
 }
 
-static void take_backward(tess_queue *queue, const tess_gather *call) {
+static void take_backward_checked(tess_queue *queue, const tess_gather *call) {
   take_operands(call);
   tess_unchecked_kernels()->take_backward(queue, call);
 }
@@ -195,20 +196,20 @@ static void cross_entropy_inputs(const tess_entropy *call) {
   WIDE(log_sums, call->targets.count);
 }
 
-static void cross_entropy(tess_queue *queue, const tess_entropy *call) {
+static void cross_entropy_checked(tess_queue *queue, const tess_entropy *call) {
   cross_entropy_inputs(call);
   WIDE(picked, call->targets.count);
   tess_unchecked_kernels()->cross_entropy(queue, call);
 }
 
-static void cross_entropy_backward(tess_queue *queue, const tess_entropy *call) {
+static void cross_entropy_backward_checked(tess_queue *queue, const tess_entropy *call) {
   cross_entropy_inputs(call);
   WIDE(dloss, 1);
   NARROW(dlogits, call->targets.count * call->width);
   tess_unchecked_kernels()->cross_entropy_backward(queue, call);
 }
 
-static void adamw(tess_queue *queue, const tess_adamw_update *call) {
+static void adamw_checked(tess_queue *queue, const tess_adamw_update *call) {
   NARROW(parameter, call->count);
   NARROW(gradient, call->count);
   WIDE(first_moment, call->count);
@@ -217,26 +218,9 @@ static void adamw(tess_queue *queue, const tess_adamw_update *call) {
   tess_unchecked_kernels()->adamw(queue, call);
 }
 
+#define ENTRY(name, type) name##_checked,
+
 const tess_kernels *tess_cuda_kernels(void) {
-  static const tess_kernels table = {copy,
-                                     combine,
-                                     map,
-                                     select_,
-                                     convert,
-                                     generate,
-                                     reduce,
-                                     fixed_sum,
-                                     product,
-                                     layer_norm,
-                                     layer_norm_backward,
-                                     softmax,
-                                     softmax_backward,
-                                     attention,
-                                     attention_backward,
-                                     take,
-                                     take_backward,
-                                     cross_entropy,
-                                     cross_entropy_backward,
-                                     adamw};
+  static const tess_kernels table = {copy_checked, combine_checked, TESS_KERNELS(ENTRY)};
   return &table;
 }
