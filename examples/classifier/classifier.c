@@ -69,7 +69,7 @@ static tess_status take_step(tess_context *ctx, network *net, tess_optimizer *op
   const tess_scope scope = tess_scope_open(ctx);
   tess_array *x = tess_random_normal(ctx, TESS_F32, TESS_SHAPE(BATCH, CLASSES), (uint64_t)step,
                                      tess_sharding_split(ctx, 0));
-  const tess_batch batch = {x, tess_argmax(tess_abs(x), 1)};
+  const tess_batch batch = {.inputs = x, .targets = tess_argmax(tess_abs(x), 1)};
   double loss;
   TESS_TRY(tess_item(tess_accumulate_gradients(loss_of, batch, MICRO_BATCH, net), &loss));
   TESS_TRY(tess_optimizer_step(optimizer, 0.02));

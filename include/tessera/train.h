@@ -81,6 +81,9 @@ typedef struct tess_loader_options {
  * NULL after a failure. */
 typedef struct tess_batch {
   tess_array *inputs, *targets;
+  /* Any other arrays that have a row for each sample, such as masks. A loader gives none. */
+  tess_array *const *extras;
+  int64_t extra_count;
 } tess_batch;
 
 /* Collective. Maps the file, which must not change while the loader lasts. `batch` is global. */
@@ -105,7 +108,7 @@ TESS_API tess_batch tess_loader_batch(const tess_loader *loader, int64_t step,
 typedef tess_array *(*tess_loss_function)(tess_batch batch, void *argument);
 
 /* Collective. Both give the whole batch's mean loss, untracked. Each rank works through its rows
- * `micro_batch` at a time, or all at once for 0. No row moves, so the inputs and targets must be in
+ * `micro_batch` at a time, or all at once for 0. No row moves, so the batch's arrays must all be in
  * one sharding. tess_evaluate keeps no tape. tess_accumulate_gradients adds the mean loss's
  * gradient to each parameter's, and starts each pending sum as soon as the last backward pass is
  * past it. In reproducible mode the rows do move, and 0 means 1: see docs/reproducible.md. */

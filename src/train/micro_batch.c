@@ -9,27 +9,33 @@
 #include "train/ordered_batch.h"
 #include "train/reducer.h"
 
+static tess_status check_companion(const tess_array *inputs, tess_array *other, const char *role) {
+  TESS_TRY(tess_array_ready(other));
+  if (inputs->shape.ndim == 0 || other->shape.ndim == 0 || inputs->shape.dims[0] == 0 ||
+      inputs->shape.dims[0] != other->shape.dims[0]) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "inputs %s and %s %s are no batch: both need the same rows, at least 1",
+                     tess_shape_text(inputs->shape).text, role, tess_shape_text(other->shape).text);
+  }
+  if (inputs->sharding->form == TESS_FORM_GRID &&
+      tess_sharding_same(inputs->sharding, other->sharding)) {
+    return TESS_OK;
+  }
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "a batch's inputs and %s need one sharding, whose tiles form a grid", role);
+}
+
 static tess_status check_work(const tess_batch_work *work) {
-  tess_array *inputs = work->batch.inputs, *targets = work->batch.targets;
   if (!work->function) return tess_fail(TESS_ERROR_ARGUMENT, "the loss function is NULL");
   if (work->micro_batch < 0) {
     return tess_fail(TESS_ERROR_ARGUMENT, "a micro-batch of %" PRId64 " rows is negative",
                      work->micro_batch);
   }
-  TESS_TRY(tess_array_ready(inputs));
-  TESS_TRY(tess_array_ready(targets));
-  if (inputs->shape.ndim == 0 || targets->shape.ndim == 0 || inputs->shape.dims[0] == 0 ||
-      inputs->shape.dims[0] != targets->shape.dims[0]) {
-    return tess_fail(TESS_ERROR_ARGUMENT,
-                     "inputs %s and targets %s are no batch: both need the same rows, at least 1",
-                     tess_shape_text(inputs->shape).text, tess_shape_text(targets->shape).text);
+  TESS_TRY(tess_array_ready(work->arrays[0]));
+  for (int64_t i = 1; i < work->count; i++) {
+    TESS_TRY(check_companion(work->arrays[0], work->arrays[i], i == 1 ? "targets" : "extras"));
   }
-  if (inputs->sharding->form == TESS_FORM_GRID &&
-      tess_sharding_same(inputs->sharding, targets->sharding)) {
-    return TESS_OK;
-  }
-  return tess_fail(TESS_ERROR_ARGUMENT,
-                   "a batch's inputs and targets need one sharding, whose tiles form a grid");
+  return TESS_OK;
 }
 
 static int64_t rows_of_part(const tess_array *array, int part) {
@@ -74,12 +80,14 @@ static tess_status backward_and_reduce(tess_array *loss) {
 /* Those rows' part of the mean loss. */
 static tess_array *run_pass(const tess_batch_work *work, int64_t first, int64_t count, bool last) {
   const tess_scope scope =
-      tess_scope_open_with(tess_context_of(work->batch.inputs),
+      tess_scope_open_with(tess_context_of(work->arrays[0]),
                            TESS_OPTIONS(tess_scope_options, .no_tape = !work->differentiates));
-  const tess_batch rows = {rows_of_each_tile(work->batch.inputs, first, count),
-                           rows_of_each_tile(work->batch.targets, first, count)};
-  const double weight =
-      (double)rows.inputs->shape.dims[0] / (double)work->batch.inputs->shape.dims[0];
+  TESS_AUTO_FREE tess_array **views = TESS_NEW(tess_array *, work->count);
+  for (int64_t i = 0; i < work->count; i++) {
+    views[i] = rows_of_each_tile(work->arrays[i], first, count);
+  }
+  const tess_batch rows = tess_batch_of(views, work->count);
+  const double weight = (double)rows.inputs->shape.dims[0] / (double)work->arrays[0]->shape.dims[0];
   tess_range *place = &scope.context->micro_batch;
   *place = (tess_range){place->stop, place->stop + rows.inputs->shape.dims[0]};
   TESS_HAND_OVER(scope.context);
@@ -92,8 +100,8 @@ static tess_array *run_pass(const tess_batch_work *work, int64_t first, int64_t 
 
 static tess_array *run_passes(const tess_batch_work *work) {
   int64_t most_rows = 0;
-  for (int part = 0; part < part_count(work->batch.inputs); part++) {
-    most_rows = tess_most(most_rows, rows_of_part(work->batch.inputs, part));
+  for (int part = 0; part < part_count(work->arrays[0]); part++) {
+    most_rows = tess_most(most_rows, rows_of_part(work->arrays[0], part));
   }
   const int64_t count = work->micro_batch ? tess_least(work->micro_batch, most_rows) : most_rows;
   tess_array *total = NULL;
@@ -105,10 +113,19 @@ static tess_array *run_passes(const tess_batch_work *work) {
   return total;
 }
 
-static tess_array *run_batch(const tess_batch_work *work, const char *operation) {
-  if (!work->batch.inputs || !work->batch.targets) return tess_passed_null(), NULL;
-  tess_context *ctx = tess_context_of(work->batch.inputs);
+static tess_array *run_batch(tess_batch_work *work, tess_batch batch, const char *operation) {
+  if (!batch.inputs || !batch.targets) return tess_passed_null(), NULL;
+  tess_context *ctx = tess_context_of(batch.inputs);
   TESS_ENTER_AS(ctx, operation);
+  if (batch.extra_count < 0 || (batch.extra_count > 0 && !batch.extras)) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the batch has no list of %" PRId64 " extras",
+                       batch.extra_count);
+  }
+  work->count = 2 + batch.extra_count;
+  TESS_AUTO_FREE tess_array **arrays = work->arrays = TESS_NEW(tess_array *, work->count);
+  arrays[0] = batch.inputs;
+  arrays[1] = batch.targets;
+  for (int64_t i = 0; i < batch.extra_count; i++) arrays[2 + i] = batch.extras[i];
   TESS_TRY_HANDLE(check_work(work));
   const tess_range outer = ctx->micro_batch;
   tess_array *loss = ctx->settings.reproducible ? tess_run_batch_in_order(work) : run_passes(work);
@@ -118,10 +135,12 @@ static tess_array *run_batch(const tess_batch_work *work, const char *operation)
 
 tess_array *tess_accumulate_gradients(tess_loss_function function, tess_batch batch,
                                       int64_t micro_batch, void *argument) {
-  return run_batch(&(tess_batch_work){function, argument, batch, micro_batch, true}, __func__);
+  tess_batch_work work = {function, argument, .micro_batch = micro_batch, .differentiates = true};
+  return run_batch(&work, batch, __func__);
 }
 
 tess_array *tess_evaluate(tess_loss_function function, tess_batch batch, int64_t micro_batch,
                           void *argument) {
-  return run_batch(&(tess_batch_work){function, argument, batch, micro_batch, false}, __func__);
+  tess_batch_work work = {function, argument, .micro_batch = micro_batch};
+  return run_batch(&work, batch, __func__);
 }

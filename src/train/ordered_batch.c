@@ -62,7 +62,7 @@ static tess_status collect_gradient(tess_node *stand_in, tess_array *gradient) {
 
 /* A rank without a micro-batch must still join the gathers, so it repeats the last one. */
 static tess_range rows_of(const ordered_batch *batch, int rank) {
-  const int rank_count = tess_context_of(batch->work->batch.inputs)->rank_count;
+  const int rank_count = tess_context_of(batch->work->arrays[0])->rank_count;
   const int64_t index = batch->round * rank_count + tess_least(rank, batch->givers - 1);
   const int64_t first = index * batch->micro_batch;
   return (tess_range){first, tess_least(first + batch->micro_batch, batch->rows)};
@@ -105,16 +105,17 @@ static tess_status fail_round(const ordered_batch *batch, tess_range own) {
 }
 
 static tess_status run_round(ordered_batch *batch) {
-  tess_context *ctx = tess_context_of(batch->work->batch.inputs);
+  tess_context *ctx = tess_context_of(batch->work->arrays[0]);
   TESS_ENTER(ctx);
   ctx->scope->no_tape |= !batch->work->differentiates;
   ctx->scope->forbids_reshards = false;
-  tess_batch rows = {own_rows(batch, batch->work->batch.inputs)};
-  rows.targets = own_rows(batch, batch->work->batch.targets);
+  const int64_t count = batch->work->count;
+  TESS_AUTO_FREE tess_array **rows = TESS_NEW(tess_array *, count);
+  for (int64_t i = 0; i < count; i++) rows[i] = own_rows(batch, batch->work->arrays[i]);
   batch->solo = (tess_solo){ctx->nodes_recorded, collect_gradient};
   ctx->solo = &batch->solo;
   ctx->micro_batch = rows_of(batch, ctx->rank);
-  tess_array *loss = run_alone(batch, rows);
+  tess_array *loss = run_alone(batch, tess_batch_of(rows, count));
   ctx->solo = NULL;
   if (!loss) return fail_round(batch, ctx->micro_batch);
   add_term(batch, NULL, loss);
@@ -139,14 +140,14 @@ static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
 }
 
 tess_array *tess_run_batch_in_order(const tess_batch_work *work) {
-  tess_context *ctx = tess_context_of(work->batch.inputs);
+  tess_context *ctx = tess_context_of(work->arrays[0]);
   if (ctx->solo) {
     return TESS_REFUSE(
         TESS_ERROR_ARGUMENT,
         "in reproducible mode a loss function cannot work through a batch of its own");
   }
   __attribute__((cleanup(free_batch))) ordered_batch batch = {.work = work};
-  batch.rows = work->batch.inputs->shape.dims[0];
+  batch.rows = work->arrays[0]->shape.dims[0];
   batch.micro_batch = tess_clamp(work->micro_batch, 1, batch.rows);
   for (int64_t left = tess_divide_up(batch.rows, batch.micro_batch); left > 0; batch.round++) {
     batch.givers = (int)tess_least(left, ctx->rank_count);

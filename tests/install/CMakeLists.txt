@@ -13,7 +13,7 @@ if(PROJECT_IS_TOP_LEVEL AND NOT TESSERA_SANITIZE)
 endif()
 
 # install.files shows that the library exports exactly what the headers declare.
-tessera_test(install.abi COMMAND ${TESSERA_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/abi.py
+tessera_test(install.abi COMMAND ${TESSERA_PYTHON} ${PROJECT_SOURCE_DIR}/scripts/abi.py --complete
   ENVIRONMENT ${environment})
 tessera_test(install.abi-script COMMAND ${run}/abi_test.py ENVIRONMENT ${environment})
 

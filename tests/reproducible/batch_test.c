@@ -124,6 +124,21 @@ static tess_array *weighted_mean(tess_batch batch, void *weights) {
   return tess_mean(tess_mul(tess_cast(batch.inputs, TESS_F64), weights), TESS_ALL_AXES);
 }
 
+static tess_array *mean_of_extras(tess_batch batch, void *unused) {
+  (void)unused;
+  assert_int_equal(batch.extra_count, 2);
+  tess_array *masked = tess_mul(batch.inputs, batch.extras[0]);
+  return tess_mean(tess_mul(masked, batch.extras[1]), TESS_ALL_AXES);
+}
+
+TEST(extras_travel_with_their_rows) {
+  tess_array *rows = tess_iota(ctx, TESS_F64, TESS_SHAPE(5), tess_sharding_split(ctx, 0));
+  tess_array *extras[] = {rows, tess_add_scalar(rows, 1)};
+  const tess_batch batch = {rows, rows, extras, 2};
+  assert_close(item_of(tess_evaluate(mean_of_extras, batch, 2, NULL)), (2 + 12 + 36 + 80) / 5.,
+               1e-14);
+}
+
 TEST(a_short_last_micro_batch_weighs_less_and_idle_ranks_add_nothing) {
   tess_array *rows = tess_iota(ctx, TESS_I32, TESS_SHAPE(5, 2), tess_sharding_split(ctx, 0));
   tess_array *weights = tess_full(ctx, TESS_F64, TESS_SHAPE(2), 1, tess_sharding_split(ctx, 0));

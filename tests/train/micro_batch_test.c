@@ -122,6 +122,19 @@ TEST(small_gradients_of_any_split_share_moves_and_large_ones_go_alone) {
   }
 }
 
+static tess_array *mean_by_weights(tess_batch batch, void *unused) {
+  (void)unused;
+  return tess_mean(tess_mul(batch.targets, batch.extras[0]), TESS_ALL_AXES);
+}
+
+TEST(extras_are_cut_as_the_rows_are) {
+  tess_batch batch = counting_batch(tess_sharding_split(ctx, 0));
+  tess_array *weights = tess_add_scalar(batch.targets, 1);
+  batch.extras = &weights;
+  batch.extra_count = 1;
+  assert_close(item_of(tess_evaluate(mean_by_weights, batch, 2, NULL)), (385. + 55) / ROWS, 1e-13);
+}
+
 static tess_array *fail_with_words(tess_batch batch, void *words) {
   (void)batch;
   tess_fail(TESS_ERROR_ARGUMENT, "%s", (char *)words);
@@ -139,6 +152,10 @@ TEST(misuse_is_refused) {
   tess_array *elsewhere = tess_reshard(batch.targets, tess_sharding_single(ctx, 0));
   assert_refused(!tess_evaluate(mean_error, (tess_batch){batch.inputs, elsewhere}, 0, &model),
                  "one sharding");
+  tess_batch more = {batch.inputs, batch.targets, NULL, 1};
+  assert_refused(!tess_evaluate(mean_error, more, 0, &model), "no list of 1 extras");
+  more.extras = &model.weights;
+  assert_refused(!tess_evaluate(mean_error, more, 0, &model), "[11, 7] and extras [7]");
 }
 
 SUITE_MAIN
