@@ -33,7 +33,7 @@ mkdir -p "$root"/{bin,lib,source,mpi/{bin,components,empty,etc,share}}
 
 copy_tessera() {
   cp "$build"/bin/tessera* "$root/bin"
-  cp "$build/lib/libtessera-cuda.so" "$root/lib"
+  cp "$build"/lib/libtessera-{cuda,bench-nccl}.so "$root/lib"
   cp -r "$source/tests" "$root/source"
   cp "$source/scripts/bundle_run.sh" "$root/run"
   cp "$source/scripts/bundle_env.sh" "$root/env.sh"

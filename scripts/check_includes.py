@@ -25,7 +25,7 @@ LAYERS = [
 ]
 # Each uses the public headers and its own.
 PROGRAMS = ["src/cli", "examples", "bench"]
-MAY_NAME_CUDA = ["kernels", "src/device", "src/comm", f"{PUBLIC}/cuda.h"]
+MAY_NAME_CUDA = ["kernels", "src/device", "src/comm", "src/cli/bench/nccl", f"{PUBLIC}/cuda.h"]
 
 SEARCH_PATH = ["include", "src", ".", "src/cli", "tests"]
 SOURCE_ENDINGS = {".c", ".h", ".cpp", ".hpp", ".cu", ".cuh", ".inc"}

@@ -46,6 +46,8 @@ endfunction()
 if(TESSERA_EMULATED_GPU)
   tessera_module(tessera_emulated_cuda tessera-emulated-cuda tessera_emulated_kernels
     tessera_emulated_cublas tessera_emulated_nccl tessera_emulated_runtime)
+  tessera_bench_module(tessera_emulated_bench tessera_emulated_nccl)
+  set_target_properties(tessera_emulated_bench PROPERTIES LIBRARY_OUTPUT_DIRECTORY emulated)
   tessera_test_program(emulated_guest PUBLIC SOURCES guest_test.c
     LIBRARIES tessera_emulated_runtime)
   tessera_test_program(emulated_choice PUBLIC SOURCES choice_test.c LIBRARIES MPI::MPI_C)
@@ -105,6 +107,15 @@ emulated_test(training.fsdp-tp COMMAND ${training} 4 nccl --parallel fsdp --mesh
   ENVIRONMENT ${others_first})
 emulated_test(transformers COMMAND ${TESSERA_PYTHON} -B
   ${PROJECT_SOURCE_DIR}/scripts/compare_transformers.py $<TARGET_FILE:tessera-gpt_program>)
+
+# Each contender checks its own result. Three ranks have uneven tiles, and two have even ones.
+set(bench $<TARGET_FILE:tessera_program> bench moves --least=4194304 --most=4194304 --repeats=1)
+foreach(ranks 2 3)
+  gpu_test(nccl.bench-command.${ranks} COMMAND ${launch} ${ranks} nccl ${bench})
+  emulated_test(bench-command.${ranks}
+    COMMAND bash -o pipefail -c "\"$@\" | grep ncclAllReduce" - ${launch} ${ranks} nccl ${bench}
+    ENVIRONMENT LD_LIBRARY_PATH=${CMAKE_CURRENT_BINARY_DIR}/emulated)
+endforeach()
 
 # Each fault must end the whole job, with the rank, the operation and the cause.
 set(fault $<TARGET_FILE:test_gpu_fault>)

@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "command.h"
+
 static double paused;
 
 void bench_pause(double seconds) {

@@ -3,14 +3,15 @@
 #ifndef TESS_CLI_BENCH_RACE_H
 #define TESS_CLI_BENCH_RACE_H
 
-#include "command.h"
+#include <tessera/tessera.h>
 
 enum { BENCH_MOST_CONTENDERS = 4, BENCH_MOST_REPEATS = 1001 };
 
 typedef struct bench_session {
   tess_context *ctx;
   int64_t repeats;
-  const char *folder; /* for checkpoints */
+  const char *folder;                      /* for checkpoints */
+  const struct bench_baselines *baselines; /* for moves */
   bool json;
   const char *last_race; /* whose table is being printed */
 } bench_session;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "bench/cases.h"
+#include "command.h"
 
 /* The baselines' counts and displacements are ints. */
 static const int64_t MOST_MOVE_BYTES = INT64_C(1) << 30;
@@ -91,8 +92,9 @@ static int run(int argc, char **argv) {
       {0}};
   static const struct argp parser = {
       options, read_flag, "[CASE...]",
-      "Times Tessera beside memcpy, plain MPI and the raw disk, in turns, after checking each "
-      "one's result. A row gives median times and, in brackets, each baseline's over Tessera's."
+      "Times Tessera beside memcpy, plain MPI or NCCL and the raw disk, in turns, after checking "
+      "each one's result. A row gives median times and, in brackets, each baseline's over "
+      "Tessera's."
       "\vThe cases are all run by default. `moves` stands for rows-to-columns, uneven, all-gather, "
       "reduce-scatter, all-reduce and transpose; `checkpoints` for save-rows, save-columns, "
       "restore-rows, restore-columns and background-save. A size counts the global f32 data."};
@@ -105,10 +107,12 @@ static int run(int argc, char **argv) {
     printf("Ranks: %d. Nodes: %d. Device: %s (%s). Transport: %s.\n", tess_rank_count(ctx),
            setup.node_count, setup.device, setup.device_name, setup.transport);
   }
-  for (int i = 0; i < CASE_COUNT; i++) {
-    if (given.chosen >> i & 1 && sweep(&given, i) != TESS_OK) return cli_fail();
+  tess_status status = bench_open_baselines(&given.session, &setup);
+  for (int i = 0; i < CASE_COUNT && status == TESS_OK; i++) {
+    if (given.chosen >> i & 1) status = sweep(&given, i);
   }
-  return CLI_SUCCESS;
+  bench_close_baselines(&given.session);
+  return status == TESS_OK ? CLI_SUCCESS : cli_fail();
 }
 
 CLI_COMMAND("bench", "Time moves and checkpoints beside memcpy, plain MPI and the raw disk", run)

@@ -181,6 +181,17 @@ cudaError_t cudaMemcpy(void *dst, const void *src, size_t count, enum cudaMemcpy
   return cudaStreamSynchronize(NULL);
 }
 
+cudaError_t cudaMemcpy2DAsync(void *dst, size_t dpitch, const void *src, size_t spitch,
+                              size_t width, size_t height, enum cudaMemcpyKind kind,
+                              cudaStream_t stream) {
+  if (width > dpitch || width > spitch) return noted(cudaErrorInvalidPitchValue);
+  for (size_t row = 0; row < height; row++) {
+    CUDA_TRY(cudaMemcpyAsync((char *)dst + row * dpitch, (const char *)src + row * spitch, width,
+                             kind, stream));
+  }
+  return cudaSuccess;
+}
+
 cudaError_t cudaMemsetAsync(void *devPtr, int value, size_t count, cudaStream_t stream) {
   if (count == 0) return cudaSuccess;
   if (tess_emulator_memory_of(devPtr, count) == TESS_EMULATOR_HOST) {
