@@ -81,7 +81,8 @@ static tess_status race_at(bench_session *session, const char *name, int64_t sid
                            {{"Tessera", run_tessera, check_tessera},
                             baselines->copy,
                             baselines->exchanges[kind][0],
-                            baselines->exchanges[kind][1]}};
+                            baselines->exchanges[kind][1]},
+                           .warms_up = true};
   tess_status status = set_up(&m, baselines);
   if (status == TESS_OK) status = bench_run(session, &race);
   baselines->unequip(&m);

@@ -19,19 +19,26 @@ void bench_pause(double seconds) {
   paused += MPI_Wtime() - start;
 }
 
-/* The time of one run on the slowest rank. */
-static tess_status take_sample(tess_context *ctx, const bench_race *race,
-                               const bench_contender *contender, double *seconds) {
-  if (contender->prepare) TESS_TRY(tess_agree(ctx, contender->prepare(race->work)));
-  TESS_TRY(tess_barrier(ctx));
-  paused = 0;
-  const double start = MPI_Wtime();
+static tess_status run_often(tess_context *ctx, const bench_race *race,
+                             const bench_contender *contender, int64_t runs) {
   tess_status mine = TESS_OK;
-  for (int64_t i = 0; i < race->runs_per_sample && mine == TESS_OK; i++) {
+  for (int64_t i = 0; i < runs && mine == TESS_OK; i++) {
     const tess_scope scope = tess_scope_open(ctx);
     mine = contender->run(race->work);
     tess_scope_close(scope);
   }
+  return mine;
+}
+
+/* The time of one run on the slowest rank. */
+static tess_status take_sample(tess_context *ctx, const bench_race *race,
+                               const bench_contender *contender, double *seconds) {
+  if (contender->prepare) TESS_TRY(tess_agree(ctx, contender->prepare(race->work)));
+  if (race->warms_up) TESS_TRY(tess_agree(ctx, run_often(ctx, race, contender, 1)));
+  TESS_TRY(tess_barrier(ctx));
+  paused = 0;
+  const double start = MPI_Wtime();
+  const tess_status mine = run_often(ctx, race, contender, race->runs_per_sample);
   TESS_TRY(tess_barrier(ctx));
   *seconds = (MPI_Wtime() - start - paused) / (double)race->runs_per_sample;
   MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);

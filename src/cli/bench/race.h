@@ -30,6 +30,9 @@ typedef struct bench_race {
   int64_t runs_per_sample;
   void *work;
   bench_contender contenders[BENCH_MOST_CONTENDERS]; /* Tessera first */
+  /* An untimed run comes before each sample. Baselines share their buffers, so without it all but
+   * the first would start with them in the cache. */
+  bool warms_up;
 } bench_race;
 
 tess_status bench_run(bench_session *session, const bench_race *race);
