@@ -34,7 +34,7 @@ typedef struct tess_copy {
 } tess_copy;
 
 /* target = terms[0] op terms[1] op ..., left to right, in wide arithmetic. Any dtype: bool sums by
- * "or", and integers wrap. A NaN wins a maximum or minimum. The target may be the first term. */
+ * "or", and integers wrap. A NaN wins a maximum or minimum. The target may be one of the terms. */
 typedef struct tess_combine {
   tess_shape shape;
   tess_strided target;

@@ -7,7 +7,7 @@
 #include "kernels/cpu/stream.h"
 #include "kernels/formulas.h"
 
-/* The result may be `left`. A streamed one is made of whole cache lines. */
+/* The result may be an operand. A streamed one is made of whole cache lines. */
 typedef void pair_loop(void *result, const void *left, const void *right, int64_t count,
                        bool streams);
 
@@ -101,8 +101,8 @@ void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reductio
     const tess_combine *box = &boxes[i];
     const int64_t total = tess_shape_count(box->shape);
     /* A target that is also a term is in the cache by the time that it is written. */
-    const bool streams =
-        bytes >= STREAM_BYTES && total > 0 && box->target.data != box->terms[0].data;
+    bool streams = bytes >= STREAM_BYTES && total > 0;
+    for (int k = 0; k < box->term_count; k++) streams &= box->target.data != box->terms[k].data;
     const int64_t lead = streams ? bytes_to_next_line(box->target.data) / size : 0;
     for (stretch part = {&box->shape, 0, 0}; part.start < total; part.start += part.count) {
       part.count = tess_least(part.start < lead ? lead : CHUNK, total - part.start);

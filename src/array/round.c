@@ -110,15 +110,18 @@ static void list_sends(tess_round *round, char *scratch, int64_t *used) {
   }
 }
 
+/* The first message for a target lands in it, and a reduction then takes that term from there. */
 static void list_receives(tess_round *round, char *scratch, int64_t *used) {
   const tess_stage *stage = round->work.stage;
+  int64_t next_run = 0;
   for (int64_t i = 0; i < stage->receive_count; i++) {
     const tess_piece *piece = &stage->receives[i];
     if (!is_carried(round, piece)) continue;
     const tess_packing slice = slice_of(round, piece, target_of(round, piece));
     const int64_t bytes = (slice.stop - slice.start) * round->size;
     if (bytes == 0) continue;
-    char *data = stage->terms == 1 ? in_place(round, &slice, round->work.target) : NULL;
+    char *data = i >= next_run ? in_place(round, &slice, round->work.target) : NULL;
+    next_run = i - i % stage->terms + stage->terms;
     if (!data) data = take_slot(scratch, used, bytes);
     *TESS_APPEND(round->receives) = (tess_message){piece->peer, data, bytes};
   }

@@ -3,8 +3,9 @@
 
 #include "core/integer.h"
 
-/* On the CPU a round is kept small, so that what is packed is still in cache when it is sent. */
-enum { CACHED_ROUND_BYTES = 2 << 20, ROUND_BYTES_PER_RANK = 256 << 10 };
+/* On the CPU a round is about as large as the last cache. In a smaller one, packing would overwrite
+ * lines that a peer has just read, which is slow. */
+enum { CACHED_ROUND_BYTES = 16 << 20, ROUND_BYTES_PER_RANK = 256 << 10 };
 
 typedef enum phase { PACKING, SENDING, BORROWING, RECEIVING, AWAITING_RETURNS } phase;
 

@@ -60,8 +60,9 @@ static void post(mpi_transport *mpi, const tess_message *message, bool sends) {
 
 static void exchange(tess_transport *self, const tess_exchange *messages) {
   mpi_transport *mpi = (mpi_transport *)self;
-  for (int64_t i = 0; i < messages->receive_count; i++) post(mpi, &messages->receives[i], false);
+  /* A receive whose message is on offer may copy it at once, while the peer waits for ours. */
   for (int64_t i = 0; i < messages->send_count; i++) post(mpi, &messages->sends[i], true);
+  for (int64_t i = 0; i < messages->receive_count; i++) post(mpi, &messages->receives[i], false);
 }
 
 /* MPI_Comm_create_group blocks with no deadline, so the members first see that all have come. */

@@ -7,7 +7,7 @@ typedef struct combine_case {
   tess_dtype dtype;
   tess_reduction reduction;
   int term_count;
-  bool in_place;
+  int in_place; /* the term that is the target, or -1 */
   buffer *target, *expected;
   tess_strided terms[MOST_TERMS];
 } combine_case;
@@ -33,7 +33,7 @@ static tess_combine draw_combine(combine_case *c, tess_shape shape, arrangement 
   c->target->is_input = false;
   c->expected = new_copy(c->target);
   for (int t = 0; t < c->term_count; t++) {
-    const bool is_target = t == 0 && c->in_place;
+    const bool is_target = t == c->in_place;
     views[t] = is_target ? target : draw_view(shape, t % 3 == 2 ? DENSE : kind);
     terms[t] = is_target ? c->target : draw_term(c->dtype, views[t].span);
     c->terms[t] = strided(&views[t], terms[t]);
@@ -64,7 +64,7 @@ TEST(combine_goes_left_to_right_in_wide_arithmetic) {
       for (int shape = 0; shape < SAMPLE_SHAPES; shape++) {
         combine_case c = {dtype, reduction};
         c.term_count = 1 + (int)draw_below(&seed, 4);
-        c.in_place = draw_below(&seed, 2);
+        c.in_place = draw_below(&seed, 2) ? -1 : (int)draw_below(&seed, c.term_count);
         const tess_combine box =
             draw_combine(&c, sample_shape(shape), draw_below(&seed, ARRANGEMENTS));
         RUN(combine, dtype, reduction, &box, 1);
@@ -81,7 +81,7 @@ TEST(combine_takes_many_boxes_and_many_terms) {
   static tess_combine boxes[BOXES];
   for (tess_dtype dtype = TESS_BF16; dtype <= TESS_F32; dtype++) {
     for (int i = 0; i < BOXES; i++) {
-      cases[i] = (combine_case){dtype, TESS_SUM, i + 1, i % 2};
+      cases[i] = (combine_case){dtype, TESS_SUM, i + 1, i % 2 ? i / 2 : -1};
       boxes[i] = draw_combine(&cases[i], TESS_SHAPE(i % 7, 41), i % ARRANGEMENTS);
     }
     RUN(combine, dtype, TESS_SUM, NULL, 0);
@@ -95,7 +95,7 @@ TEST(combine_is_right_far_beyond_the_cache) {
   if (backend->is_emulated) skip();
   for (arrangement kind = DENSE; kind <= PADDED; kind++) {
     combine_case c = {kind == DENSE ? TESS_F64 : TESS_I64, kind == DENSE ? TESS_SUM : TESS_MAX,
-                      3 - (int)kind};
+                      3 - (int)kind, -1};
     const tess_combine box = draw_combine(&c, TESS_SHAPE(211, 5003), kind);
     RUN(combine, c.dtype, c.reduction, &box, 1);
     check_combined(&c);
