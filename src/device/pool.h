@@ -6,7 +6,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-enum { TESS_BLOCK_ALIGNMENT = 256, TESS_HUGE_PAGE = 2 << 20 /* segments are made of whole ones */ };
+enum {
+  TESS_BLOCK_ALIGNMENT = 512, /* a sector, so that a disk can take a block as it lies */
+  TESS_HUGE_PAGE = 2 << 20    /* segments are made of whole ones */
+};
 
 typedef struct tess_segment {
   char *data;

@@ -12,7 +12,7 @@
 typedef enum tess_lane { TESS_LANE_STAGED, TESS_LANE_OWN, TESS_LANE_FLUSH, TESS_LANES } tess_lane;
 
 /* Enough requests in flight to keep a disk busy while others are being hashed. */
-enum { TESS_MOST_THREADS = 4 };
+enum { TESS_MOST_THREADS = 8 };
 
 /* `bounce` is the worker's own, a tile's room that begins on a line. */
 typedef tess_status tess_crew_work(void *owner, tess_lane lane, int64_t index, char *bounce);

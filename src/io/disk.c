@@ -13,6 +13,7 @@
 #include "core/memory.h"
 #include "core/options.h"
 #include "core/status.h"
+#include "device/pool.h"
 
 tess_status tess_fail_errno(const char *action) {
   char words[128];
@@ -126,14 +127,28 @@ tess_status tess_disk_fetch(const tess_access *access, char *data) {
                         access->offset + done);
 }
 
+/* Most disks take memory that begins on a sector. Gives the bytes that it wrote, or -1. */
+static int64_t write_uncached(const tess_access *access, char *bounce, const char *data) {
+  const int64_t lines = access->bytes / TESS_LINE_BYTES * TESS_LINE_BYTES;
+  if ((uintptr_t)data % TESS_BLOCK_ALIGNMENT == 0) {
+    const ssize_t put = pwrite(access->uncached, data, lines, access->offset);
+    if (put >= 0 || !cache_may_succeed()) return put;
+  }
+  for (int64_t done = 0; done < lines; done += TESS_TILE_BYTES) {
+    const int64_t bytes = tess_least(lines - done, TESS_TILE_BYTES);
+    const ssize_t put =
+        pwrite(access->uncached, memcpy(bounce, data + done, bytes), bytes, access->offset + done);
+    if (put != bytes) return put < 0 ? -1 : done + put;
+  }
+  return lines;
+}
+
 /* The disk starts on cached bytes at once, so that the fsync at the end finds little left. An error
  * of that early start is the fsync's to report. */
 tess_status tess_disk_store(const tess_access *access, char *bounce, const char *data) {
   int64_t done = 0;
   if (tess_access_bypasses(access) && access->offset % TESS_LINE_BYTES == 0) {
-    const int64_t lines = access->bytes / TESS_LINE_BYTES * TESS_LINE_BYTES;
-    const ssize_t put =
-        pwrite(access->uncached, memcpy(bounce, data, lines), lines, access->offset);
+    const int64_t put = write_uncached(access, bounce, data);
     if (put < 0 && !cache_may_succeed()) return tess_fail_errno("a write failed");
     done = tess_most(put, 0);
   }

@@ -33,20 +33,20 @@ tess_status tess_cache_setting(const char *given, tess_cache *cache);
 /* A second descriptor for the file that goes past the cache; or -1 if the cache is to be used. */
 tess_status tess_disk_bypass(int descriptor, tess_cache cache, int *uncached);
 
-/* Waiting for the disk costs a short tile more than the cache does. */
+/* Waiting for the disk costs a short request more than the cache does. */
 enum { TESS_LEAST_UNCACHED = 128 << 10 };
 
 typedef struct tess_access {
   int descriptor, uncached;
-  int64_t bytes, offset; /* of one tile at most */
+  int64_t bytes, offset;
 } tess_access;
 
 static inline bool tess_access_bypasses(const tess_access *access) {
   return access->uncached >= 0 && access->bytes >= TESS_LEAST_UNCACHED;
 }
 
-/* Each goes past the cache as far as it can. Such a write takes whole lines only, and goes through
- * `bounce`, a tile's room that begins on a line. */
+/* Each goes past the cache as far as it can. Such a write takes whole lines only, and memory that
+ * the disk cannot take goes through `bounce`, a tile's room that begins on a line. */
 tess_status tess_disk_fetch(const tess_access *access, char *data);
 tess_status tess_disk_store(const tess_access *access, char *bounce, const char *data);
 

@@ -4,7 +4,7 @@
 
 #include "io/listing.h"
 
-enum { TESS_PORTION_TILES = 2 };
+enum { TESS_PORTION_TILES = 4 };
 
 typedef struct tess_portion {
   const tess_entry *entry;

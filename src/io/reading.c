@@ -8,11 +8,15 @@
 #include "io/disk.h"
 
 /* So that the disk fills the cache while the host hashes and moves. */
-enum { PORTIONS_AHEAD = 16 };
+enum { PORTIONS_AHEAD = 8 };
 
-static tess_access access_to(const tess_file *file, const tess_entry *entry, int64_t tile) {
-  return (tess_access){file->descriptor, file->uncached, tess_run_bytes(entry, (tess_run){tile, 1}),
-                       entry->offset + tile * TESS_TILE_BYTES};
+/* With more, all the staged reads would end together, and the disk would idle during their moves.
+ */
+enum { MOST_READERS = 4 };
+
+static tess_access access_to(const tess_file *file, const tess_entry *entry, tess_run run) {
+  return (tess_access){file->descriptor, file->uncached, tess_run_bytes(entry, run),
+                       entry->offset + run.tile * TESS_TILE_BYTES};
 }
 
 static tess_status read_unchecked(tess_file *file, const tess_entry *entry, tess_run run,
@@ -20,7 +24,7 @@ static tess_status read_unchecked(tess_file *file, const tess_entry *entry, tess
   if (file->format->read) {
     return file->format->read(file, entry, tess_run_stretch(entry, run), values);
   }
-  const tess_access access = access_to(file, entry, run.tile);
+  const tess_access access = access_to(file, entry, run);
   return tess_disk_fetch(&access, values);
 }
 
@@ -36,10 +40,10 @@ static void tidy_bools(char *values, int64_t count) {
   for (int64_t i = 0; i < count; i++) values[i] = (char)(values[i] != 0);
 }
 
-static tess_status read_checked(tess_file *file, const tess_entry *entry, tess_run run,
-                                char *values) {
+/* Of values whose read gave `status`. */
+static tess_status check_read(tess_file *file, const tess_entry *entry, tess_run run, char *values,
+                              tess_status status) {
   const int64_t bytes = tess_run_bytes(entry, run);
-  const tess_status status = read_unchecked(file, entry, run, values);
   report_progress(file, bytes);
   if (status != TESS_OK) {
     memset(values, 0, bytes);
@@ -54,13 +58,18 @@ static tess_status read_checked(tess_file *file, const tess_entry *entry, tess_r
   return tess_fail(TESS_ERROR_DAMAGED, "a check word fails: %s", tess_damage_text(&damage).text);
 }
 
-/* A format that does its own reading has no check words, and takes the run at once. */
+/* The run is read at once. If that fails where damage is being listed, each tile is tried alone. A
+ * format that does its own reading has no check words, and no tiles to tell apart. */
 tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_run run, char *values,
                                int64_t *damaged) {
   const int64_t step = file->format->read ? run.tile_count : 1;
+  const tess_status whole = read_unchecked(file, entry, run, values);
+  const bool retries = whole != TESS_OK && damaged && step < run.tile_count;
   for (int64_t i = 0; i < run.tile_count; i += step) {
     const tess_run part = {run.tile + i, step};
-    const tess_status status = read_checked(file, entry, part, values + i * TESS_TILE_BYTES);
+    char *place = values + i * TESS_TILE_BYTES;
+    const tess_status read = retries ? read_unchecked(file, entry, part, place) : whole;
+    const tess_status status = check_read(file, entry, part, place, read);
     if (status == TESS_OK) continue;
     if (!damaged || status == TESS_ERROR_UNSUPPORTED) return status;
     for (int64_t k = 0; k < step; k++) damaged[entry->first_tile + part.tile + k] = true;
@@ -81,10 +90,9 @@ static void convert_tile(const tess_file *file, const tess_portion *portion, int
 }
 
 static void expect(const tess_file *file, const tess_portion *portion) {
-  const tess_access first = access_to(file, portion->entry, portion->run.tile);
-  if (file->format->read || tess_access_bypasses(&first)) return;
-  posix_fadvise(file->descriptor, first.offset, tess_run_bytes(portion->entry, portion->run),
-                POSIX_FADV_WILLNEED);
+  const tess_access access = access_to(file, portion->entry, portion->run);
+  if (file->format->read || tess_access_bypasses(&access)) return;
+  posix_fadvise(file->descriptor, access.offset, access.bytes, POSIX_FADV_WILLNEED);
 }
 
 static tess_status read_portion(void *owner, tess_lane lane, int64_t index, char *bounce) {
@@ -112,5 +120,5 @@ tess_status tess_reading_start(tess_reading *reading, tess_crew **crew) {
   *crew = tess_crew_create(read_portion, reading);
   tess_crew_offer(*crew, TESS_LANE_OWN, own);
   if (reading->file->format->read) return TESS_OK;
-  return tess_crew_start(*crew, (int)tess_clamp(others, 0, TESS_MOST_THREADS));
+  return tess_crew_start(*crew, (int)tess_clamp(others, 0, MOST_READERS));
 }

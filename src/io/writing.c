@@ -23,27 +23,26 @@ static tess_status read_source(const tess_writing *writing, const tess_portion *
   return tess_fail_within("cannot read %s", source->path);
 }
 
-/* Each tile is written while hashing has it in cache. */
+/* A portion is written while hashing has it in cache. */
 static tess_status write_portion(tess_writing *writing, const tess_portion *portion, bool writes,
                                  char *bounce) {
   const tess_entry *entry = portion->entry;
-  TESS_AUTO_FREE char *read =
-      portion->data ? NULL : TESS_NEW(char, tess_run_bytes(entry, portion->run));
+  const tess_run run = portion->run;
+  const tess_access access = {writing->draft->descriptor, writing->draft->uncached,
+                              tess_run_bytes(entry, run),
+                              entry->offset + run.tile * TESS_TILE_BYTES};
+  TESS_AUTO_FREE char *read = portion->data ? NULL : TESS_NEW(char, access.bytes);
   if (read) TESS_TRY(read_source(writing, portion, read));
-  for (int64_t i = 0; i < portion->run.tile_count; i++) {
-    const int64_t tile = portion->run.tile + i;
-    const char *data = (read ? read : portion->data) + i * TESS_TILE_BYTES;
-    const tess_access access = {writing->draft->descriptor, writing->draft->uncached,
-                                tess_run_bytes(entry, (tess_run){tile, 1}),
-                                entry->offset + tile * TESS_TILE_BYTES};
+  const char *values = read ? read : portion->data;
+  for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
+    const char *data = values + (tile - run.tile) * TESS_TILE_BYTES;
     if (writing->checks) {
-      writing->checks[entry->first_tile + tile] = tess_check_word(data, access.bytes);
+      writing->checks[entry->first_tile + tile] =
+          tess_check_word(data, tess_run_bytes(entry, (tess_run){tile, 1}));
     }
-    if (!writes) continue;
-    TESS_TRY(writing->format->encode ? encode_tile(writing, entry, tile, data)
-                                     : tess_disk_store(&access, bounce, data));
+    if (writing->format->encode) TESS_TRY(encode_tile(writing, entry, tile, data));
   }
-  return TESS_OK;
+  return writes && !writing->format->encode ? tess_disk_store(&access, bounce, values) : TESS_OK;
 }
 
 static tess_status flush(const tess_writing *writing) {

@@ -9,6 +9,9 @@
 #include "io/failing_disk.h"
 #include "io/files.h"
 
+/* The state has six tiles, of which two neighbours fall to one rank and share a request. */
+enum { PORTIONS = 5 };
+
 static int64_t counter;
 
 static tess_state *state_at(int step) {
@@ -84,7 +87,8 @@ static void fail_every_call(tess_status (*save)(tess_state *, const char *), boo
     writes += fail_in_turn(save, DISK_WRITE, victim);
     assert_int_equal(fail_in_turn(save, DISK_FSYNC, victim), victim == 0 ? 2 : 1);
   }
-  assert_int_equal(writes, 3 + 2 + 1 + 1 + bypasses); /* the tiles, the head, and a line's part */
+  /* With the head and, past the cache, the part of a line that each array ends in. */
+  assert_int_equal(writes, PORTIONS + 1 + 2 * bypasses);
   assert_int_equal(fail_in_turn(save, DISK_RENAME, 0), 1);
   assert_int_equal(fail_in_turn(save, DISK_RESIZE, 0), 1 + bypasses);
   unsetenv("TESSERA_IO_CACHE");
@@ -156,7 +160,38 @@ TEST(a_failed_read_is_not_taken_for_damage) {
       assert_fails(status, TESS_ERROR_IO, "Input/output error");
     }
   }
-  assert_int_equal(failures, 3 + 2 + 1 + ranks + 1); /* the tiles, the headers and the head */
+  assert_int_equal(failures, PORTIONS + ranks + 1); /* with the headers and the head */
+}
+
+static void count_damage(const tess_damage *damage, void *count) {
+  (void)damage;
+  ++*(int *)count;
+}
+
+TEST(a_salvage_tries_the_tiles_of_a_failed_request_one_by_one) {
+  tess_array *x = patterned(TESS_U8, TESS_SHAPE(3 * MIB), 5, tess_sharding_single(ctx, 0));
+  tess_state *state = state_of("x", x, NULL);
+  const char *path = path_of("salvaged.h5");
+  assert_ok(tess_save(state, path, NULL));
+  tess_file *file = tess_file_open(ctx, path, NULL);
+  int damaged = 0;
+  disk_fail(rank == 0 ? DISK_READ : DISK_CALLS, 0, EIO);
+  assert_ok(
+      tess_file_restore(file, state,
+                        TESS_OPTIONS(tess_restore_options, .salvage = 1, .on_damage = count_damage,
+                                     .damage_argument = &damaged)));
+  assert_true(on_any_rank(disk_mend()));
+  assert_int_equal(damaged, 0);
+  assert_patterned(x, 5);
+}
+
+TEST(memory_that_begins_off_a_sector_is_saved_past_the_cache) {
+  need_uncached_files();
+  tess_array *x = patterned(TESS_U8, TESS_SHAPE(9 * MIB + 7), 6, tess_sharding_split(ctx, 0));
+  const char *path = path_of("off-sector.h5");
+  assert_ok(tess_save(state_of("x", x, NULL), path,
+                      TESS_OPTIONS(tess_save_options, .cache = "bypass", .layout = "owner")));
+  assert_patterned(tess_load(ctx, path, "x", tess_sharding_split(ctx, 0)), 6);
 }
 
 TEST(a_limit_on_file_sizes_is_an_error_and_not_a_signal) {
