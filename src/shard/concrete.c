@@ -139,42 +139,72 @@ static tess_range range_of(const tess_box *box, int axis) {
   return (tess_range){box->origin[axis], box->origin[axis] + box->shape.dims[axis]};
 }
 
-/* Whether the shards' distinct ranges lie end to end along an axis. If so, each shard's part
- * becomes the next digit of its cell's number. */
-static bool cut_by_origins(const tiling *shards, int axis, grid *cells, int64_t *numbers) {
-  TESS_AUTO_FREE tess_range *ranges = TESS_NEW(tess_range, shards->count);
-  for (int i = 0; i < shards->count; i++) ranges[i] = range_of(&shards->boxes[i], axis);
-  qsort(ranges, (size_t)shards->count, sizeof *ranges, compare_ranges);
-  int parts = 1;
-  for (int i = 1; i < shards->count; i++) {
-    if (compare_ranges(&ranges[i], &ranges[parts - 1]) != 0) ranges[parts++] = ranges[i];
+/* The parts of an axis that have one range. There are several only if it is empty. */
+typedef struct equal_parts {
+  tess_range range; /* first, for compare_ranges */
+  int first, count;
+} equal_parts;
+
+/* Whether the shards' ranges lie end to end along an axis, once for each line of shards. If so,
+ * `choices` takes the parts that each shard may have. */
+static bool cut_by_origins(const tiling *shards, int axis, grid *cells, equal_parts *choices) {
+  TESS_AUTO_FREE equal_parts *sets = TESS_NEW(equal_parts, shards->count);
+  for (int i = 0; i < shards->count; i++) sets[i].range = range_of(&shards->boxes[i], axis);
+  qsort(sets, (size_t)shards->count, sizeof *sets, compare_ranges);
+  int distinct = 0;
+  int lines = shards->count;
+  for (int i = 0; i < shards->count; i++) {
+    if (i == 0 || compare_ranges(&sets[i], &sets[distinct - 1]) != 0) sets[distinct++] = sets[i];
+    equal_parts *set = &sets[distinct - 1];
+    set->count++;
+    if (set->range.start < set->range.stop) lines = set->count;
   }
-  for (int part = 0; part < parts; part++) {
-    if (ranges[part].start != cells->cuts[axis][part]) return false;
-    cells->cuts[axis][part + 1] = ranges[part].stop;
+  int parts = 0;
+  for (equal_parts *set = sets; set < sets + distinct; set++) {
+    if (set->count % lines != 0) return false;
+    set->first = parts;
+    set->count /= lines;
+    for (; parts < set->first + set->count; parts++) {
+      if (set->range.start != cells->cuts[axis][parts]) return false;
+      cells->cuts[axis][parts + 1] = set->range.stop;
+    }
   }
   cells->parts[axis] = parts;
   for (int i = 0; i < shards->count; i++) {
     const tess_range own = range_of(&shards->boxes[i], axis);
-    const tess_range *found = bsearch(&own, ranges, (size_t)parts, sizeof own, compare_ranges);
-    numbers[i] = numbers[i] * parts + (found - ranges);
+    choices[i] =
+        *(equal_parts *)bsearch(&own, sets, (size_t)distinct, sizeof *sets, compare_ranges);
   }
   return cells->cuts[axis][parts] == shards->shape.dims[axis];
 }
 
+/* The number of the `turn`-th cell that a shard may fill, or -1 if there are not so many. */
+static int cell_of(const tiling *shards, const grid *cells, const equal_parts *choices, int turn) {
+  int cell = 0;
+  for (int axis = 0; axis < shards->shape.ndim; axis++) {
+    const equal_parts *set = &choices[(int64_t)axis * shards->count];
+    cell = cell * cells->parts[axis] + set->first + turn % set->count;
+    turn /= set->count;
+  }
+  return turn == 0 ? cell : -1;
+}
+
 /* Whether the shards fill a grid, each cell equally often. If so, `ranks` are in its order. */
 static bool find_shuffled_grid(const tiling *shards, const int *devices, grid *cells, int *ranks) {
-  TESS_AUTO_FREE int64_t *numbers = TESS_NEW(int64_t, shards->count);
+  const int64_t count = shards->count;
+  TESS_AUTO_FREE equal_parts *choices = TESS_NEW(equal_parts, count * shards->shape.ndim);
   int replicas = shards->count;
   for (int axis = 0; axis < shards->shape.ndim; axis++) {
-    if (!cut_by_origins(shards, axis, cells, numbers)) return false;
+    if (!cut_by_origins(shards, axis, cells, choices + axis * count)) return false;
     if (replicas % cells->parts[axis] != 0) return false;
     replicas /= cells->parts[axis];
   }
-  TESS_AUTO_FREE int *filled = TESS_NEW(int, shards->count);
-  for (int i = 0; i < shards->count; i++) {
-    if (filled[numbers[i]] == replicas) return false;
-    ranks[numbers[i] * replicas + filled[numbers[i]]++] = devices[i];
+  TESS_AUTO_FREE int *turns = TESS_NEW(int, count); /* by the first cell of those alike */
+  for (int i = 0; i < count; i++) {
+    const int turn = turns[cell_of(shards, cells, choices + i, 0)]++;
+    const int cell = cell_of(shards, cells, choices + i, turn / replicas);
+    if (cell < 0) return false;
+    ranks[cell * replicas + turn % replicas] = devices[i];
   }
   return true;
 }

@@ -83,6 +83,13 @@ TEST(a_halo_of_any_width_holds_what_lies_around_the_tile) {
   expect_identical_replicas();
 }
 
+TEST(shuffled_tiles_form_a_grid_though_two_are_empty_at_one_place) {
+  if (ranks < 4) return;
+  const serial x = serial_iota(TESS_F64, TESS_SHAPE(5));
+  const char *text = "concrete([5]; [4]@[1], [0]@[5], [1]@[0], [0]@[5]) on 0-3";
+  compare_halo(&x, spread(&x, tess_sharding_parse(ctx, text)));
+}
+
 MESH_TEST(a_view_has_a_halo_too) {
   const serial x = {TESS_F32, TESS_SHAPE(3, 2), 6, (exact[]){0, 3, 1, 4, 2, 5}};
   compare_halo(&x, tess_permute(iota(TESS_SHAPE(2, 3), "y,x"), TESS_AXES(1, 0)));
