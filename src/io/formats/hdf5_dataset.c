@@ -12,6 +12,13 @@
 /* HDF5 takes some KiB for each chunk that one read touches. */
 enum { LEAST_BAND_BYTES = 1 << 20, MOST_BAND_BYTES = 128 << 20, CHUNKS_AT_A_TIME = 4096 };
 
+/* Some releases of HDF5 say only that a filter failed. */
+static bool has_checksums(hid_t dataset) {
+  TESS_AUTO_HID creation = H5Dget_create_plist(dataset);
+  return H5Pget_filter_by_id2(creation, H5Z_FILTER_FLETCHER32, NULL, NULL, NULL, 0, NULL, NULL) >=
+         0;
+}
+
 /* A box at a time, since HDF5 is quick only where memory and file have selections of one shape. */
 static tess_status read_box(hid_t dataset, hid_t type, const tess_entry *entry, tess_shape shape,
                             int64_t start, void *values) {
@@ -19,8 +26,10 @@ static tess_status read_box(hid_t dataset, hid_t type, const tess_entry *entry, 
   TESS_AUTO_HID in_file = H5Dget_space(dataset);
   H5Sselect_none(in_file);
   TESS_TRY(tess_hdf5_select(in_file, entry, (tess_stretch){start, tess_shape_count(shape)}));
-  return tess_hdf5_check_content(H5Dread(dataset, type, in_memory, in_file, H5P_DEFAULT, values),
-                                 "read it");
+  const tess_status status = tess_hdf5_check_content(
+      H5Dread(dataset, type, in_memory, in_file, H5P_DEFAULT, values), "read it");
+  if (status == TESS_OK || !has_checksums(dataset)) return status;
+  return tess_fail_within("its chunks have Fletcher32 checksums");
 }
 
 static tess_status read_stretch(hid_t dataset, const tess_entry *entry, tess_stretch stretch,
