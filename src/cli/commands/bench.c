@@ -107,9 +107,12 @@ static int run(int argc, char **argv) {
     printf("Ranks: %d. Nodes: %d. Device: %s (%s). Transport: %s.\n", tess_rank_count(ctx),
            setup.node_count, setup.device, setup.device_name, setup.transport);
   }
-  tess_status status = bench_open_baselines(&given.session, &setup);
+  tess_status status = TESS_OK;
   for (int i = 0; i < CASE_COUNT && status == TESS_OK; i++) {
-    if (given.chosen >> i & 1) status = sweep(&given, i);
+    if (!(given.chosen >> i & 1)) continue;
+    if (is_move(i) && !given.session.baselines)
+      status = bench_open_baselines(&given.session, &setup);
+    if (status == TESS_OK) status = sweep(&given, i);
   }
   bench_close_baselines(&given.session);
   return status == TESS_OK ? CLI_SUCCESS : cli_fail();

@@ -137,7 +137,7 @@ ncclResult_t ncclGroupEnd(void) {
   check_sends_to_self(&ended);
   ended.comm->unlaunched = ended;
   ended.comm->polls = 0;
-  return ncclInProgress;
+  return ended.comm->blocks ? block_on(ended.comm) : ncclInProgress;
 }
 
 /* As in NCCL, a collective of nothing is dropped, but a send of nothing is not. */

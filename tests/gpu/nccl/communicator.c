@@ -1,5 +1,6 @@
 /* The stand-in's communicators: how ranks meet, what polling one does, and how it ends. */
 #include <fcntl.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -126,6 +127,22 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t comm, ncclResult_t *asyncError) {
   const bool busy = !comm->connected || comm->unlaunched.calls;
   *asyncError = comm->failure == ncclSuccess && busy ? ncclInProgress : comm->failure;
   return ncclSuccess;
+}
+
+ncclResult_t block_on(ncclComm_t comm) {
+  ncclResult_t state = ncclInProgress;
+  while (ncclCommGetAsyncError(comm, &state) == ncclSuccess && state == ncclInProgress)
+    sched_yield();
+  return state;
+}
+
+/* For the baselines of `tessera bench`. The library's own communicators must not block. */
+ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId, int rank) {
+  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+  config.blocking = 0;
+  ncclCommInitRankConfig(comm, nranks, commId, rank, &config);
+  (*comm)->blocks = true;
+  return block_on(*comm);
 }
 
 static void leave(ncclComm_t comm, presence how) {

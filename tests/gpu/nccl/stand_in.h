@@ -62,7 +62,7 @@ typedef struct group {
 struct ncclComm {
   meeting *meeting;
   int rank, rank_count, device;
-  bool connected;
+  bool connected, blocks;
   _Atomic bool ended;
   _Atomic ncclResult_t failure;
   _Atomic int in_flight;
@@ -79,6 +79,9 @@ void launch(group *calls);
 
 /* target = target op term, rounded to the type at each step as NCCL's rings do. */
 void accumulate(const signature *of, void *target, const void *term);
+
+/* Polls until the communicator is no longer in progress, as a blocking one's calls do. */
+ncclResult_t block_on(ncclComm_t comm);
 
 /* Fails the communicator, with words for ncclGetLastError. */
 void fail(ncclComm_t comm, ncclResult_t failure, const char *words);

@@ -1,8 +1,8 @@
-/* The moves as a user of plain CUDA and NCCL would write them, with buffers ready. They run on the
- * context's stream, so the barrier that ends a sample waits for them. */
+/* The moves as a user of plain CUDA and NCCL would write them, on a blocking communicator and with
+ * buffers ready. They run on the context's stream, so the barrier that ends a sample waits for
+ * them. */
 #include <mpi.h>
 #include <nccl.h>
-#include <sched.h>
 #include <stdlib.h>
 #include <tessera/cuda.h>
 
@@ -22,21 +22,24 @@ static tess_status cuda(cudaError_t code) {
   return tess_fail(TESS_ERROR_DEVICE, "CUDA failed: %s", cudaGetErrorString(code));
 }
 
-/* The communicator does not block, so that a peer's failure is seen and not waited for. */
 static tess_status nccl(ncclResult_t code) {
-  while (code == ncclInProgress) {
-    sched_yield();
-    if (ncclCommGetAsyncError(world, &code) != ncclSuccess) code = ncclInternalError;
-  }
   if (code == ncclSuccess) return TESS_OK;
   return tess_fail(TESS_ERROR_COMMUNICATION, "NCCL failed: %s", ncclGetErrorString(code));
 }
 
+/* For a step that the other ranks would wait for: they cannot be told of its failure. */
+static tess_status or_abort(tess_status status) {
+  if (status == TESS_OK) return TESS_OK;
+  fprintf(stderr, "tessera: a baseline failed: %s\n", tess_last_error());
+  MPI_Abort(MPI_COMM_WORLD, 1);
+  return status;
+}
+
 /* The group's end reports a failure of any call within it. */
 static tess_status in_group(const bench_move *m, void (*with_peer)(const bench_move *, int)) {
-  TESS_TRY(nccl(ncclGroupStart()));
+  or_abort(nccl(ncclGroupStart()));
   for (int peer = 0; peer < m->ranks; peer++) with_peer(m, peer);
-  return nccl(ncclGroupEnd());
+  return or_abort(nccl(ncclGroupEnd()));
 }
 
 static size_t rows_before(const bench_move *m, int rank) {
@@ -73,7 +76,7 @@ static tess_status all_to_all(void *work) {
   for (int peer = 0; peer < m->ranks; peer++) {
     float *block = (peer == m->rank ? e->result : e->packed) + blocks_before(m, peer);
     const size_t width = bench_extent(m, peer) * sizeof(float);
-    TESS_TRY(cuda(cudaMemcpy2DAsync(block, width, e->source + bench_start(m, peer),
+    or_abort(cuda(cudaMemcpy2DAsync(block, width, e->source + bench_start(m, peer),
                                     m->side * sizeof(float), width, bench_extent(m, m->rank),
                                     cudaMemcpyDeviceToDevice, stream)));
   }
@@ -90,7 +93,8 @@ static tess_status all_gather(void *work) {
   const bench_move *m = work;
   const equipment *e = m->equipment;
   if (m->side % m->ranks != 0) return in_group(m, broadcast_rows);
-  return nccl(ncclAllGather(e->source, e->result, rows_of(m, 0), ncclFloat, world, stream));
+  return or_abort(
+      nccl(ncclAllGather(e->source, e->result, rows_of(m, 0), ncclFloat, world, stream)));
 }
 
 static void reduce_rows(const bench_move *m, int root) {
@@ -103,15 +107,15 @@ static tess_status reduce_scatter(void *work) {
   const bench_move *m = work;
   const equipment *e = m->equipment;
   if (m->side % m->ranks != 0) return in_group(m, reduce_rows);
-  return nccl(
-      ncclReduceScatter(e->source, e->result, rows_of(m, 0), ncclFloat, ncclSum, world, stream));
+  return or_abort(nccl(
+      ncclReduceScatter(e->source, e->result, rows_of(m, 0), ncclFloat, ncclSum, world, stream)));
 }
 
 static tess_status all_reduce(void *work) {
   const bench_move *m = work;
   const equipment *e = m->equipment;
-  return nccl(ncclAllReduce(e->source, e->result, rows_before(m, m->ranks), ncclFloat, ncclSum,
-                            world, stream));
+  return or_abort(nccl(ncclAllReduce(e->source, e->result, rows_before(m, m->ranks), ncclFloat,
+                                     ncclSum, world, stream)));
 }
 
 static tess_status check(void *work) {
@@ -163,15 +167,11 @@ static tess_status connect_ranks(tess_context *ctx) {
   ncclUniqueId id;
   TESS_TRY(tess_agree(ctx, prepare_to_connect(ctx, &id)));
   MPI_Bcast(&id, sizeof id, MPI_BYTE, 0, MPI_COMM_WORLD);
-  ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
-  config.blocking = 0;
-  return tess_agree(
-      ctx, nccl(ncclCommInitRankConfig(&world, tess_rank_count(ctx), id, tess_rank(ctx), &config)));
+  return or_abort(nccl(ncclCommInitRank(&world, tess_rank_count(ctx), id, tess_rank(ctx))));
 }
 
-/* Unlike ncclCommDestroy, it also ends a communicator that has failed. */
 static void disconnect_ranks(void) {
-  if (world) ncclCommAbort(world);
+  if (world) ncclCommDestroy(world);
 }
 
 const bench_baselines bench_nccl_baselines = {
