@@ -34,7 +34,8 @@ typedef struct tess_copy {
 } tess_copy;
 
 /* target = terms[0] op terms[1] op ..., left to right, in wide arithmetic. Any dtype: bool sums by
- * "or", and integers wrap. A NaN wins a maximum or minimum. The target may be one of the terms. */
+ * "or", and integers wrap. A NaN wins a maximum or minimum. The target may be one of the terms: on
+ * a GPU, the first or second. */
 typedef struct tess_combine {
   tess_shape shape;
   tess_strided target;

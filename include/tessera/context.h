@@ -121,10 +121,12 @@ TESS_API void tess_scope_close(tess_scope scope);
 /* Local. Closes the scope, and hands `result` to the enclosing one. Returns `result`. */
 TESS_API tess_array *tess_scope_yield(tess_scope scope, tess_array *result);
 
-/* Local. Takes any handle out of its scope: it lasts until tess_release or tess_finalize. */
+/* Local. Takes any handle but a context out of its scope: it lasts until tess_release or
+ * tess_finalize. */
 TESS_API tess_status tess_keep(void *handle);
 
-/* Local. Gives up any handle early. What other handles need of it stays alive. NULL is ignored. */
+/* Local. Gives up any such handle early. What other handles need of it stays alive. NULL is
+ * ignored. */
 TESS_API void tess_release(void *handle);
 
 #endif

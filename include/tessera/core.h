@@ -38,7 +38,8 @@ typedef enum tess_status {
   TESS_ERROR_TIMEOUT
 } tess_status;
 
-/* Local. The calling thread's last failure: a sentence with the cause, and its status. */
+/* Local. The calling thread's last failure: a sentence with the cause, and its status. The thread's
+ * next failure overwrites the sentence. */
 TESS_API const char *tess_last_error(void);
 TESS_API tess_status tess_last_status(void);
 

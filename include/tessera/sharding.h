@@ -1,5 +1,6 @@
 /* Meshes and shardings: which rank holds which tile. Every call here is local, and a new handle
- * belongs to the innermost scope. Meshes and shardings never change once made. */
+ * belongs to the innermost scope. Meshes and shardings never change once made. As in IFRT, a
+ * "device" here is a rank, named by its number. */
 #ifndef TESSERA_SHARDING_H
 #define TESSERA_SHARDING_H
 

@@ -81,7 +81,8 @@ typedef struct tess_loader_options {
  * NULL after a failure. */
 typedef struct tess_batch {
   tess_array *inputs, *targets;
-  /* Any other arrays that have a row for each sample, such as masks. A loader gives none. */
+  /* Any other arrays that have a row for each sample, such as masks. A loader gives none. The
+   * list that a loss function gets lasts for that call. No gradient reaches a batch. */
   tess_array *const *extras;
   int64_t extra_count;
 } tess_batch;
@@ -127,7 +128,7 @@ typedef struct tess_manager_options {
   int64_t keep_last;    /* older steps go once a newer one is durable; by default none go */
   int64_t keep_every;   /* each multiple is due, and stays for good */
   int64_t background;   /* saves are tess_save_begin's */
-  const tess_save_options *save; /* all but the step; what it points to must outlive the manager */
+  const tess_save_options *save; /* copied; its strings and hints must outlive the manager */
   /* Called on every rank before a file is restored, to refuse one of another job. It may make
    * collective calls. TESS_ERROR_DAMAGED skips the file, and any other failure ends the call. */
   tess_status (*accept)(tess_file *file, void *argument);
