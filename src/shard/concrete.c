@@ -175,7 +175,7 @@ static bool cut_by_origins(const tiling *shards, int axis, grid *cells, equal_pa
     choices[i] =
         *(equal_parts *)bsearch(&own, sets, (size_t)distinct, sizeof *sets, compare_ranges);
   }
-  return cells->cuts[axis][parts] == shards->shape.dims[axis];
+  return parts > 0 && cells->cuts[axis][parts] == shards->shape.dims[axis];
 }
 
 /* The number of the `turn`-th cell that a shard may fill, or -1 if there are not so many. */

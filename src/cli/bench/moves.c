@@ -119,9 +119,12 @@ tess_status bench_all_reduce(bench_session *session, const char *name, int64_t b
 /* The loader finds the module where it found the library. */
 static tess_status load_nccl_baselines(const bench_baselines **baselines) {
   void *module = dlopen("libtessera-bench-nccl.so", RTLD_NOW);
-  *baselines = module ? dlsym(module, "bench_nccl_baselines") : NULL;
-  if (*baselines) return TESS_OK;
-  return tess_fail(TESS_ERROR_NOT_FOUND, "the baselines for NCCL did not load (%s)", dlerror());
+  const bench_baselines *found = module ? dlsym(module, "bench_nccl_baselines") : NULL;
+  if (!found) {
+    return tess_fail(TESS_ERROR_NOT_FOUND, "the baselines for NCCL did not load (%s)", dlerror());
+  }
+  *baselines = found;
+  return TESS_OK;
 }
 
 tess_status bench_open_baselines(bench_session *session, const tess_setup *setup) {
