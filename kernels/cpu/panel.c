@@ -1,7 +1,8 @@
 /* Small products, a few rows by a few vectors at a time. */
 #include "kernels/cpu/panel.h"
 
-enum { MOST_VECTORS = WIDE_PANEL / LANES };
+/* Skylake's own prefetchers do not bring b from the second-level cache in time. */
+enum { MOST_VECTORS = WIDE_PANEL / LANES, ROWS_AHEAD = 8 };
 
 TESS_INLINE void multiply_tile(const panel_product *p, int64_t row, int64_t column, int rows,
                                int vectors) {
@@ -18,17 +19,22 @@ TESS_INLINE void multiply_tile(const panel_product *p, int64_t row, int64_t colu
       __builtin_prefetch(c + i * p->c_step + v * LANES, 1);
     }
   }
-  for (int64_t k = 0, depth = p->depth; k < depth; k++) {
+  const int64_t depth = p->depth;
+  int64_t k = 0;
+  do {
     vector terms[MOST_VECTORS];
     TESS_UNROLLED
-    for (int v = 0; v < vectors; v++) terms[v] = ((const vector *)(b + k * b_step))[v];
+    for (int v = 0; v < vectors; v++) {
+      terms[v] = ((const vector *)(b + k * b_step))[v];
+      if (vectors * LANES > PANEL) __builtin_prefetch(b + (k + ROWS_AHEAD) * b_step + v * LANES);
+    }
     TESS_UNROLLED
     for (int i = 0; i < rows; i++) {
       const number factor = a[i * row_stride + k * depth_stride];
       TESS_UNROLLED
       for (int v = 0; v < vectors; v++) sums[i][v] += factor * terms[v];
     }
-  }
+  } while (++k < depth);
   const int64_t c_step = p->c_step, addend_step = p->addend_step;
   const number *addend = p->addend ? p->addend + row * addend_step + column : NULL;
   TESS_UNROLLED

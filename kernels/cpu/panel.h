@@ -9,8 +9,8 @@
  * 32. */
 enum { STRIP = 6, PANEL = 2 * LANES, WIDE_PANEL = VECTOR_BYTES == 64 ? 2 * PANEL : PANEL };
 
-/* c = a b + addend, with a [rows, depth]. `columns` is a multiple of PANEL. Each element's products
- * are summed in rising depth, and depend on no other column. */
+/* c = a b + addend, with a [rows, depth]. `columns` is a multiple of PANEL, and `depth` is not 0.
+ * Each element's products are summed in rising depth, and depend on no other column. */
 typedef struct panel_product {
   int64_t rows, columns, depth;
   const number *a;
