@@ -1,6 +1,8 @@
 /* Gives each mesh axis of a plan's two maps its role: part, lane, term or replica. */
 #include "shard/pairing.h"
 
+enum { MOST_SWAPPED_ELEMENTS = 1 << 18 };
+
 /* The digits of a mesh's positions. Axes of size 1 have none. */
 static tess_digits digits_of(const tess_mesh *mesh) {
   tess_digits digits = {.span = 1};
@@ -108,7 +110,10 @@ void tess_pairing_init(tess_pairing *pairing, const tess_tile_map *source,
 
   tess_pairing_recognise(pairing);
   const int replicas = target->list ? target->list->most_replicas : pairing->target.replicas.span;
-  /* Two ranks that swap whole terms move no more than they would in shares. */
-  const bool swaps = pairing->pattern == TESS_PATTERN_ALL_REDUCE && replicas == 2;
+  /* Two ranks that swap whole terms send no more than in shares, and wait once. But each then adds
+   * everything, which beyond the cache costs more than a second wait. */
+  const bool swaps =
+      pairing->pattern == TESS_PATTERN_ALL_REDUCE && replicas == 2 &&
+      tess_shape_count(tess_side_box(&pairing->target, 0).shape) <= MOST_SWAPPED_ELEMENTS;
   pairing->shared = reduces && replicas > 1 && !swaps && pairing->pattern != TESS_PATTERN_LOCAL;
 }

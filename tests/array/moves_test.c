@@ -84,6 +84,10 @@ TEST(replicas_of_a_sum_have_the_same_bits) {
   }
 }
 
+TEST(a_large_odd_sum_reaches_every_replica) {
+  assert_ramp(tess_reshard(iota_terms(ctx, TESS_SHAPE(513, 513)), replicated()), ranks, 0);
+}
+
 TEST(a_pending_sum_is_done_once) {
   tess_array *x = iota_terms(ctx, TESS_SHAPE(9, 5));
   assert_ramp(x, ranks, 0);

@@ -41,6 +41,23 @@ static void check_price(const drawn_move *move, const outcome *result) {
   assert_int_equal(price.least_bytes, result->moved);
 }
 
+TEST(a_pair_swaps_small_terms_and_shares_large_ones) {
+  tess_context *pair = tess_imagine(2, 0);
+  tess_topology *topology = tess_topology_create((int[]){0, 0}, 2);
+  const drawn_sharding terms = {
+      tess_sharding_named(tess_mesh_create(pair, "x=2"), "partial(x)"), 2, TESS_SUM, {0, 1}};
+  const drawn_sharding whole = {tess_sharding_replicated(pair), 1};
+  for (int stages = 1; stages <= 2; stages++) {
+    const tess_shape shape = TESS_SHAPE(stages == 1 ? 511 : 513, 513);
+    const outcome result =
+        simulate(hold_sharding(terms, shape), hold_sharding(whole, shape), topology);
+    assert_int_equal(result.stage_count, stages);
+    assert_int_equal(result.moved, 2 * tess_shape_count(shape));
+  }
+  tess_topology_free(topology);
+  assert_ok(tess_finalize(pair));
+}
+
 TEST(random_reshards_are_exact_and_minimal) {
   uint64_t seed = 1;
   int seen[TESS_PATTERN_POINT_TO_POINT + 1] = {0}, native[TESS_PATTERN_POINT_TO_POINT + 1] = {0};
