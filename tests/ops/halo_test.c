@@ -84,7 +84,7 @@ TEST(a_halo_of_any_width_holds_what_lies_around_the_tile) {
 }
 
 TEST(shuffled_tiles_form_a_grid_though_two_are_empty_at_one_place) {
-  if (ranks < 4) return;
+  if (ranks < 4) skip();
   const serial x = serial_iota(TESS_F64, TESS_SHAPE(5));
   const char *text = "concrete([5]; [4]@[1], [0]@[5], [1]@[0], [0]@[5]) on 0-3";
   compare_halo(&x, spread(&x, tess_sharding_parse(ctx, text)));
