@@ -21,6 +21,7 @@ LAYERS = [
     "src/autograd",
     "src/ops",
     "src/io",
+    "src/manager",
     "src/train",
 ]
 # Each uses the public headers and its own.

@@ -12,4 +12,4 @@ install_missing
 configure
 compile test_saver
 TESSERA_TEST_BIN=$build/tests/bin TESSERA_MPIEXEC=mpiexec TESSERA_DEVICE=${TESSERA_DEVICE:-cpu} \
-  "${TESSERA_PYTHON:-/usr/bin/python3}" "$root/tests/train/kill_test.py" "$@"
+  "${TESSERA_PYTHON:-/usr/bin/python3}" "$root/tests/manager/kill_test.py" "$@"

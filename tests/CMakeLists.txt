@@ -14,6 +14,9 @@ add_library(tessera_harness STATIC harness/check.c harness/suite.c)
 target_include_directories(tessera_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tessera_harness PUBLIC PkgConfig::CMOCKA m)
 
+add_library(tessera_test_folder STATIC harness/test_folder.c)
+target_link_libraries(tessera_test_folder PUBLIC tessera_harness)
+
 # Lets Open MPI 4 and 5 run as root and oversubscribed, and start without probing for fabrics.
 set(TESSERA_TEST_ENVIRONMENT
   OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1

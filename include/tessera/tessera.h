@@ -10,6 +10,8 @@
 #include <tessera/collectives.h>
 #include <tessera/context.h>
 #include <tessera/core.h>
+#include <tessera/loader.h>
+#include <tessera/manager.h>
 #include <tessera/nn.h>
 #include <tessera/ops.h>
 #include <tessera/plan.h>

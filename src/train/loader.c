@@ -2,7 +2,7 @@
 #include <Random123/philox.h>
 #include <inttypes.h>
 #include <sys/mman.h>
-#include <tessera/train.h>
+#include <tessera/loader.h>
 
 #include "array/array.h"
 #include "array/check.h"

@@ -1,5 +1,5 @@
 /* Under TESSERA_CHECK, ranks that disagree on a training call are all told so. */
-#include "train/test_folder.h"
+#include "harness/test_folder.h"
 
 TEST(ranks_that_disagree_on_a_step_a_seed_or_a_rate_all_get_an_error) {
   new_folder();

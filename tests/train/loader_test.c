@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "train/test_folder.h"
+#include "harness/test_folder.h"
 
 enum { SEQUENCE = 5, MOST_ROWS = 50 };
 

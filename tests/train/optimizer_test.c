@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "train/test_folder.h"
+#include "harness/test_folder.h"
 
 enum { ROWS = 3, COLUMNS = 10, COUNT = ROWS * COLUMNS, MOST_PARAMETERS = 12 };
 

@@ -1,5 +1,5 @@
 /* A temporary folder that all ranks of a suite share. */
-#include "train/test_folder.h"
+#include "harness/test_folder.h"
 
 #include <dirent.h>
 #include <ftw.h>

@@ -1,13 +1,13 @@
 /* What a manager holds. The first rank alone lists and changes the folder, and the ranks agree on
  * how that went. */
-#ifndef TESS_TRAIN_MANAGER_H
-#define TESS_TRAIN_MANAGER_H
+#ifndef TESS_MANAGER_MANAGER_H
+#define TESS_MANAGER_MANAGER_H
 
-#include <tessera/train.h>
+#include <tessera/manager.h>
 
 #include "array/context.h"
 #include "io/saving.h"
-#include "train/folder.h"
+#include "manager/folder.h"
 
 struct tess_manager {
   tess_handle handle;

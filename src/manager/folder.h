@@ -1,7 +1,7 @@
 /* The files in a folder of checkpoints, and the token that says which job may change them. Every
  * call is local. Nothing here touches a name that a manager would not have made. */
-#ifndef TESS_TRAIN_FOLDER_H
-#define TESS_TRAIN_FOLDER_H
+#ifndef TESS_MANAGER_FOLDER_H
+#define TESS_MANAGER_FOLDER_H
 
 #include <stdlib.h>
 #include <tessera/core.h>

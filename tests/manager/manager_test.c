@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "train/test_folder.h"
+#include "harness/test_folder.h"
 
 #define OPTIONS(...) TESS_OPTIONS(tess_manager_options, __VA_ARGS__)
 

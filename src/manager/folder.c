@@ -1,5 +1,5 @@
 /* The files in a folder of checkpoints. It needs no locks, which many file systems lack. */
-#include "train/folder.h"
+#include "manager/folder.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <tessera/train.h>
+#include <tessera/manager.h>
 #include <time.h>
 
 #include "array/check.h"

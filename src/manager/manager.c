@@ -1,5 +1,5 @@
 /* When a job saves, and which of its steps are kept. */
-#include "train/manager.h"
+#include "manager/manager.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "core/text.h"
-#include "train/manager.h"
+#include "manager/manager.h"
 
 typedef struct search {
   tess_step_list list;

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #include "array/context.h"
-#include "train/test_folder.h"
+#include "harness/test_folder.h"
 
 #define OPTIONS(...) TESS_OPTIONS(tess_preemption_options, __VA_ARGS__)
 

@@ -1,0 +1,75 @@
+/* What a job that can be preempted needs: a folder of checkpoints, and a watch for signals and
+ * deadlines. Steps count from 1. A new handle belongs to the innermost scope. */
+#ifndef TESSERA_MANAGER_H
+#define TESSERA_MANAGER_H
+
+#include <tessera/checkpoint.h>
+#include <tessera/core.h>
+
+/* A folder of checkpoints of one state, named step-00000100.h5 and so on. */
+typedef struct tess_manager tess_manager;
+
+typedef struct tess_manager_options {
+  size_t size;
+  int64_t every_steps;  /* a save is due at each multiple */
+  double every_seconds; /* and after this much work since the last one */
+  int64_t keep_last;    /* older steps go once a newer one is durable; by default none go */
+  int64_t keep_every;   /* each multiple is due, and stays for good */
+  int64_t background;   /* saves are tess_save_begin's */
+  const tess_save_options *save; /* copied; its strings and hints must outlive the manager */
+  /* Called on every rank before a file is restored, to refuse one of another job. It may make
+   * collective calls. TESS_ERROR_DAMAGED skips the file, and any other failure ends the call. */
+  tess_status (*accept)(tess_file *file, void *argument);
+  void *accept_argument;
+} tess_manager_options;
+
+/* Collective. Makes the folder if need be, restores the newest step that verifies, and gives its
+ * number, or 0 for a folder that has never had one. Damaged steps are reported on standard error
+ * and renamed *.damaged. If no step loads, it fails and changes nothing in the folder. Otherwise it
+ * takes the folder over from any earlier job, clears unfinished files, and tries a small save.
+ * The manager keeps the state alive. Its saves are apart from any that you make of that state. */
+TESS_API tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *step,
+                                         const tess_manager_options *options);
+
+/* Collective; call it after each step. Carries a background save forward, and sets `due` alike on
+ * every rank. */
+TESS_API tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due);
+
+/* Collective. Saves the state as that step, unless it is the step last saved or resumed, and then
+ * removes the steps that are no longer kept. Once a newer job has taken the folder it fails, and
+ * leaves every checkpoint as it is. */
+TESS_API tess_status tess_manager_save(tess_manager *manager, int64_t step);
+
+/* Collective. Finishes a background save, which releasing the manager would abandon. */
+TESS_API tess_status tess_manager_wait(tess_manager *manager);
+
+/* Local. The newest step that is durable, or 0; -1 for NULL. */
+TESS_API int64_t tess_manager_durable_step(const tess_manager *manager);
+
+/* The exit status of a job that stopped early after a good checkpoint, and can be run again. */
+enum { TESS_EXIT_PREEMPTED = 75 };
+
+/* Local. From now on SIGUSR1, SIGTERM and the first SIGINT ask for a stop, and do not end the
+ * process. It needs no context: call it first, so that a signal during start-up is not fatal. */
+TESS_API void tess_catch_stop_signals(void);
+
+/* Watches for those signals and for a deadline. */
+typedef struct tess_preemption tess_preemption;
+
+typedef struct tess_preemption_options {
+  size_t size;
+  double time_limit; /* seconds from now; by default until SLURM_JOB_END_TIME, or for ever */
+  double margin;     /* seconds to leave unused; 10 */
+} tess_preemption_options;
+
+/* Collective. */
+TESS_API tess_preemption *tess_preemption_create(tess_context *ctx,
+                                                 const tess_preemption_options *options);
+
+/* Collective; call it after each step. Sets `reason` alike on every rank: to NULL, or to why the
+ * job should save and stop now. That is once any rank has caught a signal, or when the time left is
+ * less than the margin, the longest time between polls, and twice the longest save of a manager.
+ * The words last until the next poll. */
+TESS_API tess_status tess_preemption_poll(tess_preemption *preemption, const char **reason);
+
+#endif

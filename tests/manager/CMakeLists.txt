@@ -1,0 +1,6 @@
+tessera_suite(manager PUBLIC SOURCES manager_test.c LIBRARIES tessera_test_folder RANKS 1 3)
+tessera_suite(preemption SOURCES preemption_test.c LIBRARIES tessera_test_folder RANKS 1 3)
+
+tessera_test_program(saver PUBLIC SOURCES saver.c)
+tessera_test(manager.kills
+  COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/kill_test.py --kills 8)
