@@ -3,12 +3,12 @@
 #ifndef TESSERA_LOADER_H
 #define TESSERA_LOADER_H
 
+#include <tessera/checkpoint.h>
 #include <tessera/core.h>
 
 /* Batches of a file of tokens: llm.c's .bin, a .npy of integers with one axis, or text, whose bytes
  * are the tokens. Sample i is the sequence + 1 tokens from i * sequence on. Each epoch takes every
- * sample once, in an order that follows from the seed, and a batch runs on into the next epoch. A
- * loader has no position, so there is nothing of it to checkpoint. */
+ * sample once, in an order that follows from the seed, and a batch runs on into the next epoch. */
 typedef struct tess_loader tess_loader;
 
 typedef struct tess_loader_options {
@@ -38,12 +38,35 @@ typedef struct tess_loader_report {
   const char *format; /* "text", "llm.c" or "npy" */
   int64_t tokens;
   int64_t samples; /* in an epoch */
+  /* A hash of the tokens' count and of 4096 of them, spread over the file. It is never 0. */
+  int64_t fingerprint;
 } tess_loader_report;
 
 /* Local. Fills a struct whose `size` the caller has set. */
 TESS_API tess_status tess_loader_read_report(const tess_loader *loader, tess_loader_report *report);
 
-/* Collective. The values depend on the seed and the step alone. Each rank reads only its tile. */
+/* How far a job has come through its samples. All zeros is the start. */
+typedef struct tess_loader_position {
+  int64_t drawn; /* samples since the start, so that the epoch is drawn / samples */
+  /* What the epoch under way was begun with. A fingerprint of 0 fits any file. */
+  int64_t seed, sequence, fingerprint;
+} tess_loader_position;
+
+/* Local, but alike on every rank. Adds the fields to a state, as PREFIX/drawn and so on. The
+ * position must outlive the state. */
+TESS_API tess_status tess_state_add_position(tess_state *state, const char *prefix,
+                                             tess_loader_position *position);
+
+/* Collective. The next `rows` samples, or for 0 the loader's batch. Each rank reads only its tile.
+ * It advances the position, unless it fails. However the rows change from call to call, an epoch
+ * takes each sample once. So if the position is of a loader with another seed, its epoch is
+ * finished in the old order; and if it is of other tokens or another sequence length, a new epoch
+ * begins. Both are said on standard error. */
+TESS_API tess_batch tess_loader_next(tess_loader *loader, tess_loader_position *position,
+                                     int64_t rows, const tess_sharding *sharding);
+
+/* Collective. The batch that follows (step - 1) * batch samples. It needs no saved position, but a
+ * job that resumes with another batch size then repeats samples or skips them. */
 TESS_API tess_batch tess_loader_batch(const tess_loader *loader, int64_t step,
                                       const tess_sharding *sharding);
 

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "core/dtype.h"
+#include "core/integer.h"
 #include "core/shape.h"
 #include "io/formats/formats.h"
 
@@ -141,17 +142,26 @@ void tess_token_file_close(tess_token_file *file) {
   free(file->path);
 }
 
+static bool is_signed(tess_dtype dtype) {
+  return dtype == TESS_I8 || dtype == TESS_I16 || dtype == TESS_I32 || dtype == TESS_I64;
+}
+
+/* A negative one is sign-extended. */
+static uint64_t token_at(const tess_token_file *file, int64_t index) {
+  const int size = (int)tess_dtype_size(file->dtype);
+  const unsigned char *bytes = file->tokens + index * size;
+  const bool negative = is_signed(file->dtype) && bytes[file->big_endian ? 0 : size - 1] >= 0x80;
+  uint64_t token = negative ? UINT64_MAX : 0;
+  for (int b = 0; b < size; b++) token = token << 8 | bytes[file->big_endian ? b : size - 1 - b];
+  return token;
+}
+
 tess_status tess_token_file_read(const tess_token_file *file, int64_t first, int64_t count,
                                  int64_t vocabulary, int32_t *tokens) {
-  const int size = (int)tess_dtype_size(file->dtype);
-  const bool is_signed = file->dtype == TESS_I8 || file->dtype == TESS_I16 ||
-                         file->dtype == TESS_I32 || file->dtype == TESS_I64;
   for (int64_t i = 0; i < count; i++) {
-    const unsigned char *bytes = file->tokens + (first + i) * size;
-    const bool negative = is_signed && bytes[file->big_endian ? 0 : size - 1] >= 0x80;
-    uint64_t token = negative ? UINT64_MAX : 0;
-    for (int b = 0; b < size; b++) token = token << 8 | bytes[file->big_endian ? b : size - 1 - b];
+    const uint64_t token = token_at(file, first + i);
     if (token >= (uint64_t)vocabulary) {
+      const bool negative = is_signed(file->dtype) && token > INT64_MAX;
       return REFUSE(file,
                     "has the token %s%" PRIu64 " at index %" PRId64
                     ", which is outside the vocabulary of %" PRId64,
@@ -160,4 +170,17 @@ tess_status tess_token_file_read(const tess_token_file *file, int64_t first, int
     if (tokens) tokens[i] = (int32_t)token;
   }
   return TESS_OK;
+}
+
+/* Checkpoints hold fingerprints, so this must stay as it is. */
+int64_t tess_token_file_fingerprint(const tess_token_file *file) {
+  enum { RANGES = 16, RANGE_TOKENS = 256 };
+  uint64_t values[RANGES * RANGE_TOKENS + 1] = {(uint64_t)file->count};
+  int64_t count = 1;
+  for (int range = 0; range < RANGES; range++) {
+    const int64_t first = tess_deal(file->count, RANGES, range);
+    const int64_t stop = tess_least(first + RANGE_TOKENS, file->count);
+    for (int64_t i = first; i < stop; i++) values[count++] = token_at(file, i);
+  }
+  return (int64_t)(tess_check_word(values, count * (int64_t)sizeof *values) >> 1 | 1);
 }

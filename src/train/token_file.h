@@ -23,4 +23,7 @@ void tess_token_file_close(tess_token_file *file);
 tess_status tess_token_file_read(const tess_token_file *file, int64_t first, int64_t count,
                                  int64_t vocabulary, int32_t *tokens);
 
+/* Local. It follows from the tokens' values, whatever the format, and is never 0. */
+int64_t tess_token_file_fingerprint(const tess_token_file *file);
+
 #endif

@@ -74,6 +74,54 @@ TEST(every_epoch_is_a_permutation_though_batches_straddle_them) {
   }
 }
 
+static void draw(tess_loader *loader, tess_loader_position *position, int rows, int *samples) {
+  read_samples(tess_loader_next(loader, position, rows, tess_sharding_split(ctx, 0)), samples);
+}
+
+TEST(a_saved_position_takes_each_sample_once_whatever_the_batch_becomes) {
+  const char *path = counting_file(48 * SEQUENCE + 1);
+  tess_loader *before = open_loader(path, 8, 7), *after = open_loader(path, 5, 7);
+  tess_loader_position positions[2] = {{0}};
+  tess_state *states[2] = {tess_state_create(ctx), tess_state_create(ctx)};
+  for (int i = 0; i < 2; i++) assert_ok(tess_state_add_position(states[i], "data", &positions[i]));
+  int samples[48], by_step[8];
+  for (int step = 1; step <= 4; step++) draw(before, &positions[0], 0, samples + 8 * (step - 1));
+  read_samples(tess_loader_batch(before, 4, tess_sharding_split(ctx, 0)), by_step);
+  assert_memory_equal(by_step, samples + 24, sizeof by_step);
+  assert_ok(tess_save(states[0], in_folder("step.h5"), NULL));
+  assert_ok(tess_restore(states[1], in_folder("step.h5"), NULL));
+  draw(after, &positions[1], 0, samples + 32);
+  draw(after, &positions[1], 11, samples + 37);
+  assert_each_once(samples, 48);
+  assert_int_equal(positions[1].drawn, 48);
+}
+
+TEST(a_new_seed_takes_over_at_the_next_epoch) {
+  const char *path = counting_file(20 * SEQUENCE + 1);
+  tess_loader *before = open_loader(path, 7, 1), *after = open_loader(path, 20, 2);
+  tess_loader_position position = {0};
+  int samples[42], second_epoch[20];
+  for (int i = 0; i < 6; i++) draw(i == 0 ? before : after, &position, 7, samples + 7 * i);
+  assert_each_once(samples, 20);
+  read_samples(tess_loader_batch(after, 2, tess_sharding_split(ctx, 0)), second_epoch);
+  assert_memory_equal(samples + 20, second_epoch, sizeof second_epoch);
+}
+
+TEST(other_tokens_or_another_sequence_begin_a_new_epoch) {
+  const char *path = counting_file(20 * SEQUENCE + 1);
+  const char zeros[20 * SEQUENCE + 1] = "";
+  tess_loader *loader = open_loader(path, 20, 1);
+  tess_loader *earlier[] = {tess_loader_open(ctx, path, 7, SEQUENCE + 1, NULL),
+                            open_loader(put_file("as long", zeros, sizeof zeros), 7, 1)};
+  for (int i = 0; i < 2; i++) {
+    tess_loader_position position = {0};
+    assert_made(tess_loader_next(earlier[i], &position, 0, tess_sharding_split(ctx, 0)).inputs);
+    int samples[20];
+    draw(loader, &position, 0, samples);
+    assert_each_once(samples, 20);
+  }
+}
+
 /* A checkpoint's step means nothing if a later release deals the samples otherwise. */
 TEST(a_batch_depends_on_the_seed_and_the_step_alone_and_moves_nothing) {
   const char *path = counting_file(251);
@@ -200,7 +248,11 @@ TEST(ranks_that_see_different_files_all_refuse) {
 TEST(misuse_is_refused) {
   const char *path = counting_file(100);
   assert_refused(!open_loader(path, 0, 0), "a batch of 0");
-  const tess_loader *loader = open_loader(path, 2, 0);
+  tess_loader *loader = open_loader(path, 2, 0);
+  tess_loader_position position = {0};
+  assert_refused(!tess_loader_next(loader, &position, -1, tess_sharding_split(ctx, 0)).inputs,
+                 "a batch of -1");
+  assert_int_equal(position.drawn, 0);
   assert_refused(!tess_loader_batch(loader, 0, tess_sharding_split(ctx, 0)).inputs, "from 1");
   assert_refused(!tess_loader_batch(loader, 1, tess_sharding_split(ctx, 2)).targets, "[2, 5]");
   if (ranks == 1) return;
