@@ -61,6 +61,9 @@ typedef struct tess_save_options {
   const char *const *names;
   /* For "safetensors-index" alone: a shard's most bytes, unless one array has more; 5 GB. */
   int64_t shard_bytes;
+  /* UTF-8 text for a checkpoint's records, which is no entry and no part of the digest. The first
+   * rank's is saved. tess_file_save keeps its source's by default. */
+  const char *note;
 } tess_save_options;
 
 /* Collective. When it returns TESS_OK the file is durable. Otherwise `path` is as it was. */
@@ -171,6 +174,7 @@ typedef struct tess_file_report {
   const int64_t *channel_lines;
   int64_t spread_lines;
   uint64_t digest;
+  const char *note; /* that of tess_save_options, or NULL */
 } tess_file_report;
 
 typedef enum tess_entry_kind {

@@ -120,6 +120,7 @@ tess_status tess_file_read_report(const tess_file *file, tess_file_report *repor
   if (listing->checks) {
     found.version = listing->version;
     found.step = listing->step;
+    found.note = listing->note;
     found.rank_count = listing->rank_count;
     found.layout = tess_layout_names[listing->layout];
     found.padding_bytes = lines * TESS_LINE_BYTES - found.data_bytes;

@@ -35,6 +35,9 @@ char *tess_index_encode(const tess_listing *listing) {
                     "ranks", (json_int_t)listing->rank_count, "channel_lines",
                     tess_json_integers(listing->channel_lines, listing->channel_count), "shardings",
                     shardings, "entries", entries);
+  if (listing->note) {
+    tess_json_require(json_object_set_new(index, "note", json_string(listing->note)) == 0);
+  }
   char *text = json_dumps(index, JSON_COMPACT);
   tess_json_require(text != NULL);
   return text;
@@ -117,6 +120,8 @@ tess_status tess_index_decode(const char *text, int64_t bytes, tess_listing *lis
   TESS_TRY(decode_word(layout_name, tess_layout_names, &layout));
   listing->layout = layout;
   listing->rank_count = ranks;
+  const char *note = json_string_value(json_object_get(index, "note"));
+  if (note) listing->note = tess_format("%s", note);
   listing->channel_count = (int64_t)json_array_size(lines);
   listing->channel_lines = TESS_NEW(int64_t, listing->channel_count);
   TESS_TRY(decode_counts(lines, SIZE_MAX, listing->channel_lines));

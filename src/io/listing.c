@@ -87,6 +87,7 @@ void tess_listing_clear(tess_listing *listing) {
   free(listing->entries);
   free(listing->channel_lines);
   free(listing->checks);
+  free(listing->note);
   *listing = (tess_listing){0};
 }
 

@@ -36,6 +36,7 @@ typedef struct tess_listing {
   int64_t *channel_lines;
   int64_t channel_count;
   uint64_t *checks; /* a word for each tile, or NULL */
+  char *note;       /* or NULL */
 } tess_listing;
 
 /* Each appends an entry, which stays where it is until the next does. */

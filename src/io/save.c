@@ -195,6 +195,7 @@ tess_status tess_file_save(tess_file *file, const char *path, const tess_save_op
   for (int64_t i = 0; i < listing->count; i++) {
     parcels[i] = (tess_parcel){&listing->entries[i], NULL, listing->entries[i].shape, -1};
   }
+  if (!listing->note && file->listing.note) listing->note = tess_format("%s", file->listing.note);
   saving->source = file;
   TESS_TRY(start(saving, parcels));
   return tess_saving_finish(saving);

@@ -89,6 +89,10 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
                                    .rank_count = ranks,
                                    .layout = layout,
                                    .channel_count = saving->format->encode ? 1 : channels};
+  if (!options->note) return TESS_OK;
+  TESS_AUTO(json_t) text = json_string(options->note);
+  if (!text) return tess_fail(TESS_ERROR_ARGUMENT, "a save's `note` is not UTF-8");
+  saving->listing.note = tess_format("%s", options->note);
   return TESS_OK;
 }
 

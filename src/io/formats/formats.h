@@ -12,5 +12,6 @@ extern const tess_file_format tess_bincode_format;
 
 /* For a caller that maps an open npy file's elements. */
 bool tess_npy_is_big_endian(const tess_file *file);
+bool tess_npy_is_column_major(const tess_file *file);
 
 #endif

@@ -177,6 +177,10 @@ static tess_status open_npy(tess_file *file) {
 
 bool tess_npy_is_big_endian(const tess_file *file) { return ((reader *)file->reader)->big_endian; }
 
+bool tess_npy_is_column_major(const tess_file *file) {
+  return ((reader *)file->reader)->column_major;
+}
+
 static void close_npy(void *self) {
   tess_reorder_clear(&((reader *)self)->reorder);
   free(self);
