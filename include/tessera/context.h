@@ -25,10 +25,14 @@ typedef struct tess_init_options {
   int64_t check;     /* TESSERA_CHECK=1: the ranks compare each collective call before it runs */
   int64_t profile;   /* TESSERA_PROFILE=1: tess_finalize prints where the time went */
   const char *trace; /* TESSERA_TRACE: tess_finalize writes a trace for Perfetto to this file */
+  /* TESSERA_LOST_PEER_STATUS: the exit status, up to 255, of a job that ends on a lost peer or on
+   * the timeout; 1, as for every other fault */
+  int64_t lost_peer_status;
 } tess_init_options;
 
-/* Collective. Starts MPI unless it is running, and spans MPI_COMM_WORLD. argc and argv may be NULL.
- * The caller owns the context. One thread at a time may use it and its handles. */
+/* Collective. Starts MPI, with MPI_THREAD_SERIALIZED, unless it is running, and spans
+ * MPI_COMM_WORLD. argc and argv may be NULL. The caller owns the context. One thread at a time may
+ * use it and its handles. If the program started MPI, see tess_init_mpi for the thread level. */
 TESS_API tess_context *tess_init(int *argc, char ***argv, const tess_init_options *options);
 
 /* Local. A context of imagined ranks, without MPI or a device. It makes meshes, shardings and
@@ -67,6 +71,7 @@ typedef struct tess_setup {
   const char *transport_note; /* why `auto` passed over a faster transport, or "" */
   const char *mpi_version;
   const char *blas_version;
+  const char *launch_warning; /* why each launched process seems to be a job of its own, or "" */
 } tess_setup;
 
 /* This rank's running totals. Bytes that stay within the rank are not counted as moved. */

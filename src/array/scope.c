@@ -137,9 +137,12 @@ static void end_job(void *owner, tess_status status, const char *operation, cons
   } else {
     fprintf(stderr, "tessera: %s\n", message);
   }
-  if (ctx->comm) tess_comm_abort(ctx->comm);
+  const bool lost_peer = status == TESS_ERROR_COMMUNICATION || status == TESS_ERROR_TIMEOUT;
+  const int64_t chosen = lost_peer ? ctx->settings.lost_peer_status : 0;
+  const int exit_status = chosen ? (int)chosen : 1;
+  if (ctx->comm) tess_comm_abort(ctx->comm, exit_status);
   fflush(NULL);
-  _Exit(1);
+  _Exit(exit_status);
 }
 
 tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation) {

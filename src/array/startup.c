@@ -43,6 +43,7 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
   TESS_TRY(tess_setting_integer("TESSERA_REPRODUCIBLE", 1, &settings->reproducible));
   TESS_TRY(tess_setting_integer("TESSERA_CHECK", 1, &settings->check));
   TESS_TRY(tess_setting_integer("TESSERA_PROFILE", 1, &settings->profile));
+  TESS_TRY(tess_setting_integer("TESSERA_LOST_PEER_STATUS", 255, &settings->lost_peer_status));
   chosen->trace = tess_setting_text("TESSERA_TRACE", TESS_TAKE(settings->trace));
   if (settings->scratch_bytes == 0) settings->scratch_bytes = DEFAULT_SCRATCH_BYTES;
   if (settings->scratch_bytes < LEAST_SCRATCH_BYTES) {
@@ -101,6 +102,8 @@ static tess_status open_device_and_transports(tess_context *ctx, const choices *
   ctx->transport_note = gpu.transport_note;
   TESS_TRY(status);
   comm->carrier = gpu.nccl ? gpu.nccl : tess_mpi_transport_open(comm, ctx->settings.scratch_bytes);
+  /* NCCL starts each call on a new thread, which may have no core but ours. */
+  if (gpu.nccl) comm->pace.shares_core = true;
   if (!gpu.backend && chosen->transport == TESS_CARRY_AUTO) {
     comm->lender = tess_shared_transport_open(comm, &ctx->shared_file);
     if (!comm->lender) {
@@ -132,7 +135,8 @@ static void describe(tess_context *ctx) {
                    .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
                    .transport_note = ctx->transport_note ? ctx->transport_note : "",
                    .mpi_version = ctx->mpi_version,
-                   .blas_version = tess_cpu_blas_version()};
+                   .blas_version = tess_cpu_blas_version(),
+                   .launch_warning = ""};
 }
 
 static void make_all_ranks(tess_context *ctx) {
@@ -159,6 +163,8 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   ctx->topology = ctx->comm->topology;
   TESS_TRY(tess_comm_agree(ctx->comm, read));
   ctx->comm->timeout = ctx->settings.timeout;
+  /* Any rank may be the one that ends the job, and mpirun may not have passed it the variable. */
+  tess_comm_all_reduce(ctx->comm, &ctx->settings.lost_peer_status, 1, TESS_MAX);
   TESS_TRY(check_same_everywhere(ctx, &chosen));
   TESS_TRY(open_device_and_transports(ctx, &chosen));
   /* A product's bits depend on how BLAS shares it out, and its threads are the whole process's. */
@@ -263,7 +269,7 @@ tess_context *tess_init(int *argc, char ***argv, const tess_init_options *option
   TESS_TRY_HANDLE(check_mpi_running(&running));
   if (!running) {
     int provided = 0;
-    TESS_MPI(MPI_Init_thread(argc, argv, MPI_THREAD_FUNNELED, &provided));
+    TESS_MPI(MPI_Init_thread(argc, argv, MPI_THREAD_SERIALIZED, &provided));
     started_mpi = true;
     atexit(end_idle_mpi);
   }

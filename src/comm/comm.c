@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <limits.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -17,8 +18,7 @@
 #include "core/integer.h"
 #include "core/status.h"
 
-/* A peer on another core answers within these polls; after them the core is offered to others. */
-enum { EAGER_POLLS = 2048, POLLS_PER_CHECK = 64, CHUNK_BYTES = 1 << 30, CALL_BYTES = 2048 };
+enum { POLLS_PER_CHECK = 64, CHUNK_BYTES = 1 << 30, CALL_BYTES = 2048 };
 
 void tess_mpi_check(int code, const char *call) {
   if (code == MPI_SUCCESS) return;
@@ -37,8 +37,8 @@ static void share_cores(tess_comm *comm, MPI_Comm node) {
   TESS_MPI(MPI_Allreduce(MPI_IN_PLACE, users, CPU_SETSIZE, MPI_INT, MPI_SUM, node));
   double share = 1e-6; /* so that three thirds make a core */
   for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) share += CPU_ISSET(cpu, &mine) ? 1.0 / users[cpu] : 0;
-  comm->crowded = share < 1;
-  comm->cores = comm->crowded ? 1 : (int)share;
+  comm->pace.shares_core = share < 1;
+  comm->cores = share < 1 ? 1 : (int)share;
 }
 
 static void find_nodes(tess_comm *comm) {
@@ -61,9 +61,26 @@ static void find_nodes(tess_comm *comm) {
   comm->topology = tess_topology_create(nodes, comm->rank_count);
 }
 
+static bool is_complete(void *request) {
+  TESS_POLL_WITHOUT_YIELDING;
+  int complete = 0;
+  TESS_MPI(MPI_Test(request, &complete, MPI_STATUS_IGNORE));
+  return complete;
+}
+
+/* The calls that make communicators spin, so a rank that is early waits for the others here. */
+static void await_ranks(MPI_Comm parent) {
+  MPI_Request request;
+  TESS_MPI(MPI_Ibarrier(parent, &request));
+  tess_pacer pacer = {&(tess_pace){.shares_core = true}};
+  while (!is_complete(&request)) tess_pacer_rest(&pacer);
+  tess_pacer_end(&pacer);
+}
+
 tess_comm *tess_comm_open(MPI_Comm parent) {
   tess_comm *comm = TESS_NEW(tess_comm, 1);
   comm->operation = "tess_init";
+  await_ranks(parent);
   TESS_MPI(MPI_Comm_dup(parent, &comm->world));
   TESS_MPI(MPI_Comm_set_errhandler(comm->world, MPI_ERRORS_RETURN));
   TESS_MPI(MPI_Comm_rank(comm->world, &comm->rank));
@@ -91,43 +108,44 @@ void tess_comm_close(tess_comm *comm) {
 void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argument,
                     const char *what) {
   tess_watch watch = {what};
-  /* NCCL starts each call on a new thread, which may have no core but ours. */
-  const bool shares_core = comm->crowded || (comm->carrier && comm->carrier->on_device);
-  for (int64_t polls = 1; !done(argument); polls++) {
+  tess_pacer pacer = {&comm->pace};
+  if (done(argument)) return;
+  for (;;) {
     if (comm->progress) comm->progress(comm->progress_owner);
     if (comm->carrier && comm->carrier->check) comm->carrier->check(comm->carrier);
-    if (polls % POLLS_PER_CHECK == 0 || polls > EAGER_POLLS) tess_watch_keep(comm, &watch);
-    if (shares_core || polls > EAGER_POLLS) sched_yield();
+    if (pacer.sleeps || pacer.polls % POLLS_PER_CHECK == POLLS_PER_CHECK - 1) {
+      tess_watch_keep(comm, &watch);
+    }
+    if (done(argument)) break;
+    tess_pacer_rest(&pacer);
   }
+  tess_pacer_end(&pacer);
 }
 
-static bool is_complete(void *request) {
-  int complete = 0;
-  TESS_MPI(MPI_Test(request, &complete, MPI_STATUS_IGNORE));
-  return complete;
-}
-
-static void wait_for_request(tess_comm *comm, MPI_Request *request, const char *what) {
+static void wait_for_request(tess_comm *comm, MPI_Request *request, int64_t bytes,
+                             const char *what) {
+  comm->pace.polled_bytes += bytes;
   tess_comm_wait(comm, is_complete, request, what);
+  comm->pace.polled_bytes -= bytes;
 }
 
 void tess_comm_send(tess_comm *comm, int peer, const void *data, int bytes, const char *what) {
   MPI_Request request = MPI_REQUEST_NULL;
   TESS_MPI(MPI_Isend(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
-  wait_for_request(comm, &request, what);
+  wait_for_request(comm, &request, bytes, what);
 }
 
 void tess_comm_receive(tess_comm *comm, int peer, void *data, int bytes, const char *what) {
   MPI_Request request = MPI_REQUEST_NULL;
   TESS_MPI(MPI_Irecv(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
-  wait_for_request(comm, &request, what);
+  wait_for_request(comm, &request, bytes, what);
 }
 
 void tess_comm_barrier(tess_comm *comm) {
   tess_comm_check_step(comm, "a barrier");
   MPI_Request request;
   TESS_MPI(MPI_Ibarrier(comm->world, &request));
-  wait_for_request(comm, &request, "the other ranks");
+  wait_for_request(comm, &request, 0, "the other ranks");
 }
 
 void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
@@ -136,7 +154,7 @@ void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
     MPI_Request request;
     const int count = (int)tess_least(bytes - at, CHUNK_BYTES);
     TESS_MPI(MPI_Ibcast((char *)data + at, count, MPI_BYTE, root, comm->world, &request));
-    wait_for_request(comm, &request, "a broadcast");
+    wait_for_request(comm, &request, count, "a broadcast");
   }
 }
 
@@ -144,7 +162,7 @@ void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int byte
   tess_comm_check_step(comm, "an exchange of %d bytes", bytes);
   MPI_Request request;
   TESS_MPI(MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->world, &request));
-  wait_for_request(comm, &request, "the other ranks");
+  wait_for_request(comm, &request, (int64_t)bytes * comm->rank_count, "the other ranks");
 }
 
 MPI_Op tess_mpi_operation(tess_reduction reduction) {
@@ -159,9 +177,10 @@ void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
   MPI_Datatype type = reduction == TESS_SUM ? MPI_UINT64_T : MPI_INT64_T;
   for (int64_t at = 0; at < count; at += chunk) {
     MPI_Request request;
-    TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, values + at, (int)tess_least(count - at, chunk), type,
-                            tess_mpi_operation(reduction), comm->world, &request));
-    wait_for_request(comm, &request, "the other ranks");
+    const int part = (int)tess_least(count - at, chunk);
+    TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, values + at, part, type, tess_mpi_operation(reduction),
+                            comm->world, &request));
+    wait_for_request(comm, &request, part * (int64_t)sizeof *values, "the other ranks");
   }
 }
 
@@ -239,12 +258,32 @@ static void let_launcher_read(int descriptor) {
   }
 }
 
-void tess_comm_abort(tess_comm *comm) {
+static volatile sig_atomic_t status_at_deadline;
+
+static void exit_at_deadline(int signal_number) {
+  (void)signal_number;
+  _Exit(status_at_deadline);
+}
+
+/* A signal needs no memory, unlike a thread, and the fault may be that there is none. */
+static void limit_abort(int exit_status) {
+  enum { ABORT_SECONDS = 10 };
+  status_at_deadline = exit_status;
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = exit_at_deadline}, NULL);
+  sigset_t alarms;
+  sigemptyset(&alarms);
+  sigaddset(&alarms, SIGALRM);
+  pthread_sigmask(SIG_UNBLOCK, &alarms, NULL);
+  alarm(ABORT_SECONDS);
+}
+
+void tess_comm_abort(tess_comm *comm, int exit_status) {
+  limit_abort(exit_status);
   fflush(NULL);
   let_launcher_read(STDERR_FILENO);
   let_launcher_read(STDOUT_FILENO);
   if (comm->carrier && comm->carrier->abort) comm->carrier->abort(comm->carrier);
   /* Given any other communicator, MPICH leaves the launcher unaware and the job running. */
-  MPI_Abort(MPI_COMM_WORLD, 1);
-  _Exit(1);
+  MPI_Abort(MPI_COMM_WORLD, exit_status);
+  _Exit(exit_status);
 }

@@ -5,6 +5,7 @@
 
 #include <mpi.h>
 
+#include "comm/pace.h"
 #include "comm/transport.h"
 
 /* Of the messages on a context's communicator. */
@@ -16,10 +17,10 @@ typedef struct tess_comm {
   tess_topology *topology;
   int local_rank, local_count; /* on this node */
   int cores;                   /* this rank's share of those that it may run on, at least 1 */
-  bool crowded;                /* ranks outnumber cores, so waits yield at once */
   double timeout;              /* seconds; 0 for none */
   bool checks;                 /* TESSERA_CHECK: the ranks compare each step before they take it */
   const char *operation;       /* the public call that is running, or that last ran */
+  tess_pace pace;
 
   tess_transport *carrier; /* MPI or NCCL */
   tess_transport *lender;  /* shared memory, or NULL */
@@ -73,7 +74,8 @@ void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int byte
 void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
                           tess_reduction reduction);
 
-/* Aborts the transports and ends every rank. */
-__attribute__((noreturn)) void tess_comm_abort(tess_comm *comm);
+/* Aborts the transports and ends every rank. This one exits within seconds even if MPI or NCCL
+ * waits for a node that is dead. */
+__attribute__((noreturn)) void tess_comm_abort(tess_comm *comm, int exit_status);
 
 #endif

@@ -24,6 +24,7 @@ typedef struct mpi_transport {
   int64_t group_count;
 
   TESS_VECTOR(MPI_Request) requests;
+  int64_t request_bytes;
 
   /* The collective under way, which goes a chunk at a time. */
   tess_collective call;
@@ -34,22 +35,30 @@ typedef struct mpi_transport {
   int unspread_count;
 } mpi_transport;
 
-static MPI_Request *new_request(mpi_transport *mpi) { return TESS_APPEND(mpi->requests); }
+static MPI_Request *new_request(mpi_transport *mpi, int64_t bytes) {
+  mpi->request_bytes += bytes;
+  mpi->comm->pace.polled_bytes += bytes;
+  return TESS_APPEND(mpi->requests);
+}
 
 static bool requests_complete(void *argument) {
   mpi_transport *mpi = argument;
+  TESS_POLL_WITHOUT_YIELDING;
   int complete = 0;
   TESS_MPI(
       MPI_Testall((int)mpi->requests.count, mpi->requests.items, &complete, MPI_STATUSES_IGNORE));
-  if (complete) mpi->requests.count = 0;
-  return complete;
+  if (!complete) return false;
+  mpi->comm->pace.completions += (uint64_t)mpi->requests.count;
+  mpi->comm->pace.polled_bytes -= mpi->request_bytes;
+  mpi->requests.count = mpi->request_bytes = 0;
+  return true;
 }
 
 static void post(mpi_transport *mpi, const tess_message *message, bool sends) {
   for (int64_t at = 0; at < message->bytes; at += CHUNK_BYTES) {
     char *data = (char *)message->data + at;
     const int count = (int)tess_least(message->bytes - at, CHUNK_BYTES);
-    MPI_Request *request = new_request(mpi);
+    MPI_Request *request = new_request(mpi, count);
     if (sends) {
       TESS_MPI(MPI_Isend(data, count, MPI_BYTE, message->peer, DATA_TAG, mpi->world, request));
     } else {
@@ -70,8 +79,8 @@ static void meet(mpi_transport *mpi, const tess_group *group) {
   for (int distance = 1; distance < group->size; distance *= 2) {
     const int to = group->ranks[(group->own + distance) % group->size];
     const int from = group->ranks[(group->own + group->size - distance) % group->size];
-    TESS_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, from, MEETING_TAG, mpi->world, new_request(mpi)));
-    TESS_MPI(MPI_Isend(NULL, 0, MPI_BYTE, to, MEETING_TAG, mpi->world, new_request(mpi)));
+    TESS_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, from, MEETING_TAG, mpi->world, new_request(mpi, 0)));
+    TESS_MPI(MPI_Isend(NULL, 0, MPI_BYTE, to, MEETING_TAG, mpi->world, new_request(mpi, 0)));
     tess_comm_wait(mpi->comm, requests_complete, mpi, "the other ranks of a mesh axis");
   }
 }
@@ -134,7 +143,7 @@ static void start_chunk(mpi_transport *mpi) {
   MPI_Datatype type = type_of(call);
   MPI_Op op = tess_mpi_operation(call->reduction);
   MPI_Comm comm = mpi->call_comm;
-  MPI_Request *request = new_request(mpi);
+  MPI_Request *request = new_request(mpi, count * tess_dtype_size(call->dtype));
   mpi->started += count;
   switch (call->pattern) {
     case TESS_PATTERN_ALL_GATHER:
@@ -206,8 +215,9 @@ static bool finished(tess_transport *self) {
   mpi_transport *mpi = (mpi_transport *)self;
   if (!requests_complete(mpi)) return false;
   if (mpi->unspread) {
+    MPI_Request *request = new_request(mpi, mpi->unspread_count * tess_dtype_size(mpi->call.dtype));
     TESS_MPI(MPI_Ibcast(TESS_TAKE(mpi->unspread), mpi->unspread_count, type_of(&mpi->call), 0,
-                        mpi->call_comm, new_request(mpi)));
+                        mpi->call_comm, request));
     return false;
   }
   if (mpi->started == mpi->total) return true;

@@ -3,14 +3,14 @@
 #include "comm/roll_call.h"
 
 #include <math.h>
-#include <sched.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "core/clock.h"
 #include "core/status.h"
 
-enum { ANSWER_BYTES = 160, MOST_RUNS = 16 };
+enum { ANSWER_BYTES = 160, MOST_RUNS = 16, LISTEN_MICROSECONDS = 1000 };
 
 static const double ANSWER_SECONDS = 1;
 /* A rank that has not looked for longer was not waiting: its job was suspended, say. */
@@ -31,6 +31,7 @@ static void post(const tess_comm *comm, int peer, int tag, const char *data, int
 
 /* The sender of a message that has come, or -1. */
 static int take(const tess_comm *comm, int tag, char *data, int bytes) {
+  TESS_POLL_WITHOUT_YIELDING;
   int found = 0;
   MPI_Status status;
   if (MPI_Iprobe(MPI_ANY_SOURCE, tag, comm->world, &found, &status) != MPI_SUCCESS || !found) {
@@ -86,7 +87,7 @@ static roll call_roll(const tess_comm *comm, tess_watch *watch) {
     const int peer = take(comm, TESS_TAG_ANSWER, theirs, ANSWER_BYTES);
     if (peer < 0) {
       if (now - heard > ANSWER_SECONDS) break;
-      sched_yield();
+      usleep(LISTEN_MICROSECONDS);
       continue;
     }
     heard = now;

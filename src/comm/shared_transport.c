@@ -19,14 +19,16 @@
 #include "core/status.h"
 #include "device/segments.h"
 
-enum { LINE = 128, MOST_MAPPINGS = 256, MISSES_PER_CHECK = 1 << 16 };
+enum { LINE = 128, MOST_MAPPINGS = 256 };
 
-/* The lender writes the first line and the borrower the second. */
+/* The lender writes the first line and the borrower the second. A rank lends nothing to itself, and
+ * only that mailbox's doorbell is used. */
 typedef struct mailbox {
   alignas(LINE) _Atomic uint64_t lent;
   int64_t segment_offset, segment_bytes, tile_offset;
   int64_t strides[TESS_MAX_DIMS];
   alignas(LINE) _Atomic uint64_t returned;
+  tess_doorbell doorbell;
 } mailbox;
 
 typedef struct identity {
@@ -48,7 +50,6 @@ typedef struct shared_transport {
   int64_t mailbox_bytes;
   node_peer *peers; /* by local rank, this one included */
   int *local_ranks; /* of each rank, or -1 */
-  uint64_t misses;
 } shared_transport;
 
 static node_peer *peer_of(tess_transport *self, int rank) {
@@ -60,12 +61,16 @@ static mailbox *mailbox_between(tess_transport *self, int lender, int borrower) 
   return &peer_of(self, lender)->mailboxes[((shared_transport *)self)->local_ranks[borrower]];
 }
 
+static tess_doorbell *doorbell_of(tess_transport *self, int rank) {
+  return &mailbox_between(self, rank, rank)->doorbell;
+}
+
 static int own_rank(tess_transport *self) { return ((shared_transport *)self)->comm->rank; }
 
-/* A launcher need not end the job when one rank dies, so a long wait looks for itself. */
+/* A launcher need not end the job when one rank dies, so a sleeping wait looks for itself. */
 static bool has_reached(tess_transport *self, int rank, _Atomic uint64_t *counter, uint64_t count) {
   if (atomic_load_explicit(counter, memory_order_acquire) >= count) return true;
-  if (++((shared_transport *)self)->misses % MISSES_PER_CHECK != 0) return false;
+  if (!tess_doorbell_is_armed(doorbell_of(self, own_rank(self)))) return false;
   const bool gone = kill((pid_t)peer_of(self, rank)->identity.process, 0) != 0 && errno == ESRCH;
   if (!gone || atomic_load_explicit(counter, memory_order_acquire) >= count) return false;
   tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died", rank);
@@ -84,6 +89,7 @@ static void lend(tess_transport *self, int rank, const tess_buffer *buffer,
   box->tile_offset = (char *)tile->data - segment->data;
   memcpy(box->strides, tile->strides, sizeof box->strides);
   atomic_store_explicit(&box->lent, ++peer_of(self, rank)->lent, memory_order_release);
+  tess_doorbell_ring(doorbell_of(self, rank));
 }
 
 static void unmap_segments(node_peer *peer) {
@@ -119,6 +125,7 @@ static bool borrow(tess_transport *self, int rank, tess_strided *tile) {
 static void give_back(tess_transport *self, int rank) {
   atomic_store_explicit(&mailbox_between(self, rank, own_rank(self))->returned,
                         ++peer_of(self, rank)->borrowed, memory_order_release);
+  tess_doorbell_ring(doorbell_of(self, rank));
 }
 
 static bool returned(tess_transport *self, int rank) {
@@ -128,6 +135,7 @@ static bool returned(tess_transport *self, int rank) {
 
 static void close_transport(tess_transport *self) {
   shared_transport *shared = (shared_transport *)self;
+  shared->comm->pace.doorbell = NULL;
   for (int i = 0; i < shared->comm->local_count; i++) {
     node_peer *peer = &shared->peers[i];
     unmap_segments(peer);
@@ -210,7 +218,10 @@ tess_transport *tess_shared_transport_open(tess_comm *comm, int *file) {
       .local_ranks = TESS_NEW(int, comm->rank_count)};
   for (int i = 0; i < comm->local_count; i++) shared->peers[i].file = -1;
   *file = -1;
-  if (connect_peers(shared, file) == TESS_OK) return &shared->table;
+  if (connect_peers(shared, file) == TESS_OK) {
+    if (comm->local_count > 1) comm->pace.doorbell = doorbell_of(&shared->table, comm->rank);
+    return &shared->table;
+  }
   close_transport(&shared->table);
   if (*file >= 0) close(*file);
   *file = -1;

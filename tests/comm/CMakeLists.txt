@@ -1,5 +1,9 @@
 tessera_suite(comm SOURCES comm_test.c LIBRARIES tessera_test_tiles RANKS 3)
 target_link_options(test_comm PRIVATE LINKER:--wrap=sched_yield)
+tessera_unit(pace SOURCES pace_test.c)
+target_link_options(test_pace PRIVATE
+  LINKER:--wrap=sched_yield,--wrap=nanosleep,--wrap=clock_gettime)
+tessera_suite(waiting SOURCES waiting_test.c RANKS 3 MPI_RANKS 3)
 tessera_suite(transport SOURCES transport_test.c LIBRARIES tessera_test_tiles
   RANKS 3 MPI_RANKS 3 GPU_RANKS 2 3)
 
@@ -37,4 +41,5 @@ tessera_test(fault.short-rows COMMAND ${fails_with}
 # A shell outlives the rank, so the launcher does not end the job itself, as srun would not.
 tessera_test(fault.death COMMAND ${fails_with} "rank 0, in tess_reshard: rank 1 has died"
   ${two_ranks} sh -c "$0 death || exec sleep 600" $<TARGET_FILE:test_fault>)
+tessera_test(fault.exit-status COMMAND ${TESSERA_PYTHON} ${here}/exit_status_test.py)
 tessera_test(fault.killed COMMAND ${TESSERA_PYTHON} ${here}/killed_test.py)

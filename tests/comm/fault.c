@@ -13,6 +13,14 @@ static void report(tess_status status, const char *message, void *argument) {
 
 static bool is(const char *fault, const char *name) { return strcmp(fault, name) == 0; }
 
+static bool abort_hangs;
+
+/* As it does when the launcher waits for a node that is dead. */
+int MPI_Abort(MPI_Comm comm, int status) {
+  while (abort_hangs) pause();
+  return PMPI_Abort(comm, status);
+}
+
 /* Until it is killed from outside. */
 static void reshard_for_ever(tess_context *ctx, tess_array *rows) {
   const tess_sharding *columns = tess_sharding_split(ctx, 1);
@@ -44,6 +52,11 @@ int main(int argc, char **argv) {
   /* Set only now, since a busy machine may take longer than this to start the ranks. */
   if (is(fault, "frozen") || (is(fault, "deadlock") && rank == 0)) ctx->comm->timeout = 1;
 
+  abort_hangs = is(fault, "stuck-abort");
+  if (abort_hangs) {
+    tess_context_route_faults(ctx, "a move");
+    tess_mpi_check(MPI_ERR_OTHER, "MPI_Test");
+  }
   if (is(fault, "memory")) {
     tess_zeros(ctx, TESS_U8, TESS_SHAPE(INT64_C(1) << 50), tess_sharding_single(ctx, ranks - 1));
   }

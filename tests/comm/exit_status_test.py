@@ -1,0 +1,33 @@
+"""The exit status of a job that ends on a fault."""
+
+import os
+import subprocess
+import unittest
+
+FAULT = os.path.join(os.environ["TESSERA_TEST_BIN"], "test_fault")
+
+
+def status_of(fault, ranks=2, **variables):
+    launcher = [os.environ["TESSERA_MPIEXEC"], "-n", str(ranks)] if ranks > 1 else []
+    job = subprocess.run(
+        [*launcher, FAULT, fault], env=os.environ | variables, timeout=120, check=False
+    )
+    return job.returncode
+
+
+class ExitStatus(unittest.TestCase):
+    def test_a_timeout_gives_one_by_default(self):
+        self.assertEqual(status_of("deadlock"), 1)
+
+    def test_a_timeout_gives_the_chosen_status(self):
+        self.assertEqual(status_of("frozen", TESSERA_LOST_PEER_STATUS="76"), 76)
+
+    def test_other_faults_still_give_one(self):
+        self.assertEqual(status_of("memory", TESSERA_LOST_PEER_STATUS="76"), 1)
+
+    def test_a_lost_peer_gives_it_even_if_the_abort_hangs(self):
+        self.assertEqual(status_of("stuck-abort", ranks=1, TESSERA_LOST_PEER_STATUS="255"), 255)
+
+
+if __name__ == "__main__":
+    unittest.main()
