@@ -50,17 +50,21 @@ static void advance(board *b) {
   b->generation++;
 }
 
-/* All that Tessera is told: who holds which rows, and where they lie. Nothing is copied. */
+/* All that Tessera is told: who holds which rows, and where they lie. Nothing is copied.
+ * Stating the tile's shape and origin has them checked against the sharding. */
 static tess_state *describe(tess_context *ctx, board *b) {
   const tess_shape shape = TESS_SHAPE(ROWS, COLUMNS);
   tess_shape shards[ROWS];
   for (int r = 0; r < b->ranks; r++) {
     shards[r] = TESS_SHAPE(first_row(b, r + 1) - first_row(b, r), COLUMNS);
   }
-  tess_array *cells =
-      tess_from_tile(ctx, TESS_U8, shape, &b->cells[1][1],
-                     tess_sharding_concrete(ctx, shape, shards, b->ranks, NULL),
-                     TESS_OPTIONS(tess_tile_options, .strides = (int64_t[]){PITCH, 1}, .wrap = 1));
+  const tess_shape mine = TESS_SHAPE(b->rows, COLUMNS);
+  const int64_t origin[] = {first_row(b, b->rank), 0};
+  const int64_t strides[] = {PITCH, 1};
+  tess_array *cells = tess_from_tile(ctx, TESS_U8, shape, &b->cells[1][1],
+                                     tess_sharding_concrete(ctx, shape, shards, b->ranks, NULL),
+                                     TESS_OPTIONS(tess_tile_options, .shape = &mine,
+                                                  .origin = origin, .strides = strides, .wrap = 1));
   tess_state *state = tess_state_create(ctx);
   const bool added = tess_state_add(state, "cells", cells) == TESS_OK &&
                      tess_state_add_integer(state, "generation", &b->generation) == TESS_OK;

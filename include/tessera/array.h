@@ -1,6 +1,7 @@
 /* Global arrays: making them, reading them and moving them between shardings.
  *
- * Arrays are values. A view may share a buffer, but a write to a shared buffer copies it first.
+ * Arrays are values. A view may share a buffer, but a write to a shared buffer copies it first, so
+ * a view neither sees later writes to its base nor passes its own on.
  * Every call here is collective, and its result belongs to the innermost scope, unless it says
  * otherwise. */
 #ifndef TESSERA_ARRAY_H
@@ -44,11 +45,16 @@ typedef struct tess_tile_options {
   const int64_t *strides; /* of the caller's tile, in elements; row-major by default */
   int64_t on_device;      /* `data` is GPU memory */
   int64_t wrap; /* use the memory in place, and write to it; it must outlive the array's users */
+  /* The shape of the caller's tile, and the global index of its first element. Where one is given
+   * and is not what the sharding gives this rank, the call fails on every rank. Without `shape`, a
+   * tile of another size is misread without a word. An empty tile may have any empty shape. */
+  const tess_shape *shape;
+  const int64_t *origin;
 } tess_tile_options;
 
-/* Builds an array from each rank's own tile, whose shape is what the sharding gives that rank.
- * Replicas must be equal. Under a partial sharding each rank gives its term. Under an opaque one,
- * `shape` is that of the rank's own value. */
+/* Builds an array from each rank's own tile, whose shape is what the sharding gives that rank:
+ * state it in the options, to have that checked. Replicas must be equal. Under a partial sharding
+ * each rank gives its term. Under an opaque one, `shape` is that of the rank's own value. */
 TESS_API tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                                     void *data, const tess_sharding *sharding,
                                     const tess_tile_options *options);
@@ -59,10 +65,11 @@ TESS_API tess_shape tess_array_shape(const tess_array *array);
 TESS_API tess_context *tess_array_context(const tess_array *array);
 TESS_API tess_sharding *tess_array_sharding(const tess_array *array);
 
-/* This rank's tile, contiguous, with any pending reduction done: only that is collective. The first
- * gives it to read and the second to write, until the array is next used or released. A writer
- * keeps replicas equal. A wrapped tile is given in place, with the caller's strides. A write drops
- * what tess_prefetch began, so after that call either all ranks ask to write, or none. */
+/* This rank's tile, contiguous. The call is local, unless it has to do a pending reduction, which
+ * is collective, or to wait for a result of tess_reshard_begin, as tess_wait does. The first gives
+ * it to read and the second to write, until the array is next used or released. A writer keeps
+ * replicas equal. A wrapped tile is given in place, with the caller's strides. A write drops what
+ * tess_prefetch began, so after that call either all ranks ask to write, or none. */
 TESS_API tess_status tess_array_tile(tess_array *array, tess_tile *tile);
 TESS_API tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile);
 
@@ -72,7 +79,9 @@ TESS_API tess_status tess_to_host(tess_array *array, void *values, size_t bytes)
 TESS_API tess_status tess_item(tess_array *array, double *value);
 
 /* The first rank writes. tess_print fetches only the values that it shows, and then writes the
- * summary line. tess_print_summary is local. */
+ * summary line. Floats have four decimals, in scientific notation where NumPy would use it: if one
+ * that is shown is below 1e-4 or from 1e8 up, or two differ by more than a factor of 1000.
+ * tess_print_summary is local. */
 TESS_API tess_status tess_print(tess_array *array, FILE *stream);
 TESS_API tess_status tess_print_summary(const tess_array *array, FILE *stream);
 
@@ -83,8 +92,12 @@ TESS_API tess_array *tess_reshard(tess_array *array, const tess_sharding *shardi
  * its sharding. No gradient flows. */
 TESS_API tess_status tess_reshard_into(tess_array *target, tess_array *source);
 
-/* Starts a reshard and returns at once. Later calls carry it forward, and whatever first uses the
- * result waits for it, as tess_wait does. The source may be changed or released meanwhile. */
+/* Starts a reshard and returns at once. Whatever first uses the result waits for it, as tess_wait
+ * does. The source may be changed or released meanwhile.
+ *
+ * A move goes forward only while its ranks are inside Tessera's calls, so a wait for it may last
+ * until every other rank has waited for it too. Place a blocking call of your own between ranks,
+ * such as MPI_Barrier, before that wait on every rank, or after it on every rank. */
 TESS_API tess_array *tess_reshard_begin(tess_array *array, const tess_sharding *sharding);
 TESS_API tess_status tess_wait(tess_array *array);
 

@@ -30,6 +30,23 @@ TESS_API tess_state *tess_state_create(tess_context *ctx);
  * and so on, one for each of its devices, and is restored on as many. */
 TESS_API tess_status tess_state_add(tess_state *state, const char *name, tess_array *array);
 
+typedef struct tess_entry_options {
+  size_t size;
+  /* What the entry is in the file; by default what the array is. A save converts as tess_cast does
+   * and keeps the elements in row-major order, and a restore does the reverse. The shape has as
+   * many elements as the array's, and an opaque array cannot have one. */
+  tess_dtype dtype;
+  const tess_shape *shape;
+  /* The array is a view or a copy that is meant to keep its own values when its base changes. */
+  int64_t snapshot;
+} tess_entry_options;
+
+/* Local, but alike on every rank. tess_state_add, with options. Use it where you would add a
+ * reshape or a cast of an array: those are values, which do not follow their base, so a save would
+ * write old values and a restore would miss the base. Both warn of that, and name the entry. */
+TESS_API tess_status tess_state_add_with(tess_state *state, const char *name, tess_array *array,
+                                         const tess_entry_options *options);
+
 /* Local, but alike on every rank. A save reads the variable and a restore writes it, so it must
  * outlive the state. The first rank's value is saved. A string ends in a NUL within `capacity`. */
 TESS_API tess_status tess_state_add_integer(tess_state *state, const char *name, int64_t *value);
@@ -45,7 +62,7 @@ typedef struct tess_save_options {
   const char *engine;    /* TESSERA_IO_ENGINE: "direct" or "mpio" */
   const char *layout;    /* TESSERA_IO_LAYOUT: "balanced" or "owner" */
   int64_t channels;      /* TESSERA_IO_CHANNELS: the most ranks that write; all of them */
-  int64_t stripe_count;  /* TESSERA_IO_STRIPE_COUNT: storage targets; the folder's */
+  int64_t stripe_count;  /* TESSERA_IO_STRIPE_COUNT: storage targets, or -1 for all; the folder's */
   int64_t stripe_bytes;  /* TESSERA_IO_STRIPE_BYTES: the folder's */
   int64_t staging_bytes; /* TESSERA_IO_STAGING_BYTES: 32 MiB, or 256 in the background */
   const char *cache;     /* TESSERA_IO_CACHE: "auto", "use" or "bypass" the page cache */
@@ -223,7 +240,10 @@ TESS_API tess_status tess_file_restore(tess_file *file, tess_state *state,
 TESS_API tess_array *tess_file_load(tess_file *file, const char *name,
                                     const tess_sharding *sharding);
 
-/* Collective. Saves every entry of the file as tess_save would, a few tiles at a time. */
+/* Collective. Saves every entry of the file as tess_save would, a few tiles at a time. A warning
+ * names what else the file has and the copy lacks, such as attributes. If `path` is the file
+ * itself, by any name, such a copy is refused, as is one of only some entries, or one over a shard.
+ */
 TESS_API tess_status tess_file_save(tess_file *file, const char *path,
                                     const tess_save_options *options);
 

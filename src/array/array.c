@@ -3,12 +3,14 @@
 
 #include <string.h>
 
+#include "array/provenance.h"
 #include "core/dtype.h"
 #include "core/shape.h"
 #include "device/staging.h"
 
 static void destroy_array(void *self) {
   tess_array *array = self;
+  tess_provenance_release(array->provenance);
   tess_drop(array->node);
   tess_drop(array->prefetched);
   tess_drop(array->arriving);
@@ -79,6 +81,7 @@ void tess_array_assign(tess_array *array, const tess_array *value) {
   *array = *value;
   array->handle = old.handle;
   array->node = old.node;
+  array->provenance = old.provenance;
   array->prefetched = NULL;
   tess_retain(array->sharding);
   tess_retain(array->buffer);
@@ -110,6 +113,7 @@ void tess_array_arrive(tess_array *array) {
 tess_status tess_array_await(tess_array *array) {
   if (!array) return tess_passed_null();
   tess_array_arrive(array);
+  tess_provenance_note_read(array->provenance);
   if (!array->invalid) return TESS_OK;
   return tess_fail(TESS_ERROR_DAMAGED,
                    "an array of shape %s is invalid, since a restore into it "
@@ -221,6 +225,7 @@ bool tess_array_is_sole_owner(const tess_array *array) {
 
 void tess_array_own(tess_array *array, bool keeps_values) {
   tess_array_arrive(array);
+  tess_provenance_note_write(array->provenance);
   tess_drop(TESS_TAKE(array->prefetched));
   if (array->wrapped || tess_array_is_sole_owner(array)) return;
   tess_array *own =

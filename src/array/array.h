@@ -31,6 +31,7 @@ struct tess_array {
   /* A held copy in another sharding, perhaps still arriving, or NULL. Operations set and take it.
    * A write drops it, and an alias or a view starts without one. */
   tess_array *prefetched;
+  struct tess_provenance *provenance; /* NULL until it is a view, or the base of one */
 };
 TESS_DEFINE_AUTO(tess_array, tess_drop)
 
@@ -77,11 +78,13 @@ void tess_array_settle(tess_array *array);
  * copied on every rank or on none. */
 tess_array *tess_array_contiguous(tess_array *array);
 
-/* Local. Gives the array a contiguous buffer that nothing else shares, with its values if
- * `keeps_values`. A wrapped array stays where it is, strides and all. */
+/* Local. Every writer of a user's array calls it first. Gives the array a contiguous buffer that
+ * nothing else shares, with its values if `keeps_values`. A wrapped array stays where it is,
+ * strides and all. */
 void tess_array_own(tess_array *array, bool keeps_values);
 
-/* Local. Makes `array` hold what `value` holds, sharding and buffer, but keep its own node. */
+/* Local. Makes `array` hold what `value` holds, sharding and buffer, but keep its own node and
+ * provenance. */
 void tess_array_assign(tess_array *array, const tess_array *value);
 
 /* Collective. A ready array in another sharding that fits it, as a new handle that shares the

@@ -122,9 +122,38 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
   return TESS_YIELD(deliver(plain, sharding));
 }
 
+static tess_status refuse_tile(const tess_array *array, const char *stated, tess_shape value) {
+  TESS_AUTO_FREE char *sharding = tess_sharding_describe(array->sharding);
+  TESS_AUTO_FREE char *given =
+      array->held
+          ? tess_format("shape %s at %s", tess_shape_text(array->layout.shape).text,
+                        tess_shape_text(tess_shape_of(array->shape.ndim, array->origin)).text)
+          : tess_format("no tile");
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the caller's tile has the %s %s, but %.200s gives rank %d %s of an array of "
+                   "shape %s: describe your own split with tess_sharding_concrete",
+                   stated, tess_shape_text(value).text, sharding, tess_context_of(array)->rank,
+                   given, tess_shape_text(array->shape).text);
+}
+
+static tess_status check_stated_tile(const tess_array *array, const tess_tile_options *options) {
+  if (options->shape) {
+    TESS_TRY(tess_shape_check(*options->shape));
+    const bool fits = array->count == 0 ? tess_shape_count(*options->shape) == 0
+                                        : tess_shape_equal(*options->shape, array->layout.shape);
+    if (!fits) return refuse_tile(array, "shape", *options->shape);
+  }
+  const size_t bytes = (size_t)array->shape.ndim * sizeof *array->origin;
+  if (!options->origin || array->count == 0 || memcmp(options->origin, array->origin, bytes) == 0) {
+    return TESS_OK;
+  }
+  return refuse_tile(array, "origin", tess_shape_of(array->shape.ndim, options->origin));
+}
+
 static tess_status check_tile(const tess_array *array, const void *data,
                               const tess_tile_options *options) {
   const int64_t size = tess_dtype_size(array->dtype);
+  TESS_TRY(check_stated_tile(array, options));
   if (array->count == 0) return TESS_OK;
   if (!data) {
     return tess_fail(TESS_ERROR_ARGUMENT, "no data was given for a tile of shape %s",

@@ -14,6 +14,7 @@ _Static_assert(TESS_MOST_SHOWN == MOST_ROWS * LONGEST_RUN, "every value shown ha
 typedef struct excerpt {
   int64_t rows, length;
   int64_t shown_rows, shown_length;
+  bool scientific;
 } excerpt;
 
 static excerpt excerpt_of(tess_shape shape) {
@@ -35,12 +36,27 @@ int64_t tess_excerpt_positions(tess_shape shape, int64_t positions[TESS_MOST_SHO
   return count;
 }
 
-static void write_value(const tess_context *ctx, tess_dtype dtype, const char *element,
-                        FILE *stream) {
+/* NumPy's rule, over the values shown that are finite and not zero. */
+static bool needs_scientific(const tess_context *ctx, tess_dtype dtype, const char *values,
+                             int64_t count) {
+  double least = INFINITY;
+  double most = 0;
+  for (int64_t i = 0; i < count; i++) {
+    double real = 0;
+    tess_convert_element(ctx, TESS_F64, &real, dtype, values + i * tess_dtype_size(dtype));
+    if (real == 0 || !isfinite(real)) continue;
+    least = fmin(least, fabs(real));
+    most = fmax(most, fabs(real));
+  }
+  return most >= 1e8 || least < 1e-4 || most / least > 1e3;
+}
+
+static void write_value(const tess_context *ctx, tess_dtype dtype, bool scientific,
+                        const char *element, FILE *stream) {
   if (tess_dtype_is_float(dtype)) {
     double real = 0;
     tess_convert_element(ctx, TESS_F64, &real, dtype, element);
-    fprintf(stream, "%.4f", isnan(real) ? fabs(real) : real);
+    fprintf(stream, scientific ? "%.4e" : "%.4f", isnan(real) ? fabs(real) : real);
     return;
   }
   int64_t integer = 0;
@@ -60,14 +76,15 @@ static void write_run(const tess_context *ctx, tess_dtype dtype, const excerpt *
   for (int64_t i = 0; i < shown->shown_length; i++) {
     const bool after_gap = i == AT_EACH_END && shown->length > shown->shown_length;
     if (i > 0) fputs(after_gap ? ", ..., " : ", ", stream);
-    write_value(ctx, dtype, values + i * tess_dtype_size(dtype), stream);
+    write_value(ctx, dtype, shown->scientific, values + i * tess_dtype_size(dtype), stream);
   }
   fputc(']', stream);
 }
 
 void tess_excerpt_write(const tess_context *ctx, tess_dtype dtype, tess_shape shape,
                         const char *values, FILE *stream) {
-  const excerpt shown = excerpt_of(shape);
+  excerpt shown = excerpt_of(shape);
+  shown.scientific = needs_scientific(ctx, dtype, values, shown.shown_rows * shown.shown_length);
   if (shape.ndim != 2) {
     write_run(ctx, dtype, &shown, values, stream);
     fputs("  ", stream);

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+enum { COUNT_BYTES = 32 }; /* kept for "; and 12 more" */
+
 void tess_findings_add(tess_findings *findings, const char *format, ...) {
   char finding[4096];
   va_list arguments;
@@ -13,7 +15,7 @@ void tess_findings_add(tess_findings *findings, const char *format, ...) {
   vsnprintf(finding, sizeof finding, format, arguments);
   va_end(arguments);
   const size_t room = sizeof findings->text - findings->length;
-  if (findings->left_out > 0 || strlen(finding) + sizeof "; " > room) {
+  if (findings->left_out > 0 || strlen(finding) + sizeof "; " + COUNT_BYTES > room) {
     findings->left_out++;
     return;
   }
@@ -21,8 +23,14 @@ void tess_findings_add(tess_findings *findings, const char *format, ...) {
                                        findings->length ? "; " : "", finding);
 }
 
-tess_status tess_findings_status(const tess_findings *findings, tess_status status) {
-  if (findings->length == 0) return TESS_OK;
-  if (findings->left_out == 0) return tess_fail(status, "%s", findings->text);
-  return tess_fail(status, "%s; and %" PRId64 " more", findings->text, findings->left_out);
+const char *tess_findings_text(tess_findings *findings) {
+  if (findings->left_out > 0) {
+    snprintf(findings->text + findings->length, COUNT_BYTES, "; and %" PRId64 " more",
+             findings->left_out);
+  }
+  return findings->text;
+}
+
+tess_status tess_findings_status(tess_findings *findings, tess_status status) {
+  return findings->length == 0 ? TESS_OK : tess_fail(status, "%s", tess_findings_text(findings));
 }

@@ -14,7 +14,10 @@ typedef struct tess_findings {
 void tess_findings_add(tess_findings *findings, const char *format, ...)
     __attribute__((format(printf, 2, 3)));
 
+/* The whole sentence. Nothing may be added afterwards. */
+const char *tess_findings_text(tess_findings *findings);
+
 /* TESS_OK if there are none. Otherwise it fails with them all. */
-tess_status tess_findings_status(const tess_findings *findings, tess_status status);
+tess_status tess_findings_status(tess_findings *findings, tess_status status);
 
 #endif

@@ -10,9 +10,10 @@
 TESS_DEFINE_AUTO(json_t, json_decref)
 
 /* Takes what a Jansson call returned that can fail only for want of memory. */
-static inline void tess_json_require(bool succeeded) {
-  if (!succeeded) tess_fatal(TESS_ERROR_MEMORY, "out of host memory for a file's records");
-}
+void tess_json_require(bool succeeded);
+
+/* Whether it is UTF-8, and so can be a JSON string. */
+bool tess_json_is_text(const char *text);
 
 static inline json_t *tess_json_integers(const int64_t *values, int64_t count) {
   json_t *list = json_array();

@@ -7,26 +7,37 @@
 #include "core/shape.h"
 #include "io/findings.h"
 
-static tess_status check_renames(const tess_restore_options *options) {
+/* `numbers` takes, for each name or group in the state, the number of its first rename. */
+static tess_status index_renames(const tess_restore_options *options, json_t *numbers) {
   for (int64_t i = 0; i < options->rename_count; i++) {
-    if (options->renames && options->renames[i].in_state && options->renames[i].in_file) continue;
-    return tess_fail(TESS_ERROR_ARGUMENT, "rename %" PRId64 " lacks a name", i);
+    if (!options->renames || !options->renames[i].in_state || !options->renames[i].in_file) {
+      return tess_fail(TESS_ERROR_ARGUMENT, "rename %" PRId64 " lacks a name", i);
+    }
+    const char *name = options->renames[i].in_state;
+    if (json_object_get(numbers, name)) continue;
+    tess_json_require(json_object_set_new_nocheck(numbers, name, json_integer(i)) == 0);
   }
   return TESS_OK;
 }
 
-static char *name_in_file(const char *name, const tess_restore_options *options) {
-  for (int64_t i = 0; i < options->rename_count; i++) {
-    const tess_rename *rename = &options->renames[i];
-    const size_t length = strlen(rename->in_state);
-    if (strcmp(name, rename->in_state) == 0) return tess_format("%s", rename->in_file);
-    if (length > 0 && (strncmp(name, rename->in_state, length) != 0 || name[length] != '/')) {
-      continue;
-    }
-    const char *rest = length > 0 ? name + length + 1 : name;
-    return tess_format("%s%s%s", rename->in_file, *rename->in_file ? "/" : "", rest);
+/* Looks up the name, each group above it and the root, so many renames cost no more than one. */
+static const tess_rename *rename_for(const char *name, const tess_restore_options *options,
+                                     const json_t *numbers) {
+  TESS_AUTO_FREE char *part = tess_format("%s", name);
+  int64_t first = options->rename_count;
+  for (;;) {
+    const json_t *number = json_object_get(numbers, part);
+    if (number) first = tess_least(first, json_integer_value(number));
+    if (!*part) return first < options->rename_count ? &options->renames[first] : NULL;
+    *(strrchr(part, '/') ?: part) = '\0';
   }
-  return tess_format("%s", name);
+}
+
+static char *name_in_file(const char *name, const tess_rename *rename) {
+  if (!rename) return tess_format("%s", name);
+  const char *rest = name + strlen(rename->in_state);
+  rest += *rest == '/';
+  return tess_format("%s%s%s", rename->in_file, *rename->in_file && *rest ? "/" : "", rest);
 }
 
 static const tess_entry *find(const tess_listing *listing, const tess_slot *slot,
@@ -46,7 +57,7 @@ static bool fits(const tess_slot *slot, const tess_entry *entry,
   const bool casts = member->array && options->cast && entry->dtype != TESS_NO_DTYPE;
   if (entry->dtype != member->dtype && !casts) return false;
   if (options->reshape) return tess_shape_count(entry->shape) == tess_shape_count(slot->shape);
-  return tess_shape_equal(entry->shape, slot->shape);
+  return tess_shape_equal(entry->shape, tess_slot_shape_in_file(slot));
 }
 
 static void note_misfit(tess_findings *findings, const tess_slot *slot, const tess_entry *entry) {
@@ -59,7 +70,7 @@ static void note_misfit(tess_findings *findings, const tess_slot *slot, const te
                     entry->kind == TESS_ENTRY_STRING ? "a string" : tess_dtype_name(entry->dtype),
                     tess_shape_text(entry->shape).text,
                     string ? "a string within" : tess_dtype_name(slot->member->dtype),
-                    tess_shape_text(slot->shape).text);
+                    tess_shape_text(tess_slot_shape_in_file(slot)).text);
 }
 
 /* At the first slot of an opaque array: the file has none of it, or as many values. */
@@ -89,6 +100,7 @@ static void note_unwanted(tess_findings *findings, const tess_listing *listing,
 typedef struct pairing {
   uintptr_t array;
   int device;
+  bool converts;
   const tess_entry *entry;
   int64_t slot;
 } pairing;
@@ -98,6 +110,7 @@ static int by_target(const void *left, const void *right) {
   const pairing *b = right;
   if (a->array != b->array) return a->array < b->array ? -1 : 1;
   if (a->device != b->device) return a->device - b->device;
+  if (a->converts != b->converts) return a->converts - b->converts;
   return a->slot < b->slot ? -1 : a->slot > b->slot;
 }
 
@@ -108,19 +121,22 @@ static bool known_to_differ(const tess_listing *listing, const tess_entry *a, co
                 tess_entry_tiles(a) * sizeof(uint64_t)) != 0;
 }
 
-/* An array under several names is read once, by the first of them. */
+/* An array under several names is read once, by the first of them that has its own dtype. */
 static void drop_ties(tess_findings *findings, const tess_listing *listing, const tess_slot *slots,
                       const tess_entry **entries, int64_t count) {
   TESS_AUTO_FREE pairing *pairs = TESS_NEW(pairing, count);
   int64_t paired = 0;
   for (int64_t i = 0; i < count; i++) {
     if (!entries[i] || !slots[i].member->array) continue;
-    pairs[paired++] = (pairing){(uintptr_t)slots[i].member->array, slots[i].device, entries[i], i};
+    const tess_member *member = slots[i].member;
+    pairs[paired++] = (pairing){(uintptr_t)member->array, slots[i].device,
+                                member->dtype != member->array->dtype, entries[i], i};
   }
   qsort(pairs, paired, sizeof *pairs, by_target);
   for (const pairing *pair = pairs + 1; pair < pairs + paired; pair++) {
     if (pair->array != pair[-1].array || pair->device != pair[-1].device) continue;
     entries[pair->slot] = NULL;
+    if (slots[pair->slot].member->dtype != slots[pair[-1].slot].member->dtype) continue;
     if (!known_to_differ(listing, pair[-1].entry, pair->entry)) continue;
     tess_findings_add(findings, "\"%s\" and \"%s\" differ in the file, and are one array",
                       pair[-1].entry->name, pair->entry->name);
@@ -129,11 +145,13 @@ static void drop_ties(tess_findings *findings, const tess_listing *listing, cons
 
 tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int64_t count,
                        const tess_restore_options *options, const tess_entry **entries) {
-  TESS_TRY(check_renames(options));
+  TESS_AUTO(json_t) renames = json_object();
+  TESS_TRY(index_renames(options, renames));
   tess_findings findings = {0};
   for (int64_t i = 0; i < count; i++) {
     const tess_slot *slot = &slots[i];
-    TESS_AUTO_FREE char *name = name_in_file(slot->member->name, options);
+    const char *in_state = slot->member->name;
+    TESS_AUTO_FREE char *name = name_in_file(in_state, rename_for(in_state, options, renames));
     if (slot->device == 0) count_devices(&findings, listing, slot, name);
     entries[i] = find(listing, slot, name);
     if (entries[i] && !fits(slot, entries[i], options)) note_misfit(&findings, slot, entries[i]);

@@ -6,6 +6,7 @@
 
 #include "io/disk.h"
 #include "io/hdf5_calls.h"
+#include "io/writing.h"
 
 struct tess_mpio {
   hid_t file;
@@ -73,7 +74,11 @@ void tess_mpio_write(tess_mpio *mpio, const tess_transfer *transfer, int64_t ind
   const hsize_t extent = count > 0 ? count : 1;
   TESS_AUTO_HID in_memory = H5Screate_simple(1, &extent, NULL);
   if (count == 0) H5Sselect_none(in_memory);
-  const void *data = count > 0 ? (const void *)round->buffer->data : &extent;
+  const tess_portion *first = count > 0 ? &transfer->staged.items[round->first_portion] : NULL;
+  TESS_AUTO_FREE char *converted =
+      first ? tess_portion_convert(first, (int64_t)count, transfer->ctx->device->host_kernels)
+            : NULL;
+  const void *data = first ? (const void *)(converted ? converted : first->data) : &extent;
   const herr_t result = H5Dwrite(dataset, type, in_memory, in_file, mpio->collective, data);
   keep_failure(mpio, tess_hdf5_check(result, "write through MPI-IO"));
 }

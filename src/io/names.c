@@ -16,8 +16,7 @@ static tess_status check_alone(const char *name) {
     return tess_fail(TESS_ERROR_ARGUMENT, "a name of %zu bytes is past the limit of %d",
                      strlen(name), TESS_MAX_NAME_BYTES);
   }
-  TESS_AUTO(json_t) text = json_string(name);
-  if (!text) return refuse(name, "is not UTF-8");
+  if (!tess_json_is_text(name)) return refuse(name, "is not UTF-8");
   int depth = 0;
   for (const char *part = name;; part++) {
     const size_t length = strcspn(part, "/");

@@ -10,7 +10,7 @@ typedef struct tess_portion {
   const tess_entry *entry;
   tess_run run;
   int64_t parcel;
-  tess_dtype dtype; /* in memory, where a restore may want another than the entry's */
+  tess_dtype dtype; /* in memory, which may be another than the entry's */
   char *data;       /* the values, end to end; if they are staged, NULL until their round opens */
 } tess_portion;
 

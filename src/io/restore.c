@@ -9,9 +9,11 @@
 #include "io/fill.h"
 #include "io/match.h"
 #include "io/reading.h"
+#include "io/views.h"
 
 typedef struct restoring {
   tess_file *file;
+  const tess_state *state;
   tess_restore_options options;
   const tess_slot *slots;
   const tess_entry **entries; /* of each slot, or NULL */
@@ -140,6 +142,7 @@ static tess_status restore_matched(const restoring *job) {
   for (int64_t i = 0; i < job->count; i++) total += value_bytes(job, i);
   TESS_AUTO_FREE char *values = TESS_NEW(char, total);
   TESS_TRY(read_values(job, values, total));
+  tess_views_warn_of_restore(job->state, job->slots, job->entries, job->count, job->file->path);
   const tess_status status = fill_arrays(job);
   mark_targets(job, status != TESS_OK);
   TESS_TRY(status);
@@ -166,8 +169,9 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
     return tess_fail(TESS_ERROR_ARGUMENT, "the file and the state belong to different contexts");
   }
   TESS_ENTER(state->handle.context);
-  restoring job = {.file = file};
-  TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &job.options, options));
+  restoring job = {.file = file, .state = state};
+  TESS_TRY(
+      tess_comm_agree(file->comm, TESS_READ_OPTIONS(tess_restore_options, &job.options, options)));
   if (tess_state_check_alike(state) != TESS_OK) {
     return tess_fail_within("cannot restore from %s", file->path);
   }
@@ -191,11 +195,11 @@ tess_status tess_restore(tess_state *state, const char *path, const tess_restore
   TESS_ENTER(ctx);
   TESS_TRY(TESS_CHECK_CALL(ctx, .path = path));
   tess_restore_options read;
-  TESS_TRY(TESS_READ_OPTIONS(tess_restore_options, &read, options));
+  TESS_TRY(tess_comm_agree(ctx->comm, TESS_READ_OPTIONS(tess_restore_options, &read, options)));
   tess_file_options opening = {.size = sizeof opening, .salvage = read.salvage};
   if (state->count == 1 && state->members->array) {
-    opening.dtype = state->members->array->dtype;
-    opening.ndim = state->members->array->shape.ndim;
+    opening.dtype = state->members->dtype;
+    opening.ndim = state->members->shape.ndim;
   }
   return tess_file_restore(tess_file_open(ctx, path, &opening), state, options);
 }
@@ -214,20 +218,34 @@ static const tess_entry *entry_to_load(const tess_file *file, const char *name,
   return &file->listing.entries[own_index < 0 ? index : own_index];
 }
 
+static tess_status check_load(const tess_file *file, const char *name,
+                              const tess_sharding *sharding, const tess_entry **entry) {
+  if (!name) return tess_fail(TESS_ERROR_ARGUMENT, "the name to load is NULL");
+  *entry = entry_to_load(file, name, sharding);
+  if (!*entry) return tess_passed_null();
+  if (tess_entry_check(*entry) == TESS_OK &&
+      tess_array_check_new(file->handle.context, (*entry)->dtype, (*entry)->shape, sharding) ==
+          TESS_OK) {
+    return TESS_OK;
+  }
+  return tess_fail_within("cannot load \"%s\" from %s", name, file->path);
+}
+
 tess_array *tess_file_load(tess_file *file, const char *name, const tess_sharding *sharding) {
   if (!file || !sharding) {
     tess_passed_null();
     return NULL;
   }
-  if (!name) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the name to load is NULL");
   tess_context *ctx = file->handle.context;
   TESS_ENTER(ctx);
-  const tess_entry *entry = entry_to_load(file, name, sharding);
-  if (!entry) return NULL;
-  if (tess_entry_check(entry) != TESS_OK ||
-      tess_array_check_new(ctx, entry->dtype, entry->shape, sharding) != TESS_OK) {
-    tess_fail_within("cannot load \"%s\" from %s", name, file->path);
+  const tess_entry *entry = NULL;
+  if (tess_comm_agree(ctx->comm, check_load(file, name, sharding, &entry)) != TESS_OK || !entry) {
     return NULL;
+  }
+  if (!tess_comm_alike(ctx->comm, entry->dtype)) {
+    return TESS_REFUSE(TESS_ERROR_MISMATCH,
+                       "cannot load \"%s\" from %s: the ranks' entries differ in their dtypes",
+                       name, file->path);
   }
   tess_array *array = tess_array_create(ctx, entry->dtype, entry->shape, sharding);
   /* Other formats have names that a state would refuse. */

@@ -6,6 +6,7 @@
 #include "io/formats/formats.h"
 #include "io/saving.h"
 #include "io/shards.h"
+#include "io/views.h"
 
 static tess_status start(tess_saving *saving, tess_parcel *parcels) {
   if (saving->format == &tess_safetensors_index_format) return tess_shards_save(saving, parcels);
@@ -64,7 +65,8 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
       .sharding = member->array ? tess_sharding_describe(member->array->sharding) : NULL,
       .kind = member->kind,
       .dtype = member->dtype,
-      .shape = member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(value_bytes) : slot->shape};
+      .shape = member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(value_bytes)
+                                                 : tess_slot_shape_in_file(slot)};
 }
 
 static tess_status start_from_state(tess_saving *saving, tess_state *state) {
@@ -75,6 +77,7 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
       tess_comm_agree(saving->ctx->comm, check_members(state)) != TESS_OK) {
     return tess_fail_within("cannot save %s", saving->path);
   }
+  tess_views_warn_of_save(state, saving->path);
   TESS_AUTO_FREE tess_array **snapshots = TESS_NEW(tess_array *, state->count);
   for (int64_t i = 0; i < state->count; i++) {
     tess_array *array = state->members[i].array;
@@ -100,7 +103,8 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
     const tess_entry *entry = &listing->entries[i];
     const tess_slot *slot = &slots[entry->origin];
     const int64_t member = slot->member - state->members;
-    parcels[i] = (tess_parcel){entry, tess_retain(snapshots[member]), entry->shape, slot->holder};
+    const tess_shape shape = snapshots[member] ? slot->shape : entry->shape;
+    parcels[i] = (tess_parcel){entry, tess_retain(snapshots[member]), shape, slot->holder};
     if (snapshots[member]) continue;
     parcels[i].value = tess_duplicate(values + starts[member], tess_entry_bytes(entry), 1);
   }
@@ -143,11 +147,13 @@ tess_status tess_save_begin(tess_state *state, const char *path, const tess_save
 
 tess_status tess_save_poll(tess_state *state, bool *done) {
   if (!state) return tess_passed_null();
-  if (!done) return tess_fail(TESS_ERROR_ARGUMENT, "tess_save_poll has nowhere to put `done`");
   TESS_ENTER(state->handle.context);
   const tess_status status = state->saving ? tess_saving_poll(state->saving) : TESS_OK;
   if (state->saving && state->saving->ended) tess_drop(TESS_TAKE(state->saving));
-  *done = state->saving == NULL;
+  if (done) *done = state->saving == NULL;
+  if (!done && status == TESS_OK) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "tess_save_poll has nowhere to put `done`");
+  }
   return status;
 }
 

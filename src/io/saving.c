@@ -90,8 +90,9 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
                                    .layout = layout,
                                    .channel_count = saving->format->encode ? 1 : channels};
   if (!options->note) return TESS_OK;
-  TESS_AUTO(json_t) text = json_string(options->note);
-  if (!text) return tess_fail(TESS_ERROR_ARGUMENT, "a save's `note` is not UTF-8");
+  if (!tess_json_is_text(options->note)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "a save's `note` is not UTF-8");
+  }
   saving->listing.note = tess_format("%s", options->note);
   return TESS_OK;
 }
@@ -169,6 +170,7 @@ static tess_status start_channel(tess_saving *saving) {
   tess_device_finish(saving->ctx->device);
   saving->writing = (tess_writing){
       .format = saving->format,
+      .host_kernels = saving->ctx->device->host_kernels,
       .checks = saving->listing.checks,
       .draft = &saving->draft,
       .outline = &saving->outline,

@@ -1,8 +1,12 @@
 /* Building a state. */
 #include "io/state.h"
 
+#include <stdio.h>
 #include <string.h>
 
+#include "core/dtype.h"
+#include "core/options.h"
+#include "core/shape.h"
 #include "io/names.h"
 
 static void destroy_state(void *self) {
@@ -16,6 +20,7 @@ static void destroy_state(void *self) {
   for (int64_t i = 0; i < state->guard_count; i++) tess_drop(state->guards[i].owner);
   free(state->guards);
   json_decref(state->names);
+  json_decref(state->arrays);
   tess_outline_clear(&state->outline);
   free(state);
 }
@@ -25,15 +30,23 @@ tess_state *tess_state_create(tess_context *ctx) {
   tess_state *state = TESS_NEW(tess_state, 1);
   state->handle = tess_handle_make(destroy_state);
   state->names = json_object();
-  tess_json_require(state->names != NULL);
+  state->arrays = json_object();
+  tess_json_require(state->names && state->arrays);
   return tess_scope_adopt(ctx, state);
 }
 
+typedef struct address {
+  char text[24];
+} address;
+
+static address address_of(const tess_array *array) {
+  address key;
+  snprintf(key.text, sizeof key.text, "%p", (const void *)array);
+  return key;
+}
+
 bool tess_state_holds(const tess_state *state, const tess_array *array) {
-  for (int64_t i = 0; i < state->count; i++) {
-    if (state->members[i].array == array) return true;
-  }
-  return false;
+  return json_object_get(state->arrays, address_of(array).text) != NULL;
 }
 
 void tess_state_add_guard(tess_state *state, tess_guard guard) {
@@ -43,6 +56,10 @@ void tess_state_add_guard(tess_state *state, tess_guard guard) {
 
 char *tess_slot_name(const tess_slot *slot, const char *name) {
   return slot->device < 0 ? tess_format("%s", name) : tess_format("%s/%d", name, slot->device);
+}
+
+tess_shape tess_slot_shape_in_file(const tess_slot *slot) {
+  return slot->member->kind == TESS_ENTRY_ARRAY ? slot->member->shape : slot->shape;
 }
 
 static tess_status check_room_for_devices(const tess_array *array, const char *name) {
@@ -65,21 +82,48 @@ static tess_status add(tess_state *state, const char *name, tess_member member) 
   if (member.kind == TESS_ENTRY_OPAQUE) TESS_TRY(check_room_for_devices(member.array, name));
   TESS_TRY(tess_names_add(state->names, name));
   member.name = tess_format("%s", name);
-  tess_retain(member.array);
+  if (tess_retain(member.array)) {
+    tess_json_require(json_object_set(state->arrays, address_of(member.array).text, json_true()) ==
+                      0);
+  }
   *TESS_PUSH(state->members, state->count) = member;
   return TESS_OK;
 }
 
-tess_status tess_state_add(tess_state *state, const char *name, tess_array *array) {
+static tess_status check_entry_options(const tess_array *array, const tess_entry_options *options) {
+  if (options->dtype) TESS_TRY(tess_dtype_check(options->dtype));
+  if (!options->shape) return TESS_OK;
+  if (array->sharding->form == TESS_FORM_OPAQUE) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "an opaque array has no one shape to change");
+  }
+  TESS_TRY(tess_shape_check(*options->shape));
+  if (tess_shape_count(*options->shape) == tess_shape_count(array->shape)) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "shapes %s and %s differ in their number of elements",
+                   tess_shape_text(array->shape).text, tess_shape_text(*options->shape).text);
+}
+
+tess_status tess_state_add_with(tess_state *state, const char *name, tess_array *array,
+                                const tess_entry_options *options) {
   if (!state || !array) return tess_passed_null();
   if (tess_context_of(array) != state->handle.context) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the array and the state belong to different contexts");
   }
+  tess_entry_options asked;
+  if (TESS_READ_OPTIONS(tess_entry_options, &asked, options) != TESS_OK ||
+      check_entry_options(array, &asked) != TESS_OK) {
+    return tess_fail_within("cannot add \"%s\"", name ? name : "");
+  }
   const bool opaque = array->sharding->form == TESS_FORM_OPAQUE;
   return add(state, name,
              (tess_member){.kind = opaque ? TESS_ENTRY_OPAQUE : TESS_ENTRY_ARRAY,
-                           .dtype = array->dtype,
-                           .array = array});
+                           .dtype = asked.dtype ? asked.dtype : array->dtype,
+                           .shape = asked.shape ? *asked.shape : array->shape,
+                           .array = array,
+                           .snapshot = asked.snapshot != 0});
+}
+
+tess_status tess_state_add(tess_state *state, const char *name, tess_array *array) {
+  return tess_state_add_with(state, name, array, NULL);
 }
 
 tess_status tess_state_add_integer(tess_state *state, const char *name, int64_t *value) {
@@ -106,11 +150,19 @@ static tess_shape shape_of(const tess_member *member) {
 }
 
 static uint64_t add_to_word(uint64_t word, const tess_member *member) {
-  uint64_t traits[5 + TESS_MAX_DIMS] = {
-      word, tess_check_word(member->name, (int64_t)strlen(member->name)), member->kind,
-      member->dtype, member->array ? member->array->sharding->hash : 0};
-  const tess_shape shape = member->kind == TESS_ENTRY_ARRAY ? shape_of(member) : TESS_SCALAR;
-  for (int axis = 0; axis < shape.ndim; axis++) traits[5 + axis] = shape.dims[axis] + 1;
+  enum { SCALARS = 6 };
+  uint64_t traits[SCALARS + 2 * TESS_MAX_DIMS] = {
+      word,
+      tess_check_word(member->name, (int64_t)strlen(member->name)),
+      member->kind,
+      member->dtype,
+      member->array ? member->array->sharding->hash : 0,
+      tess_array_dtype(member->array)};
+  const tess_shape shapes[] = {shape_of(member), member->shape};
+  for (int i = 0; member->kind == TESS_ENTRY_ARRAY && i < TESS_COUNT(shapes); i++) {
+    uint64_t *extents = &traits[SCALARS + i * TESS_MAX_DIMS];
+    for (int axis = 0; axis < shapes[i].ndim; axis++) extents[axis] = shapes[i].dims[axis] + 1;
+  }
   return tess_check_word(traits, sizeof traits);
 }
 

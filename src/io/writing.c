@@ -23,6 +23,18 @@ static tess_status read_source(const tess_writing *writing, const tess_portion *
   return tess_fail_within("cannot read %s", source->path);
 }
 
+char *tess_portion_convert(const tess_portion *portion, int64_t count,
+                           const tess_kernels *kernels) {
+  if (portion->dtype == portion->entry->dtype) return NULL;
+  char *converted = tess_allocate(count, tess_dtype_size(portion->entry->dtype));
+  kernels->convert(NULL, &(tess_convert){.from = portion->dtype,
+                                         .to = portion->entry->dtype,
+                                         .shape = TESS_SHAPE(count),
+                                         .result = converted,
+                                         .source = {portion->data, {1}}});
+  return converted;
+}
+
 /* A portion is written while hashing has it in cache. */
 static tess_status write_portion(tess_writing *writing, const tess_portion *portion, bool writes,
                                  char *bounce) {
@@ -31,9 +43,12 @@ static tess_status write_portion(tess_writing *writing, const tess_portion *port
   const tess_access access = {writing->draft->descriptor, writing->draft->uncached,
                               tess_run_bytes(entry, run),
                               entry->offset + run.tile * TESS_TILE_BYTES};
-  TESS_AUTO_FREE char *read = portion->data ? NULL : TESS_NEW(char, access.bytes);
-  if (read) TESS_TRY(read_source(writing, portion, read));
-  const char *values = read ? read : portion->data;
+  const int64_t count = tess_run_stretch(entry, run).count;
+  TESS_AUTO_FREE char *scratch = portion->data
+                                     ? tess_portion_convert(portion, count, writing->host_kernels)
+                                     : TESS_NEW(char, access.bytes);
+  if (!portion->data) TESS_TRY(read_source(writing, portion, scratch));
+  const char *values = scratch ? scratch : portion->data;
   for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
     const char *data = values + (tile - run.tile) * TESS_TILE_BYTES;
     if (writing->checks) {

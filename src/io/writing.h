@@ -10,6 +10,7 @@
 /* All that it points to outlives the crew. */
 typedef struct tess_writing {
   const tess_file_format *format;
+  const tess_kernels *host_kernels;
   uint64_t *checks; /* takes the word of each tile written; may be NULL */
   tess_draft *draft;
   const tess_outline *outline; /* without a head, except on the first rank */
@@ -18,6 +19,10 @@ typedef struct tess_writing {
   bool hashes_staged;    /* and leaves writing them to the caller */
   int64_t encoded_bytes; /* so far */
 } tess_writing;
+
+/* In any thread. The portion's values in its entry's dtype, which the caller frees; or NULL if they
+ * have that dtype already. `count` may reach on into the portions that follow it in memory. */
+char *tess_portion_convert(const tess_portion *portion, int64_t count, const tess_kernels *kernels);
 
 /* Gives a crew, whatever the status, which the writing outlives. Its own lane has been offered. The
  * one piece of work in the flush lane, which is for when all else is done, writes the head, makes

@@ -156,7 +156,9 @@ tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *inputs, int c
   const tess_dtype dtype = asked.dtype ? asked.dtype : inputs[0]->dtype;
   const tess_shape shape = asked.shape ? *asked.shape : inputs[0]->shape;
   const tess_sharding *sharding = asked.sharding ? asked.sharding : inputs[0]->sharding;
-  TESS_TRY_HANDLE(tess_array_check_new(ctx, dtype, shape, sharding));
+  const tess_status fits = tess_array_check_new(ctx, dtype, shape, sharding);
+  /* The shape of an opaque result is each rank's own, and may be wrong on one alone. */
+  TESS_TRY_HANDLE(sharding->form == TESS_FORM_OPAQUE ? tess_comm_agree(ctx->comm, fits) : fits);
   sharding = tess_sharding_granted(sharding);
   const bool records = asked.gradient && tess_tape_wants(inputs, count);
   if (records) TESS_TRY_HANDLE(check_differentiable(inputs, ctx->solo ? 0 : count, sharding));

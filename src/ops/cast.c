@@ -1,6 +1,7 @@
 /* Casts between dtypes. */
 #include <tessera/ops.h>
 
+#include "array/provenance.h"
 #include "ops/pointwise.h"
 
 static tess_status cast_gradient(tess_node *node, tess_array *gradient) {
@@ -38,5 +39,5 @@ tess_array *tess_cast_terms(tess_array *x, tess_dtype dtype) {
 tess_array *tess_cast(tess_array *x, tess_dtype dtype) {
   TESS_OPERATION(x);
   TESS_TRY_HANDLE(tess_dtype_check(dtype));
-  return TESS_YIELD(convert(x, dtype, false));
+  return TESS_YIELD(tess_provenance_link_by_buffer(convert(x, dtype, false), x));
 }

@@ -3,6 +3,7 @@
  * that axis is dealt afresh, and each rank fetches its stretch of the group. */
 #include <tessera/ops.h>
 
+#include "array/provenance.h"
 #include "core/integer.h"
 #include "ops/operand.h"
 
@@ -190,5 +191,5 @@ tess_array *tess_reshape(tess_array *x, tess_shape shape) {
   TESS_TRY_HANDLE(infer_extent(x->shape, &shape));
   tess_array *result = reshape(x, shape);
   TESS_RECORD_PLAIN(result, reshape_gradient);
-  return TESS_YIELD(result);
+  return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }

@@ -1,6 +1,7 @@
 /* The reshards that a user asks for. */
 #include <tessera/collectives.h>
 
+#include "array/provenance.h"
 #include "ops/operand.h"
 
 /* An opaque value has no index to move by, but may change its kind of memory. */
@@ -31,7 +32,7 @@ static tess_array *reshard(const char *operation, tess_array *array, const tess_
   tess_array *result = move(tess_operand_source(array, sharding), sharding);
   if (result->wrapped) result = tess_array_copy(result, memory_kind);
   tess_tape_record(result, tess_pass_gradient, &array, 1, NULL, 0);
-  return TESS_YIELD(result);
+  return TESS_YIELD(tess_provenance_link_by_buffer(result, array));
 }
 
 tess_array *tess_reshard(tess_array *array, const tess_sharding *sharding) {

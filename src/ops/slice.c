@@ -1,6 +1,7 @@
 /* Slices, which move nothing, and their opposite, concatenation. */
 #include <tessera/ops.h>
 
+#include "array/provenance.h"
 #include "core/integer.h"
 #include "ops/rule.h"
 
@@ -81,7 +82,7 @@ tess_array *tess_slice(tess_array *x, int axis, int64_t start, int64_t stop, int
   const bool is_all = p.step == 1 && p.count == x->shape.dims[axis];
   tess_array *result = slice_view(source, &p);
   TESS_RECORD(result, is_all ? tess_pass_gradient : slice_gradient, &p);
-  return TESS_YIELD(result);
+  return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }
 
 /* The details are the axis, and then where each operand starts and the last one stops. */

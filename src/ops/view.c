@@ -1,6 +1,7 @@
 /* Views that reorder or repeat axes. */
 #include <tessera/ops.h>
 
+#include "array/provenance.h"
 #include "ops/reduce.h"
 #include "ops/rule.h"
 
@@ -34,7 +35,7 @@ tess_array *tess_permute(tess_array *x, tess_axes order) {
                                        source->data, layout.strides);
   result->strided |= reorders;
   TESS_RECORD(result, permute_gradient, &order);
-  return TESS_YIELD(result);
+  return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }
 
 static tess_status broadcast_gradient(tess_node *node, tess_array *gradient) {
@@ -63,5 +64,5 @@ tess_array *tess_broadcast_to(tess_array *x, tess_shape shape) {
   tess_array *result = tess_array_view(source, shape, sharding, source->data, layout.strides);
   result->strided |= !tess_shape_equal(shape, x->shape);
   TESS_RECORD_PLAIN(result, broadcast_gradient);
-  return TESS_YIELD(result);
+  return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }

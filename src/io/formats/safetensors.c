@@ -150,10 +150,10 @@ static tess_status open_safetensors(tess_file *file) {
 }
 
 static tess_status describe(json_t *header, const tess_entry *entry, int64_t begin) {
-  TESS_AUTO(json_t) name = json_string(entry->name);
-  if (!name || strcmp(entry->name, metadata_key) == 0) {
+  const bool is_text = tess_json_is_text(entry->name);
+  if (!is_text || strcmp(entry->name, metadata_key) == 0) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "safetensors cannot hold the name \"%s\", which %s",
-                     entry->name, name ? "it keeps for itself" : "is not UTF-8");
+                     entry->name, is_text ? "it keeps for itself" : "is not UTF-8");
   }
   json_t *tensor =
       json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[entry->dtype], "shape",
