@@ -21,7 +21,7 @@ def pieces_of(path: Path) -> Iterator[str]:
         rest = ""
         while more := file.read(PIECE_CHARACTERS):
             if "\0" in more:
-                raise ValueError("it has NUL bytes, as UTF-16 does")
+                raise ValueError("it has NUL bytes")
             text = rest + more
             cut = len(text[: max(text.rfind(" "), text.rfind("\n"), 0)].rstrip())
             yield text[:cut]
@@ -40,7 +40,10 @@ def tokenize(tokenizer: Tokenizer, paths: list[Path]) -> NDArray[np.unsignedinte
             for piece in pieces_of(path):
                 parts.append(np.array(tokenizer.encode(piece, add_special_tokens=False).ids, dtype))
         except ValueError as error:
-            sys.exit(f"{str(path)!r} is not UTF-8 text: {error}")
+            sys.exit(
+                f"{str(path)!r} is not UTF-8 text: {error}. "
+                "If it is UTF-16, UTF-32 or a code page, save it as UTF-8."
+            )
     return np.concatenate(parts)
 
 

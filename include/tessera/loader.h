@@ -6,9 +6,11 @@
 #include <tessera/checkpoint.h>
 #include <tessera/core.h>
 
-/* Batches of a file of tokens: llm.c's .bin, a .npy of integers with one axis, or text, whose bytes
- * are the tokens. Sample i is the sequence + 1 tokens from i * sequence on. Each epoch takes every
- * sample once, in an order that follows from the seed, and a batch runs on into the next epoch. */
+/* Batches of a file of tokens: llm.c's .bin, a .npy of integers, integers with no header, or text,
+ * whose bytes are the tokens. Sample i is the sequence + 1 tokens from i * sequence on. Each row of
+ * a .npy with two axes is cut in that way by itself, so a row of sequence + 1 tokens is a sample.
+ * Each epoch takes every sample once, in an order that follows from the seed, and a batch runs on
+ * into the next epoch. */
 typedef struct tess_loader tess_loader;
 
 typedef struct tess_loader_options {
@@ -17,6 +19,9 @@ typedef struct tess_loader_options {
   /* Tokens lie below this; by default, below 2^31. Opening checks the first 2^24 tokens for each
    * rank, and each batch is checked as it is read. */
   int64_t vocabulary;
+  /* Of a file with no header: an integer dtype, little-endian. By default such a file is text,
+   * which loses a UTF-8 BOM, and is refused if it is UTF-16 or UTF-32. */
+  tess_dtype dtype;
 } tess_loader_options;
 
 /* A row is a sample. A loader's are i32 [batch, sequence], with the targets one token later, or
@@ -35,7 +40,7 @@ TESS_API tess_loader *tess_loader_open(tess_context *ctx, const char *path, int6
 
 typedef struct tess_loader_report {
   size_t size;
-  const char *format; /* "text", "llm.c" or "npy" */
+  const char *format; /* "text", "raw", "llm.c" or "npy" */
   int64_t tokens;
   int64_t samples; /* in an epoch */
   /* A hash of the tokens' count and of 4096 of them, spread over the file. It is never 0. */

@@ -50,6 +50,14 @@ static tess_status check_sizes(const tess_loader *loader) {
 
 static tess_status check_tokens(tess_context *ctx, const tess_loader *loader) {
   const tess_token_file *file = &loader->file;
+  const int64_t row_tokens = file->count / file->rows;
+  if (file->rows > 1 && row_tokens <= loader->sequence) {
+    return tess_fail(TESS_ERROR_MISMATCH,
+                     "the data file \"%s\" has rows of %" PRId64
+                     " tokens, and a sequence of %" PRId64 " needs %" PRId64
+                     ": shorten the sequence, or flatten the array",
+                     file->path, row_tokens, loader->sequence, loader->sequence + 1);
+  }
   if (file->count <= loader->sequence) {
     return tess_fail(TESS_ERROR_MISMATCH,
                      "the data file \"%s\" is too short: it has %" PRId64
@@ -62,6 +70,23 @@ static tess_status check_tokens(tess_context *ctx, const tess_loader *loader) {
   const int64_t count = tess_deal(total, ctx->rank_count, ctx->rank + 1) - first;
   return tess_comm_agree(ctx->comm,
                          tess_token_file_read(file, first, count, loader->vocabulary, NULL));
+}
+
+static void count_samples(const tess_context *ctx, tess_loader *loader) {
+  const tess_token_file *file = &loader->file;
+  const int64_t targets = file->count / file->rows - 1; /* in a row */
+  loader->sample_count = targets / loader->sequence * file->rows;
+  if (ctx->rank != 0 || file->rows == 1 || targets % loader->sequence == 0) return;
+  tess_warn("the last %" PRId64 " tokens of each row of \"%s\" are left out; a sequence of %" PRId64
+            " would take whole rows",
+            targets % loader->sequence, file->path, targets);
+}
+
+static int64_t first_token_of(const tess_loader *loader, int64_t sample) {
+  const tess_token_file *file = &loader->file;
+  const int64_t samples_in_row = loader->sample_count / file->rows;
+  return sample / samples_in_row * (file->count / file->rows) +
+         sample % samples_in_row * loader->sequence;
 }
 
 tess_loader *tess_loader_open(tess_context *ctx, const char *path, int64_t batch, int64_t sequence,
@@ -81,11 +106,11 @@ tess_loader *tess_loader_open(tess_context *ctx, const char *path, int64_t batch
                           .vocabulary = options.vocabulary ? options.vocabulary : MAX_VOCABULARY,
                           .seed = options.seed};
   TESS_TRY_HANDLE(check_sizes(loader));
-  TESS_TRY_HANDLE(tess_token_file_open(ctx, path, &loader->file));
+  TESS_TRY_HANDLE(tess_token_file_open(ctx, path, options.dtype, &loader->file));
   TESS_TRY_HANDLE(check_tokens(ctx, loader));
   /* Reading ahead would fetch other ranks' samples, and other steps'. */
   madvise(loader->file.mapping, (size_t)loader->file.bytes, MADV_RANDOM);
-  loader->sample_count = (loader->file.count - 1) / sequence;
+  count_samples(ctx, loader);
   if (ctx->rank == 0) loader->fingerprint = tess_token_file_fingerprint(&loader->file);
   tess_comm_broadcast(ctx->comm, &loader->fingerprint, sizeof loader->fingerprint, 0);
   return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(loader)));
@@ -142,12 +167,13 @@ static tess_status check_batch(const tess_loader *loader, tess_shape shape,
 /* This rank's rows, each with one token more than the tile is wide. */
 static tess_status read_rows(const tess_loader *loader, const tess_loader_position *position,
                              const tess_box *box, int32_t *tokens) {
+  TESS_TRY(tess_token_file_check_size(&loader->file));
   const int64_t width = box->shape.dims[1] + 1;
   for (int64_t row = 0; row < box->shape.dims[0]; row++) {
     const int64_t place = position->drawn + box->origin[0] + row;
     const int64_t sample = sample_at(loader, seed_at(loader, position, place), place);
-    TESS_TRY(tess_token_file_read(&loader->file, sample * loader->sequence + box->origin[1], width,
-                                  loader->vocabulary, tokens + row * width));
+    TESS_TRY(tess_token_file_read(&loader->file, first_token_of(loader, sample) + box->origin[1],
+                                  width, loader->vocabulary, tokens + row * width));
   }
   return TESS_OK;
 }

@@ -47,8 +47,8 @@ class MakeTokens(unittest.TestCase):
                 self.assertEqual(self.tokens_of(TEXT.encode(), windows), [*whole, 0, *whole])
 
     def test_other_encodings_are_refused(self):
-        for encoding in "utf-16", "utf-16-le", "cp1252":
-            with self.assertRaisesRegex(SystemExit, "0.txt' is not UTF-8"):
+        for encoding in "utf-16", "utf-16-le", "utf-32", "utf-32-be", "cp1252":
+            with self.assertRaisesRegex(SystemExit, "0.txt' is not UTF-8.*UTF-16, UTF-32"):
                 self.tokens_of("naïve".encode(encoding))
 
     def test_a_text_is_never_taken_for_the_output(self):

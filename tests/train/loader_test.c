@@ -200,13 +200,32 @@ TEST(a_bad_token_file_is_refused_by_its_cause) {
   assert_refused(!open_loader(llmc_file(20240520, 1, 7, 9), 1, 0), "the 7 tokens in its header");
   assert_refused(!open_loader(put_file("cut", (int32_t[]){20240520, 1, -506}, 12), 1, 0), "-506");
   assert_refused(!open_loader(npy_file("<f4", "6,", 9), 1, 0), "holds f32 [6]");
-  assert_refused(!open_loader(npy_file("<i4", "2, 3", 9), 1, 0), "holds i32 [2, 3]");
+  assert_refused(!open_loader(npy_file("<i4", "2, 3", 9), 1, 0), "rows of 3 tokens");
+  assert_refused(!open_loader(npy_file("<i4", "1, 2, 3", 9), 1, 0), "holds i32 [1, 2, 3]");
   assert_refused(!open_loader(npy_file("<i4", "7,", 9), 1, 0), "truncated");
   assert_refused(!open_loader(npy_file(">i2", "6,", -95), 1, 0), "token -100 at index 0");
   assert_refused(!open_loader(npy_file("<i8", "6,", INT64_C(1) << 31), 1, 0), "at index 5");
   assert_refused(!open_loader(put_file("raw.bin", "no header", 9), 1, 0), "ends in .bin");
   assert_refused(!open_loader(put_file("book.txt.gz", "\x1f\x8b\x08 packed", 10), 1, 0), "unpack");
   assert_refused(!open_loader(put_file("train.parquet", "PAR1 rows", 9), 1, 0), "ends in .parquet");
+}
+
+static tess_loader *open_raw(const char *name, size_t bytes, tess_dtype dtype) {
+  static const uint16_t tokens[] = {50251, 50252, 50253, 50254, 50255, 50256};
+  return tess_loader_open(ctx, put_file(name, tokens, bytes), 1, SEQUENCE,
+                          TESS_OPTIONS(tess_loader_options, .dtype = dtype));
+}
+
+TEST(tokens_with_no_header_are_read_in_the_dtype_given) {
+  new_folder();
+  const tess_batch batch =
+      tess_loader_batch(open_raw("train.bin", 12, TESS_U16), 1, tess_sharding_split(ctx, 1));
+  int32_t targets[SEQUENCE];
+  assert_ok(tess_to_host(batch.targets, targets, sizeof targets));
+  assert_memory_equal(targets, ((int32_t[]){50252, 50253, 50254, 50255, 50256}), sizeof targets);
+  assert_refused(!open_raw("odd.bin", 11, TESS_U16), "no whole number of u16 tokens");
+  assert_refused(!open_raw("train.bin.gz", 12, TESS_U16), "unpack");
+  assert_refused(!open_raw("floats.bin", 12, TESS_F16), "integers, not f16");
 }
 
 TEST(a_token_past_what_opening_checks_is_refused_with_its_batch) {
