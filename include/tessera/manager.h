@@ -14,13 +14,28 @@ typedef struct tess_manager_options {
   int64_t every_steps;  /* a save is due at each multiple */
   double every_seconds; /* and after this much work since the last one */
   int64_t keep_last;    /* older steps go once a newer one is durable; by default none go */
-  int64_t keep_every;   /* each multiple is due, and stays for good */
+  int64_t keep_every;   /* each multiple is due, and stays for good, under later jobs too */
   int64_t background;   /* saves are tess_save_begin's */
-  const tess_save_options *save; /* copied; its strings and hints must outlive the manager */
+  /* Copied. Its strings and hints must outlive the manager, which sets `step` and `note`. */
+  const tess_save_options *save;
   /* Called on every rank before a file is restored, to refuse one of another job. It may make
    * collective calls. TESS_ERROR_DAMAGED skips the file, and any other failure ends the call. */
   tess_status (*accept)(tess_file *file, void *argument);
   void *accept_argument;
+  /* Called on every rank in place of the manager's own restore, which wants the file and the state
+   * to have the same names. It is for a job whose state has changed. Failures count as accept's. */
+  tess_status (*restore)(tess_file *file, tess_state *state, void *argument);
+  void *restore_argument;
+  /* The steps with the least metrics stay too. With this, keep_last is at least 1. */
+  int64_t keep_best;
+  /* Each save reads the first rank's. A value that is not finite is no metric. */
+  const double *metric;
+  /* Only steps with one id are compared, so change it when the metric's meaning changes. The best
+   * steps of another id stay, as do all that were best if keep_best is 0. */
+  int64_t metric_id;
+  /* Restores, and changes nothing: the folder is not made, taken over or tidied, and may be one
+   * that cannot be written. No save is due, and tess_manager_save is refused. */
+  int64_t read_only;
 } tess_manager_options;
 
 /* Collective. Makes the folder if need be, restores the newest step that verifies, and gives its
@@ -30,6 +45,14 @@ typedef struct tess_manager_options {
  * The manager keeps the state alive. Its saves are apart from any that you make of that state. */
 TESS_API tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *step,
                                          const tess_manager_options *options);
+
+/* Collective. Calls `read` on every rank with the newest step that opens, and gives its number, or
+ * 0 if the folder has never had one. It is for what a job must know before it can build its state.
+ * `read` fails as `accept` does, may be NULL, and must tess_keep the handles that it wants to last.
+ * Nothing is changed or printed, and what `read` does not read is not verified. */
+TESS_API tess_status tess_manager_peek(tess_context *ctx, const char *folder,
+                                       tess_status (*read)(tess_file *file, void *argument),
+                                       void *argument, int64_t *step);
 
 /* Collective; call it after each step. Carries a background save forward, and sets `due` alike on
  * every rank. */
@@ -46,11 +69,26 @@ TESS_API tess_status tess_manager_wait(tess_manager *manager);
 /* Local. The newest step that is durable, or 0; -1 for NULL. */
 TESS_API int64_t tess_manager_durable_step(const tess_manager *manager);
 
+typedef struct tess_manager_step {
+  size_t size;
+  int64_t step;
+  int64_t for_good, best; /* why it stays, besides being among the last */
+  double metric;          /* NaN for none */
+  int64_t metric_id;
+} tess_manager_step;
+
+/* Local. The steps in the folder when it was opened or last saved to, numbered from the newest. The
+ * count is -1 for NULL. The second call fills a struct whose `size` the caller has set. */
+TESS_API int64_t tess_manager_step_count(const tess_manager *manager);
+TESS_API tess_status tess_manager_read_step(const tess_manager *manager, int64_t index,
+                                            tess_manager_step *step);
+
 /* The exit status of a job that stopped early after a good checkpoint, and can be run again. */
 enum { TESS_EXIT_PREEMPTED = 75 };
 
 /* Local. From now on SIGUSR1, SIGTERM and the first SIGINT ask for a stop, and do not end the
- * process. It needs no context: call it first, so that a signal during start-up is not fatal. */
+ * process. So does SIGHUP, unless it is ignored or handled already. It needs no context: call it
+ * first, so that a signal during start-up is not fatal. */
 TESS_API void tess_catch_stop_signals(void);
 
 /* Watches for those signals and for a deadline. */

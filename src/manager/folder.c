@@ -57,6 +57,11 @@ static bool make_durably(const char *path) {
   return !parent || fsync(dirfd(parent)) == 0 || errno == EINVAL;
 }
 
+tess_status tess_folder_find(const tess_folder *folder) {
+  if (access(folder->path, F_OK) == 0 || errno != ENOENT) return TESS_OK;
+  return tess_fail(TESS_ERROR_NOT_FOUND, "there is no checkpoint folder \"%s\"", folder->path);
+}
+
 tess_status tess_folder_create(const tess_folder *folder) {
   for (const char *end = folder->path; *end;) {
     end = strchrnul(end + 1, '/');
@@ -120,8 +125,34 @@ tess_status tess_folder_check_unused(const tess_folder *folder) {
   return visit_names(folder, refuse_misnamed, NULL);
 }
 
+static bool is_regular(const char *path) {
+  struct stat about;
+  return lstat(path, &about) == 0 && S_ISREG(about.st_mode);
+}
+
+/* A file that will not go costs only room, which is no reason to stop a job. */
+static void unlink_or_warn(const char *path) {
+  if (unlink(path) != 0 && errno != ENOENT) {
+    tess_warn("cannot remove \"%s\": %s", path, strerror(errno));
+  }
+}
+
+static tess_status clear_unfinished(const tess_folder *folder, const char *name, void *argument) {
+  (void)argument;
+  int64_t step;
+  const size_t stem = tess_partial_stem(name);
+  const bool of_a_step = stem > 0 && read_step_name(name, &step) == stem;
+  const size_t length = stem ? stem : strlen(name);
+  const bool of_the_trial = length == strlen(TRIAL_NAME) && strncmp(name, TRIAL_NAME, length) == 0;
+  if (!of_a_step && !of_the_trial) return TESS_OK;
+  TESS_AUTO_FREE char *path = tess_format("%s/%s", folder->path, name);
+  if (is_regular(path)) unlink_or_warn(path);
+  return TESS_OK;
+}
+
 /* The old token is unlinked, not overwritten, since it may be another user's. A job that looks
- * meanwhile finds no token or half of one, and rightly stops. */
+ * meanwhile finds no token or half of one, and rightly stops. Unfinished files go before the new
+ * token is written, since they may be what fills the disk. */
 tess_status tess_folder_claim(tess_folder *folder) {
   char host[65] = "";
   struct timespec now;
@@ -132,6 +163,7 @@ tess_status tess_folder_claim(tess_folder *folder) {
 
   TESS_AUTO_FREE char *path = tess_format("%s/" OWNER_NAME, folder->path);
   if (unlink(path) != 0 && errno != ENOENT) return cannot("write to", folder);
+  TESS_TRY(visit_names(folder, clear_unfinished, NULL));
   FILE *file = fopen(path, "wxe");
   if (!file) return cannot("write to", folder);
   const bool written = fputs(folder->token, file) >= 0;
@@ -163,31 +195,17 @@ tess_status tess_folder_set_aside(const tess_folder *folder, int64_t step, char 
   return rename(from, *path) == 0 ? TESS_OK : cannot("rename a damaged step in", folder);
 }
 
-/* A file that will not go costs only room, which is no reason to stop a job. */
+/* The token is checked after the look at the file, to leave another job the least time. */
 static tess_status remove_file(const tess_folder *folder, const char *path) {
-  struct stat about;
-  if (lstat(path, &about) != 0 || !S_ISREG(about.st_mode)) return TESS_OK;
+  if (!is_regular(path)) return TESS_OK;
   TESS_TRY(tess_folder_check_owner(folder));
-  if (unlink(path) != 0 && errno != ENOENT) {
-    tess_warn("cannot remove \"%s\": %s", path, strerror(errno));
-  }
+  unlink_or_warn(path);
   return TESS_OK;
 }
 
-static tess_status clear_name(const tess_folder *folder, const char *name, void *argument) {
-  (void)argument;
-  int64_t step;
-  const size_t stem = tess_partial_stem(name);
-  const bool of_a_step = stem > 0 && read_step_name(name, &step) == stem;
-  const size_t length = stem ? stem : strlen(name);
-  const bool of_the_trial = length == strlen(TRIAL_NAME) && strncmp(name, TRIAL_NAME, length) == 0;
-  if (!of_a_step && !of_the_trial) return TESS_OK;
-  TESS_AUTO_FREE char *path = tess_format("%s/%s", folder->path, name);
+tess_status tess_folder_remove_trial(const tess_folder *folder) {
+  TESS_AUTO_FREE char *path = tess_folder_trial_path(folder);
   return remove_file(folder, path);
-}
-
-tess_status tess_folder_clear(const tess_folder *folder) {
-  return visit_names(folder, clear_name, NULL);
 }
 
 tess_status tess_folder_remove(const tess_folder *folder, int64_t step) {

@@ -27,6 +27,9 @@ static inline void tess_step_list_clear(tess_step_list *list) {
 char *tess_folder_step_path(const tess_folder *folder, int64_t step);
 char *tess_folder_trial_path(const tess_folder *folder);
 
+/* TESS_ERROR_NOT_FOUND if there is nothing of that name. */
+tess_status tess_folder_find(const tess_folder *folder);
+
 /* Durably, with any missing parents. */
 tess_status tess_folder_create(const tess_folder *folder);
 
@@ -36,7 +39,8 @@ tess_status tess_folder_list(const tess_folder *folder, tess_step_list *list);
 /* Before starting afresh: refuses a name such as step-100.h5, which was surely meant as a step. */
 tess_status tess_folder_check_unused(const tess_folder *folder);
 
-/* Writes a new token. The job that had the folder fails its next check. */
+/* Removes unfinished saves, and writes a new token. The job that had the folder fails its next
+ * check. */
 tess_status tess_folder_claim(tess_folder *folder);
 tess_status tess_folder_check_owner(const tess_folder *folder);
 
@@ -45,8 +49,7 @@ tess_status tess_folder_check_owner(const tess_folder *folder);
 /* Renames a step *.damaged, never over an earlier one. The caller frees the new path. */
 tess_status tess_folder_set_aside(const tess_folder *folder, int64_t step, char **path);
 
-/* Removes unfinished saves, and the trial. */
-tess_status tess_folder_clear(const tess_folder *folder);
+tess_status tess_folder_remove_trial(const tess_folder *folder);
 
 /* Removes a step, unless it is a link that someone put there. */
 tess_status tess_folder_remove(const tess_folder *folder, int64_t step);

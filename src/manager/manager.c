@@ -1,4 +1,4 @@
-/* When a job saves, and which of its steps are kept. */
+/* Opening a manager, saving when that is due, and removing the steps that are no longer kept. */
 #include "manager/manager.h"
 
 #include <inttypes.h>
@@ -7,6 +7,7 @@
 #include "array/check.h"
 #include "core/clock.h"
 #include "core/options.h"
+#include "core/text.h"
 
 TESS_DEFINE_AUTO(tess_manager, tess_drop)
 
@@ -14,6 +15,8 @@ static void destroy_manager(void *self) {
   tess_manager *manager = self;
   tess_drop(manager->saving);
   tess_drop(manager->state);
+  tess_retention_clear(&manager->retention);
+  tess_retention_clear(&manager->pending_retention);
   free(manager->folder.path);
   free(manager);
 }
@@ -25,9 +28,16 @@ static tess_status before_commit(void *self) {
   return tess_folder_check_owner(&manager->folder);
 }
 
+/* A state has room for one background save, and that is the caller's. So the caller's is held aside
+ * while the manager begins its own, which it takes away as `saving`. */
 static tess_status begin_save(const tess_manager *manager, tess_state *state, const char *path,
-                              const tess_save_options *options) {
-  return (manager->options.background ? tess_save_begin : tess_save)(state, path, options);
+                              const tess_save_options *options, tess_saving **saving) {
+  tess_saving *callers = TESS_TAKE(state->saving);
+  const tess_status status =
+      (manager->options.background ? tess_save_begin : tess_save)(state, path, options);
+  *saving = state->saving;
+  state->saving = callers;
+  return status;
 }
 
 /* A bad setting, or a file system that cannot take a save, shows now and not hours in. */
@@ -39,7 +49,9 @@ static tess_status try_a_save(const tess_manager *manager) {
   options.before_commit = NULL;
   tess_state *trial = tess_state_create(manager->ctx);
   TESS_TRY(tess_state_add_integer(trial, "value", &value));
-  if (begin_save(manager, trial, path, &options) == TESS_OK && tess_save_wait(trial) == TESS_OK) {
+  TESS_AUTO(tess_saving) saving = NULL;
+  if (begin_save(manager, trial, path, &options, &saving) == TESS_OK &&
+      (!saving || tess_saving_finish(saving) == TESS_OK)) {
     return TESS_OK;
   }
   return tess_fail_within("cannot save in the checkpoint folder \"%s\"", manager->folder.path);
@@ -51,6 +63,11 @@ static tess_status read_options(tess_manager *manager, const tess_manager_option
   TESS_TRY(TESS_READ_OPTIONS(tess_save_options, &manager->save, options->save));
   manager->save.size = sizeof manager->save;
   manager->save.format = "checkpoint";
+  if (options->keep_best < 0 || (options->keep_best > 0 && !options->metric)) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "a manager's keep_best (%" PRId64 ") must be 0, or more with a metric",
+                     options->keep_best);
+  }
   if (options->every_steps >= 0 && options->every_seconds >= 0 && options->keep_last >= 0 &&
       options->keep_every >= 0) {
     return TESS_OK;
@@ -76,29 +93,51 @@ tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *
                             .folder.path = tess_format("%s", folder)};
   TESS_TRY_HANDLE(read_options(manager, options));
   TESS_TRY_HANDLE(tess_manager_resume(manager));
-  /* What a killed job left may be what fills the disk, so it goes before the trial. */
-  TESS_TRY_HANDLE(TESS_ON_FIRST_RANK(ctx, tess_folder_clear(&manager->folder)));
-  TESS_TRY_HANDLE(try_a_save(manager));
-  TESS_TRY_HANDLE(TESS_ON_FIRST_RANK(ctx, tess_folder_clear(&manager->folder)));
+  if (!manager->options.read_only) {
+    TESS_TRY_HANDLE(try_a_save(manager));
+    TESS_TRY_HANDLE(TESS_ON_FIRST_RANK(ctx, tess_folder_remove_trial(&manager->folder)));
+  }
   manager->last_save_time = tess_seconds();
   *step = manager->durable_step;
   return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(manager)));
 }
 
-static bool is_multiple(int64_t step, int64_t period) { return period > 0 && step % period == 0; }
-
-/* Counts back from the step that this job has just made durable, and from no other. */
-static tess_status remove_old_steps(const tess_manager *manager) {
+/* The user may have removed steps, or put some in. */
+static tess_status follow_folder(tess_manager *manager) {
   TESS_AUTO_STEPS list = {0};
-  TESS_TRY(tess_folder_list(&manager->folder, &list));
-  int64_t kept = 1;
-  for (int64_t i = 0; i < list.count; i++) {
-    const int64_t step = list.steps[i];
-    if (step >= manager->durable_step || kept++ < manager->options.keep_last) continue;
-    if (is_multiple(step, manager->options.keep_every)) continue;
-    TESS_TRY(tess_folder_remove(&manager->folder, step));
-  }
+  TESS_TRY(tess_manager_list(manager, &list));
+  tess_retention_follow(&manager->retention, &list, manager->durable_step);
   return TESS_OK;
+}
+
+/* The record counts back from the step that this job has just made durable, and from no other. */
+static tess_status remove_old_steps(tess_manager *manager) {
+  tess_retention *retention = &manager->retention;
+  tess_status mine = TESS_OK;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < retention->count; i++) {
+    if (tess_retention_keeps(retention, i, &manager->options)) {
+      retention->steps[kept++] = retention->steps[i];
+    } else if (manager->ctx->rank == 0 && mine == TESS_OK) {
+      mine = tess_folder_remove(&manager->folder, retention->steps[i].step);
+    }
+  }
+  retention->count = kept;
+  return tess_comm_agree(manager->ctx->comm, mine);
+}
+
+/* A folder that cannot be listed now may still take the save, and the record is then as it was. */
+static void plan_retention(tess_manager *manager, int64_t step) {
+  const tess_manager_options *options = &manager->options;
+  if (follow_folder(manager) != TESS_OK && manager->ctx->rank == 0)
+    tess_warn("%s", tess_last_error());
+  double metric = NAN;
+  if (options->keep_best > 0) {
+    metric = *options->metric;
+    tess_comm_broadcast(manager->ctx->comm, &metric, sizeof metric, 0);
+  }
+  tess_retention_clear(&manager->pending_retention);
+  manager->pending_retention = tess_retention_after(&manager->retention, step, metric, options);
 }
 
 /* A newer job clears this one's unfinished file, so a takeover may first show as another fault. */
@@ -120,8 +159,10 @@ static tess_status end_save(tess_manager *manager, tess_status status) {
   manager->durable_step = step;
   manager->ctx->longest_save =
       fmax(manager->ctx->longest_save, tess_seconds() - manager->save_began);
-  if (manager->options.keep_last == 0) return TESS_OK;
-  return TESS_ON_FIRST_RANK(manager->ctx, remove_old_steps(manager));
+  tess_retention_clear(&manager->retention);
+  manager->retention = manager->pending_retention;
+  manager->pending_retention = (tess_retention){0};
+  return remove_old_steps(manager);
 }
 
 tess_status tess_manager_wait(tess_manager *manager) {
@@ -137,11 +178,13 @@ tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
   const tess_manager_options *options = &manager->options;
   *due = false;
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
+  if (options->read_only) return TESS_OK;
   if (manager->saving) {
     const tess_status status = tess_saving_poll(manager->saving);
     if (manager->saving->ended) TESS_TRY(end_save(manager, status));
   }
-  *due = is_multiple(step, options->every_steps) || is_multiple(step, options->keep_every);
+  *due =
+      tess_is_multiple(step, options->every_steps) || tess_is_multiple(step, options->keep_every);
   if (!*due && options->every_seconds > 0 && !manager->pending_step) {
     *due = tess_seconds() - manager->last_save_time >= options->every_seconds;
     tess_comm_broadcast(manager->ctx->comm, due, sizeof *due, 0); /* one clock decides */
@@ -153,6 +196,10 @@ tess_status tess_manager_save(tess_manager *manager, int64_t step) {
   if (!manager) return tess_passed_null();
   TESS_ENTER(manager->ctx);
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
+  if (manager->options.read_only) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "cannot save step %" PRId64 ": the manager is read-only",
+                     step);
+  }
   const int64_t last = manager->pending_step ? manager->pending_step : manager->durable_step;
   if (step < 1 || step < last) {
     return tess_fail(TESS_ERROR_ARGUMENT,
@@ -163,19 +210,35 @@ tess_status tess_manager_save(tess_manager *manager, int64_t step) {
   TESS_TRY(tess_manager_wait(manager));
 
   TESS_AUTO_FREE char *path = tess_folder_step_path(&manager->folder, step);
+  plan_retention(manager, step);
+  TESS_AUTO_FREE char *note = tess_retention_encode(&manager->pending_retention);
   tess_save_options options = manager->save;
   options.step = step;
+  options.note = note;
   options.before_commit = before_commit;
   options.commit_argument = manager;
   manager->pending_step = step;
   manager->save_began = tess_seconds();
-  const tess_status status = begin_save(manager, manager->state, path, &options);
+  const tess_status status = begin_save(manager, manager->state, path, &options, &manager->saving);
   manager->last_save_time = tess_seconds();
-  if (status != TESS_OK || !manager->options.background) return end_save(manager, status);
-  manager->saving = TESS_TAKE(manager->state->saving);
-  return TESS_OK;
+  return manager->saving ? TESS_OK : end_save(manager, status);
 }
 
 int64_t tess_manager_durable_step(const tess_manager *manager) {
   return manager ? manager->durable_step : -1;
+}
+
+int64_t tess_manager_step_count(const tess_manager *manager) {
+  return manager ? manager->retention.count : -1;
+}
+
+tess_status tess_manager_read_step(const tess_manager *manager, int64_t index,
+                                   tess_manager_step *step) {
+  if (!manager) return tess_passed_null();
+  if (index < 0 || index >= manager->retention.count) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "%" PRId64 " is not the index of one of %" PRId64 " steps", index,
+                     manager->retention.count);
+  }
+  return TESS_WRITE_OPTIONS(tess_manager_step, step, &manager->retention.steps[index]);
 }

@@ -8,6 +8,7 @@
 #include "array/context.h"
 #include "io/saving.h"
 #include "manager/folder.h"
+#include "manager/retention.h"
 
 struct tess_manager {
   tess_handle handle;
@@ -17,7 +18,8 @@ struct tess_manager {
   tess_manager_options options;
   tess_save_options save; /* the caller's */
   int64_t durable_step;
-  int64_t pending_step; /* of the save under way, or 0 */
+  int64_t pending_step;                        /* of the save under way, or 0 */
+  tess_retention retention, pending_retention; /* now, and once that save is durable */
   /* Taken from the state, through which a caller could end it and keep a failure to itself. */
   tess_saving *saving;
   double save_began, last_save_time;
@@ -26,8 +28,11 @@ struct tess_manager {
 #define TESS_ON_FIRST_RANK(ctx, call) \
   tess_comm_agree((ctx)->comm, (ctx)->rank == 0 ? (call) : TESS_OK)
 
-/* Collective. Restores the newest good step as `durable_step`, claims the folder, and sets damaged
- * steps aside. */
+/* Collective. The first rank's listing. */
+tess_status tess_manager_list(const tess_manager *manager, tess_step_list *list);
+
+/* Collective. Restores the newest good step as `durable_step`. Unless the manager is read-only, it
+ * then claims the folder, and sets damaged steps aside. */
 tess_status tess_manager_resume(tess_manager *manager);
 
 #endif

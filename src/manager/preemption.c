@@ -17,8 +17,10 @@ static const double DEFAULT_MARGIN = 10, LATEST_TIME = 1e12;
 static const struct {
   int number, flags;
   const char *name;
-} SIGNALS[] = {
-    {SIGUSR1, 0, "SIGUSR1"}, {SIGTERM, 0, "SIGTERM"}, {SIGINT, (int)SA_RESETHAND, "SIGINT"}};
+} SIGNALS[] = {{SIGUSR1, 0, "SIGUSR1"},
+               {SIGTERM, 0, "SIGTERM"},
+               {SIGINT, (int)SA_RESETHAND, "SIGINT"},
+               {SIGHUP, 0, "SIGHUP"}};
 
 /* What a rank can report: a place in SIGNALS, or one of these. */
 enum { DEADLINE = TESS_COUNT(SIGNALS), NO_CAUSE };
@@ -33,6 +35,9 @@ static void note_signal(int number) {
 
 void tess_catch_stop_signals(void) {
   for (int i = 0; i < TESS_COUNT(SIGNALS); i++) {
+    struct sigaction before;
+    sigaction(SIGNALS[i].number, NULL, &before);
+    if (SIGNALS[i].number == SIGHUP && before.sa_handler != SIG_DFL) continue; /* as under nohup */
     const struct sigaction action = {.sa_handler = note_signal,
                                      .sa_flags = SA_RESTART | SIGNALS[i].flags};
     sigaction(SIGNALS[i].number, &action, NULL);

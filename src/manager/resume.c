@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "array/check.h"
 #include "core/text.h"
 #include "manager/manager.h"
 
@@ -13,16 +14,18 @@ typedef struct search {
   tess_step_list list;
   char **reasons; /* for skipping each of the first steps of the list */
   int64_t skipped;
+  char *note; /* of the step that was restored, or NULL */
 } search;
 
 static void clear_search(search *found) {
   for (int64_t i = 0; i < found->skipped; i++) free(found->reasons[i]);
   free(found->reasons);
+  free(found->note);
   tess_step_list_clear(&found->list);
   *found = (search){0};
 }
 
-static tess_status list_on_all_ranks(const tess_manager *manager, tess_step_list *list) {
+tess_status tess_manager_list(const tess_manager *manager, tess_step_list *list) {
   tess_context *ctx = manager->ctx;
   TESS_TRY(TESS_ON_FIRST_RANK(ctx, tess_folder_list(&manager->folder, list)));
   tess_comm_broadcast(ctx->comm, &list->count, sizeof list->count, 0);
@@ -32,7 +35,7 @@ static tess_status list_on_all_ranks(const tess_manager *manager, tess_step_list
   return TESS_OK;
 }
 
-static tess_status restore_step(const tess_manager *manager, int64_t step) {
+static tess_status restore_step(const tess_manager *manager, int64_t step, char **note) {
   TESS_ENTER(manager->ctx);
   TESS_AUTO_FREE char *path = tess_folder_step_path(&manager->folder, step);
   tess_file *file =
@@ -47,7 +50,15 @@ static tess_status restore_step(const tess_manager *manager, int64_t step) {
   if (options->accept) {
     TESS_TRY(tess_comm_agree(manager->ctx->comm, options->accept(file, options->accept_argument)));
   }
-  return tess_file_restore(file, manager->state, TESS_OPTIONS(tess_restore_options, .exact = 1));
+  if (options->restore) {
+    TESS_TRY(tess_comm_agree(manager->ctx->comm,
+                             options->restore(file, manager->state, options->restore_argument)));
+  } else if (manager->state) {
+    TESS_TRY(
+        tess_file_restore(file, manager->state, TESS_OPTIONS(tess_restore_options, .exact = 1)));
+  }
+  if (report.note) *note = tess_format("%s", report.note);
+  return TESS_OK;
 }
 
 static tess_status refuse_to_start_afresh(const tess_manager *manager, const search *found) {
@@ -64,10 +75,10 @@ static tess_status refuse_to_start_afresh(const tess_manager *manager, const sea
  * replace. */
 static tess_status restore_newest(tess_manager *manager, search *found) {
   clear_search(found);
-  TESS_TRY(list_on_all_ranks(manager, &found->list));
+  TESS_TRY(tess_manager_list(manager, &found->list));
   while (found->skipped < found->list.count) {
     manager->durable_step = found->list.steps[found->skipped];
-    const tess_status status = restore_step(manager, manager->durable_step);
+    const tess_status status = restore_step(manager, manager->durable_step, &found->note);
     if (status == TESS_OK) return TESS_OK;
     if (status != TESS_ERROR_DAMAGED) {
       return tess_fail_within("cannot resume from step %" PRId64, manager->durable_step);
@@ -83,7 +94,7 @@ static int64_t newest_of(const tess_step_list *list) { return list->count ? list
 
 static bool has_moved_on(const tess_manager *manager, const search *found) {
   TESS_AUTO_STEPS now = {0};
-  return list_on_all_ranks(manager, &now) != TESS_OK || newest_of(&now) != newest_of(&found->list);
+  return tess_manager_list(manager, &now) != TESS_OK || newest_of(&now) != newest_of(&found->list);
 }
 
 static tess_status claim(tess_manager *manager) {
@@ -105,17 +116,74 @@ static tess_status set_damaged_aside(const tess_manager *manager, const search *
   return TESS_OK;
 }
 
+/* A running job may replace the step between the listing and the reading. To a reader, a folder
+ * that is not there is one without steps. */
+static tess_status find_step(tess_manager *manager, search *found) {
+  if (manager->options.read_only &&
+      TESS_ON_FIRST_RANK(manager->ctx, tess_folder_find(&manager->folder)) != TESS_OK) {
+    return TESS_OK;
+  }
+  tess_status status = restore_newest(manager, found);
+  while ((status == TESS_ERROR_NOT_FOUND || status == TESS_ERROR_IO) && found->list.count > 0 &&
+         has_moved_on(manager, found)) {
+    status = restore_newest(manager, found);
+  }
+  return status;
+}
+
+static void recall_kept_steps(tess_manager *manager, const search *found) {
+  tess_retention *retention = &manager->retention;
+  const bool recorded = tess_retention_decode(retention, found->note);
+  tess_retention_follow(retention, &found->list, manager->durable_step);
+  if (recorded || manager->options.read_only) return;
+  if (tess_retention_presume(retention, &manager->options) && manager->ctx->rank == 0) {
+    tess_warn("the %" PRId64
+              " steps in \"%s\" do not record which of them were to stay for good, "
+              "so all of them stay until you remove them",
+              retention->count, manager->folder.path);
+  }
+}
+
+static tess_status take_over(tess_manager *manager, search *found) {
+  TESS_TRY(claim(manager));
+  if (has_moved_on(manager, found)) TESS_TRY(restore_newest(manager, found));
+  return TESS_ON_FIRST_RANK(manager->ctx, set_damaged_aside(manager, found));
+}
+
+static void report_damaged(const tess_manager *manager, const search *found) {
+  for (int64_t i = 0; manager->ctx->rank == 0 && i < found->skipped; i++) {
+    tess_warn("SKIPPED step %" PRId64 " for step %" PRId64 ": %s", found->list.steps[i],
+              manager->durable_step, found->reasons[i]);
+  }
+}
+
 tess_status tess_manager_resume(tess_manager *manager) {
   __attribute__((cleanup(clear_search))) search found = {0};
-  TESS_TRY(TESS_ON_FIRST_RANK(manager->ctx, tess_folder_create(&manager->folder)));
-  tess_status status = restore_newest(manager, &found);
-  /* A running job may have replaced the step between the listing and the reading. */
-  while ((status == TESS_ERROR_NOT_FOUND || status == TESS_ERROR_IO) && found.list.count > 0 &&
-         has_moved_on(manager, &found)) {
-    status = restore_newest(manager, &found);
+  if (manager->options.read_only) {
+    TESS_TRY(find_step(manager, &found));
+    report_damaged(manager, &found);
+  } else {
+    TESS_TRY(TESS_ON_FIRST_RANK(manager->ctx, tess_folder_create(&manager->folder)));
+    TESS_TRY(find_step(manager, &found));
+    TESS_TRY(take_over(manager, &found));
   }
-  TESS_TRY(status);
-  TESS_TRY(claim(manager));
-  if (has_moved_on(manager, &found)) TESS_TRY(restore_newest(manager, &found));
-  return TESS_ON_FIRST_RANK(manager->ctx, set_damaged_aside(manager, &found));
+  recall_kept_steps(manager, &found);
+  return TESS_OK;
+}
+
+tess_status tess_manager_peek(tess_context *ctx, const char *folder,
+                              tess_status (*read)(tess_file *file, void *argument), void *argument,
+                              int64_t *step) {
+  TESS_TRY(tess_context_check(ctx));
+  if (!folder || !step) return tess_passed_null();
+  TESS_ENTER(ctx);
+  TESS_TRY(TESS_CHECK_CALL(ctx, .path = folder));
+  TESS_AUTO_FREE char *path = tess_format("%s", folder);
+  tess_manager reader = {.ctx = ctx,
+                         .folder.path = path,
+                         .options = {.accept = read, .accept_argument = argument, .read_only = 1}};
+  __attribute__((cleanup(clear_search))) search found = {0};
+  TESS_TRY(find_step(&reader, &found));
+  *step = reader.durable_step;
+  return TESS_OK;
 }

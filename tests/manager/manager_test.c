@@ -1,6 +1,7 @@
 /* The folder of checkpoints. A job's array holds its step in every element. */
 #include <dirent.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -81,6 +82,93 @@ TEST(the_last_few_steps_and_every_kth_are_kept) {
   }
 }
 
+/* The steps that the manager knows of, the newest first, with g for good and b for best. */
+static const char *steps_of(const job *j) {
+  static char text[256];
+  char *end = text;
+  for (int64_t i = 0; i < tess_manager_step_count(j->manager); i++) {
+    tess_manager_step step = {.size = sizeof step};
+    assert_ok(tess_manager_read_step(j->manager, i, &step));
+    end += sprintf(end, "%d%s%s ", (int)step.step, step.for_good ? "g" : "", step.best ? "b" : "");
+  }
+  *end = '\0';
+  return text;
+}
+
+TEST(steps_kept_for_good_stay_under_later_jobs) {
+  new_folder();
+  job j = start_at(0, OPTIONS(.keep_last = 1, .keep_every = 3));
+  assert_ok(run_to(&j, 6));
+  j = start_at(6, OPTIONS(.every_steps = 1, .keep_last = 1, .keep_every = 4));
+  assert_ok(run_to(&j, 9));
+  j = start_at(9, OPTIONS(.every_steps = 1, .keep_last = 1));
+  assert_ok(run_to(&j, 10));
+  assert_string_equal(steps_of(&j), "10 8g 6g 3g ");
+  assert_string_equal(
+      folder_listing(),
+      ".owner step-00000003.h5 step-00000006.h5 step-00000008.h5 step-00000010.h5 ");
+}
+
+/* Leaves those steps as a manager that kept no record did. Then two jobs each save one more. */
+static const char *after_unrecorded(const int *steps, const tess_manager_options *options) {
+  new_folder();
+  job j = start_at(0, OPTIONS(.read_only = 1));
+  for (; *steps; steps++) {
+    char name[32];
+    snprintf(name, sizeof name, "step-%08d.h5", *steps);
+    assert_ok(tess_save(j.state, in_folder(name), TESS_OPTIONS(tess_save_options, .step = *steps)));
+  }
+  for (int i = 0; i < 2; i++) {
+    j = start_with(EXTENT, in_folder("."), options);
+    assert_ok(tess_manager_save(j.manager, j.step + 1));
+  }
+  return steps_of(&j);
+}
+
+TEST(steps_with_no_record_stay_unless_the_options_explain_them) {
+  assert_string_equal(after_unrecorded((int[]){10, 20, 30, 0}, OPTIONS(.keep_last = 1)),
+                      "32 30g 20g 10g ");
+  assert_string_equal(after_unrecorded((int[]){10, 20, 0}, OPTIONS(.keep_last = 2)),
+                      "22 21 20g 10g ");
+  assert_string_equal(
+      after_unrecorded((int[]){10, 20, 25, 0}, OPTIONS(.keep_last = 1, .keep_every = 10)),
+      "27 20g 10g ");
+  assert_string_equal(after_unrecorded((int[]){40, 50, 0}, OPTIONS(.keep_last = 2)), "52 51 ");
+}
+
+static void run_with_metrics(job *j, double *metric, const double *values, int count) {
+  for (int i = 0; i < count; i++) {
+    *metric = rank == 0 ? values[i] : -values[i];
+    assert_ok(run_to(j, j->step + 1));
+  }
+}
+
+TEST(the_steps_of_least_metric_stay_across_resumes) {
+  for (int background = 0; background <= 1; background++) {
+    new_folder();
+    double metric;
+    tess_manager_options options =
+        *OPTIONS(.every_steps = 1, .keep_best = 2, .metric = &metric, .background = background);
+    job j = start_at(0, &options);
+    run_with_metrics(&j, &metric, (double[]){5, 2, 4, NAN, -INFINITY, 9}, 6);
+    assert_string_equal(steps_of(&j), "6 3b 2b ");
+    j = start_at(6, &options);
+    run_with_metrics(&j, &metric, (double[]){3, 3.5, 8}, 3);
+    assert_string_equal(folder_listing(),
+                        ".owner step-00000002.h5 step-00000007.h5 step-00000009.h5 ");
+    if (rank == 0) assert_int_equal(unlink(in_folder("step-00000002.h5")), 0);
+    run_with_metrics(&j, &metric, (double[]){20}, 1);
+    assert_string_equal(steps_of(&j), "10 9b 7b ");
+
+    options.metric_id = options.keep_best = 1;
+    j = start_at(10, &options);
+    run_with_metrics(&j, &metric, (double[]){1, 0, 2}, 3);
+    j = start_at(13, OPTIONS(.every_steps = 1, .keep_last = 1));
+    assert_ok(run_to(&j, 14));
+    assert_string_equal(steps_of(&j), "14 12b 9b 7b ");
+  }
+}
+
 TEST(the_first_ranks_clock_makes_a_save_due) {
   new_folder();
   bool due;
@@ -147,6 +235,50 @@ TEST(a_job_that_does_not_fit_changes_nothing_and_stops_no_one) {
   assert_ok(run_to(&running, 3));
   assert_string_equal(folder_listing(),
                       ".owner step-00000001.h5 step-00000002.h5 step-00000003.h5 ");
+}
+
+static tess_status read_step(tess_file *file, void *step) {
+  tess_file_report report = {.size = sizeof report};
+  TESS_TRY(tess_file_read_report(file, &report));
+  *(int64_t *)step = report.step;
+  return TESS_OK;
+}
+
+TEST(a_reader_changes_nothing_and_stops_no_one) {
+  save_steps(1);
+  job running = start_at(1, OPTIONS(.every_steps = 1, .background = 1));
+  put_file("step-00000009.h5", "damaged", 7);
+  assert_ok(tess_manager_save(running.manager, 2));
+  const job reader = start_at(1, OPTIONS(.read_only = 1, .every_steps = 1, .keep_last = 1));
+  bool due;
+  assert_ok(tess_manager_poll(reader.manager, 2, &due));
+  assert_false(due);
+  assert_refused(tess_manager_save(reader.manager, 2), "read-only");
+  assert_ok(tess_manager_wait(running.manager));
+  int64_t step, seen = -1;
+  assert_ok(tess_manager_peek(ctx, in_folder("."), read_step, &seen, &step));
+  assert_true(step == 2 && seen == 2);
+  assert_ok(tess_manager_peek(ctx, in_folder("absent"), NULL, NULL, &step));
+  assert_int_equal(step, 0);
+  assert_string_equal(folder_listing(),
+                      ".owner step-00000001.h5 step-00000002.h5 step-00000009.h5 ");
+}
+
+static tess_status restore_what_it_has(tess_file *file, tess_state *state, void *unused) {
+  (void)unused;
+  return tess_file_restore(file, state, TESS_OPTIONS(tess_restore_options, .allow_missing = 1));
+}
+
+TEST(a_restore_of_the_callers_lets_a_state_grow) {
+  save_steps(2);
+  job j = start_at(2, NULL);
+  int64_t added = 7;
+  assert_ok(tess_state_add_integer(j.state, "added", &added));
+  assert_ok(tess_reshard_into(j.array, tess_add_scalar(j.array, 1)));
+  assert_refused(!tess_manager_open(j.state, in_folder("."), &j.step, NULL), "is missing");
+  assert_made(
+      tess_manager_open(j.state, in_folder("."), &j.step, OPTIONS(.restore = restore_what_it_has)));
+  assert_true(item_of(tess_max(j.array, TESS_ALL_AXES)) == 2 && added == 7);
 }
 
 TEST(a_step_under_another_steps_name_is_refused) {
@@ -238,6 +370,19 @@ TEST(only_the_manager_ends_its_background_save) {
   assert_string_equal(folder_listing(), ".owner best.h5 step-00000001.h5 ");
 }
 
+TEST(the_manager_saves_during_a_background_save_of_the_callers) {
+  for (int background = 0; background <= 1; background++) {
+    save_steps(1);
+    job j = start_at(1, OPTIONS(.every_steps = 1, .background = background));
+    assert_ok(tess_save_begin(j.state, in_folder("own.h5"), NULL));
+    assert_ok(run_to(&j, 3));
+    assert_ok(tess_save_wait(j.state));
+    start_at(3, NULL);
+    assert_ok(tess_restore(j.state, in_folder("own.h5"), NULL));
+    assert_close(item_of(tess_max(j.array, TESS_ALL_AXES)), 1, 0);
+  }
+}
+
 static bool listings_fail;
 
 /* In place of the C library's, for the whole program. */
@@ -265,6 +410,7 @@ TEST(a_folder_or_a_setting_that_cannot_work_is_refused_at_once) {
   assert_refused(!start_with(1, "", NULL).manager, "is empty");
   assert_refused(!start_with(1, in_folder("."), OPTIONS(.keep_last = -1)).manager,
                  "keep_last (-1)");
+  assert_refused(!start_with(1, in_folder("."), OPTIONS(.keep_best = 1)).manager, "with a metric");
   const tess_save_options *save = TESS_OPTIONS(tess_save_options, .engine = "steam");
   assert_refused(!start_with(1, in_folder("."), OPTIONS(.save = save)).manager, "steam");
   if (ranks == 1) return;
