@@ -3,6 +3,7 @@
  * A fully sharded network, with a kernel of its own, learns which of a sample's features is the
  * largest in size. It saves in the background, stops on SIGUSR1, and resumes on any ranks. */
 #include <inttypes.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <tessera/tessera.h>
@@ -63,7 +64,9 @@ static tess_status create(tess_context *ctx, network *net, tess_optimizer *optim
   return tess_optimizer_register(optimizer, state, "optimizer");
 }
 
-/* The batch follows from the step, so a resume has no position to restore. */
+/* Each step draws new samples from a seed of its own, so none comes twice, whatever BATCH was
+ * before a resume. A job that reads its samples from a file saves a tess_loader_position instead.
+ */
 static tess_status take_step(tess_context *ctx, network *net, tess_optimizer *optimizer,
                              int64_t step) {
   const tess_scope scope = tess_scope_open(ctx);
@@ -90,7 +93,14 @@ static tess_status train(tess_context *ctx, const char *folder, int64_t steps,
   TESS_TRY(create(ctx, &net, optimizer, state));
   tess_preemption *preemption = tess_preemption_create(ctx, NULL);
   TESS_TRY(tess_status_of(preemption));
+  /* With no step to take, it leaves the folder to any job that is using it. */
   int64_t step;
+  TESS_TRY(tess_manager_peek(ctx, folder, NULL, NULL, &step));
+  if (step >= steps) {
+    const tess_manager_options *reading = TESS_OPTIONS(tess_manager_options, .read_only = 1);
+    TESS_TRY(tess_status_of(tess_manager_open(state, folder, &step, reading)));
+  }
+  if (step >= steps) return TESS_OK;
   tess_manager *manager = tess_manager_open(
       state, folder, &step,
       TESS_OPTIONS(tess_manager_options, .every_steps = 40, .keep_last = 2, .background = 1));
@@ -113,6 +123,7 @@ int main(int argc, char **argv) {
     return 64;
   }
   tess_catch_stop_signals();
+  signal(SIGPIPE, SIG_IGN); /* a reader of the reports that leaves is no reason to lose the run */
   /* The kernel above runs on the host. */
   tess_context *ctx = tess_init(&argc, &argv, TESS_OPTIONS(tess_init_options, .device = "cpu"));
   const char *reason = NULL;

@@ -1,27 +1,34 @@
 /* Between config.json and the model's flags. */
 #include "config.h"
 
-#include <errno.h>
-#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
-enum { MAX_CONFIG_BYTES = 1 << 20 };
+#include "files.h"
+#include "progress.h"
 
-static const struct {
-  const char *key, *flag;
-} SIZES[] = {{"n_layer", "layers"},        {"n_embd", "width"},
-             {"n_head", "heads"},          {"n_positions", "positions"},
-             {"vocab_size", "vocabulary"}, {"layer_norm_epsilon", "norm-epsilon"}};
+/* transformers takes each size under a second name too. */
+typedef struct size_key {
+  const char *flag, *key, *alias;
+} size_key;
+
+static const size_key SIZES[] = {{"layers", "n_layer", "num_hidden_layers"},
+                                 {"width", "n_embd", "hidden_size"},
+                                 {"heads", "n_head", "num_attention_heads"},
+                                 {"positions", "n_positions", "max_position_embeddings"},
+                                 {"vocabulary", "vocab_size"},
+                                 {"norm-epsilon", "layer_norm_epsilon"}};
 enum { SIZE_COUNT = sizeof SIZES / sizeof *SIZES };
 
 /* The values that the model computes, for each key that changes the maths. Leaving a key out means
  * the first. The activations are one formula. */
 static json_t *supported_values(const gpt_flags *flags) {
-  return json_pack("{s[sss] s[nI] s[b] s[b] s[b] s[b]}", "activation_function", "gelu_new",
-                   "gelu_pytorch_tanh", "gelu_fast", "n_inner", 4 * (json_int_t)flags->width,
-                   "scale_attn_weights", true, "scale_attn_by_inverse_layer_idx", false,
-                   "add_cross_attention", false, "tie_word_embeddings", true);
+  return json_pack("{s[sss] s[nI] s[b] s[b] s[b] s[b] s[bn] s[{}n] s[n] s[sn]}",
+                   "activation_function", "gelu_new", "gelu_pytorch_tanh", "gelu_fast", "n_inner",
+                   4 * (json_int_t)flags->width, "scale_attn_weights", true,
+                   "scale_attn_by_inverse_layer_idx", false, "add_cross_attention", false,
+                   "tie_word_embeddings", true, "is_causal", true, "pruned_heads",
+                   "quantization_config", "transformers_weights", "model.safetensors");
 }
 
 typedef struct json_text {
@@ -54,9 +61,16 @@ static tess_status check_variant(const gpt_flags *flags, const json_t *config) {
   return status;
 }
 
-static tess_status take_size(gpt_flags *flags, const json_t *config, const char *key,
-                             const gpt_flag *flag) {
-  const json_t *value = json_object_get(config, key);
+static tess_status take_size(gpt_flags *flags, const json_t *config, size_key size) {
+  const gpt_flag *flag = gpt_flag_named(size.flag);
+  const json_t *usual = json_object_get(config, size.key);
+  const json_t *aliased = size.alias ? json_object_get(config, size.alias) : NULL;
+  if (usual && aliased && json_number_value(usual) != json_number_value(aliased)) {
+    return tess_fail(TESS_ERROR_MISMATCH, "%s is %s, but %s, which means the same, is %s", size.key,
+                     text_of(usual).text, size.alias, text_of(aliased).text);
+  }
+  const json_t *value = aliased ? aliased : usual;
+  const char *key = aliased ? size.alias : size.key;
   const double number = json_number_value(value);
   if (!value && flag->type == GPT_REAL) return TESS_OK; /* the defaults are the same */
   if (value && gpt_flag_given(flags, flag) && number != gpt_flag_number(flags, flag)) {
@@ -75,9 +89,7 @@ static tess_status take_model(gpt_flags *flags, const json_t *config) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "model_type is %s, and only \"gpt2\" can be trained",
                      text_of(type).text);
   }
-  for (int i = 0; i < SIZE_COUNT; i++) {
-    TESS_TRY(take_size(flags, config, SIZES[i].key, gpt_flag_named(SIZES[i].flag)));
-  }
+  for (int i = 0; i < SIZE_COUNT; i++) TESS_TRY(take_size(flags, config, SIZES[i]));
   if (flags->width % flags->heads != 0) {
     return tess_fail(TESS_ERROR_MISMATCH, "n_head %d does not divide n_embd %d", (int)flags->heads,
                      (int)flags->width);
@@ -85,34 +97,55 @@ static tess_status take_model(gpt_flags *flags, const json_t *config) {
   return check_variant(flags, config);
 }
 
-static tess_status parse(const char *path, json_t **config) {
-  static char text[MAX_CONFIG_BYTES + 1];
-  FILE *file = fopen(path, "re");
-  const size_t length = file ? fread(text, 1, sizeof text, file) : 0;
-  const int cause = !file || ferror(file) ? errno : 0;
-  if (file) fclose(file);
-  if (cause) return tess_fail(TESS_ERROR_IO, "%s", strerror(cause));
-  if (length > MAX_CONFIG_BYTES) return tess_fail(TESS_ERROR_UNSUPPORTED, "it is over 1 MiB");
+static tess_status parse(const char *text, size_t length, json_t **config) {
+  static const char bom[] = "\xef\xbb\xbf";
+  const size_t start =
+      length >= strlen(bom) && memcmp(text, bom, strlen(bom)) == 0 ? strlen(bom) : 0;
   json_error_t error;
-  *config = json_loadb(text, length, JSON_REJECT_DUPLICATES, &error);
+  json_decref(*config);
+  *config = json_loadb(text + start, length - start, JSON_REJECT_DUPLICATES, &error);
   if (*config) return TESS_OK;
-  return tess_fail(TESS_ERROR_DAMAGED, "it is not JSON in UTF-8 without a BOM: line %d: %s",
-                   error.line, error.text);
+  if (memchr(text, '\0', length)) {
+    return tess_fail(TESS_ERROR_DAMAGED,
+                     "it is not JSON in UTF-8: it has NUL bytes, as UTF-16 and UTF-32 do");
+  }
+  return tess_fail(TESS_ERROR_DAMAGED, "it is not JSON in UTF-8: line %d: %s", error.line,
+                   error.text);
 }
 
-tess_status gpt_read_config(gpt_flags *flags, json_t **config) {
-  char path[PATH_MAX + 32];
-  snprintf(path, sizeof path, "%s/config.json", flags->init);
-  if (parse(path, config) == TESS_OK && take_model(flags, *config) == TESS_OK) return TESS_OK;
-  return tess_fail(tess_last_status(), "cannot use \"%s\": %s", path, tess_last_error());
+tess_status gpt_read_config(gpt_flags *flags, tess_array *bytes, json_t **config) {
+  size_t length;
+  char *text = gpt_file_contents(bytes, &length);
+  const tess_status status = text ? parse(text, length, config) : tess_last_status();
+  free(text);
+  return status == TESS_OK ? take_model(flags, *config) : status;
 }
 
-static json_t *describe(const gpt_flags *flags, json_t *config) {
+void gpt_warn_of_config(tess_context *ctx, const json_t *config) {
+  static const char *const dropouts[] = {"attn_pdrop", "embd_pdrop", "resid_pdrop"};
+  char asked[128] = "";
+  for (size_t i = 0; i < sizeof dropouts / sizeof *dropouts; i++) {
+    const json_t *value = json_object_get(config, dropouts[i]);
+    const double rate = value ? json_number_value(value) : 0.1; /* GPT2Config's default */
+    if (rate == 0) continue;
+    const size_t length = strlen(asked);
+    snprintf(asked + length, sizeof asked - length, "%s%s %g", length ? ", " : "", dropouts[i],
+             rate);
+  }
+  if (*asked) gpt_warn(ctx, "training has no dropout, though config.json means %s", asked);
+  if (json_object_size(json_object_get(config, "auto_map")) > 0) {
+    gpt_warn(ctx,
+             "config.json's auto_map names code of the model's own, which is neither run nor "
+             "exported: this is plain GPT-2");
+  }
+}
+
+json_t *gpt_describe(const gpt_flags *flags, const json_t *given) {
   /* A new model has had no dropout, and its tokens are not known to hold an end of text. */
-  config = config
-               ? json_deep_copy(config)
-               : json_pack("{ss sf sf sf sn sn}", "model_type", "gpt2", "attn_pdrop", 0.0,
-                           "embd_pdrop", 0.0, "resid_pdrop", 0.0, "bos_token_id", "eos_token_id");
+  json_t *config =
+      given ? json_deep_copy(given)
+            : json_pack("{ss sf sf sf sn sn}", "model_type", "gpt2", "attn_pdrop", 0.0,
+                        "embd_pdrop", 0.0, "resid_pdrop", 0.0, "bos_token_id", "eos_token_id");
   json_object_update_new(config, json_pack("{s[s] ss ss}", "architectures", "GPT2LMHeadModel",
                                            "dtype", "float32", "torch_dtype", "float32"));
   for (int i = 0; i < SIZE_COUNT; i++) {
@@ -125,20 +158,16 @@ static json_t *describe(const gpt_flags *flags, json_t *config) {
   return config;
 }
 
-/* By a rename, since in a model cache the old file is a link to one that others share. */
-tess_status gpt_write_config(const gpt_flags *flags, json_t *config) {
-  char path[PATH_MAX + 32], draft[sizeof path + 8];
-  snprintf(path, sizeof path, "%s/config.json", flags->export_dir);
-  snprintf(draft, sizeof draft, "%s.partial", path);
-  config = describe(flags, config);
-  const size_t style = JSON_INDENT(2) | JSON_SORT_KEYS | JSON_REAL_PRECISION(15);
-  FILE *file = fopen(draft, "we");
-  const bool written = file && json_dumpf(config, file, style) == 0 && fflush(file) == 0 &&
-                       fsync(fileno(file)) == 0 && rename(draft, path) == 0;
-  const int cause = errno;
-  if (file) fclose(file);
-  json_decref(config);
-  if (written) return TESS_OK;
-  remove(draft);
-  return tess_fail(TESS_ERROR_IO, "cannot write \"%s\": %s", path, strerror(cause));
+/* 15 digits show 0.1 as it was typed, and 17 are needed only if that would change a number. */
+char *gpt_config_text(const json_t *config) {
+  const size_t style = JSON_INDENT(2) | JSON_SORT_KEYS;
+  char *text = json_dumps(config, style | JSON_REAL_PRECISION(15));
+  json_t *again = json_loads(text, 0, NULL);
+  if (!json_equal(again, config)) {
+    free(text);
+    text = json_dumps(config, style);
+  }
+  json_decref(again);
+  if (!text) tess_fail(TESS_ERROR_MEMORY, "out of host memory");
+  return text;
 }

@@ -1,4 +1,4 @@
-/* The config.json of a Hugging Face GPT-2 folder. Both calls are local. */
+/* The config.json of a Hugging Face GPT-2 folder. */
 #ifndef GPT_CONFIG_H
 #define GPT_CONFIG_H
 
@@ -7,11 +7,19 @@
 
 #include "flags.h"
 
-/* Sets the model's flags from --init's config, unless that contradicts one that was given. The
- * caller owns `*config`, even after a failure. */
-tess_status gpt_read_config(gpt_flags *flags, json_t **config);
+/* Collective. Parses a config's bytes into `*config`, in place of the one that was there, and sets
+ * the model's flags from it, unless that contradicts one that was given. The caller owns `*config`,
+ * even after a failure. */
+tess_status gpt_read_config(gpt_flags *flags, tess_array *bytes, json_t **config);
 
-/* Writes the model's flags into --export, with what else `config`, which may be NULL, says. */
-tess_status gpt_write_config(const gpt_flags *flags, json_t *config);
+/* Local. Warns of the settings that training does not follow. */
+void gpt_warn_of_config(tess_context *ctx, const json_t *config);
+
+/* Local. The config to export: the model's flags, with what else `config`, which may be NULL, says.
+ * The caller owns it. */
+json_t *gpt_describe(const gpt_flags *flags, const json_t *config);
+
+/* Local. The caller frees it. NULL for want of memory. */
+char *gpt_config_text(const json_t *config);
 
 #endif

@@ -44,6 +44,8 @@ const gpt_flag GPT_FLAGS[] = {
 
     {"data", "FILE", GPT_RUN, TEXT(data),
      .help = "What to learn: llm.c's .bin, a .npy of tokens, or text, whose bytes are the tokens"},
+    {"token-dtype", "u8|i8|u16|i16|u32|i32|u64|i64", GPT_RUN, CHOICE(token_dtype),
+     .help = "A data file with no header holds such tokens, little-endian, and not text"},
     {"steps", "N", GPT_RUN, INTEGER(steps), "1000", 0, MAX_STEPS, "The step to end at"},
     {"init", "DIR", GPT_RUN, TEXT(init), .help = "Start from a Hugging Face GPT-2 folder"},
     {"export", "DIR", GPT_RUN, TEXT(export_dir), .help = "Write such a folder at the end"},
@@ -63,7 +65,7 @@ const gpt_flag GPT_FLAGS[] = {
     {"eval-every", "N", GPT_RUN, INTEGER(eval_every), NULL, 0, MAX_STEPS,
      "Also measure it every N steps"},
     {"eval-batches", "N", GPT_RUN, INTEGER(eval_batches), "8", 1, MAX_STEPS,
-     "Batches to measure it on"},
+     "The most batches to measure it on"},
     {"sample", "N", GPT_RUN, INTEGER(sample), "200", 0, GPT_MAX_SAMPLE,
      "Bytes to generate at the end, if the tokens are bytes"},
 
@@ -77,6 +79,8 @@ const gpt_flag GPT_FLAGS[] = {
      "Keep only the last N checkpoints"},
     {"keep-every", "N", GPT_CHECKPOINTS, INTEGER(keep_every), NULL, 0, MAX_STEPS,
      "Save every Nth step, and keep it for good"},
+    {"keep-best", "N", GPT_CHECKPOINTS, INTEGER(keep_best), NULL, 0, MAX_STEPS,
+     "Keep the N checkpoints of least loss, on --eval-data or else on --data, beside the last"},
     {"time-limit", "X", GPT_CHECKPOINTS, REAL(time_limit), NULL, 0, 1e9,
      "Save and stop within X seconds, as on SIGUSR1, SIGTERM or SIGINT [SLURM_JOB_END_TIME]"},
     {"background", NULL, GPT_CHECKPOINTS, SWITCH(background), .help = "Train on while saving"},
@@ -124,6 +128,19 @@ bool gpt_flag_set_number(gpt_flags *flags, const gpt_flag *flag, double number) 
   return true;
 }
 
+bool gpt_inherit_flags(gpt_flags *flags, const gpt_flags *from, gpt_flag_group group) {
+  for (const gpt_flag *flag = GPT_FLAGS; flag->name; flag++) {
+    if (flag->group != group || gpt_flag_given(flags, flag)) continue;
+    const double number = gpt_flag_number(from, flag);
+    if (flag->type == GPT_CHOICE) {
+      *(int64_t *)gpt_flag_value(flags, flag) = (int64_t)number;
+    } else if (!gpt_flag_set_number(flags, flag, number)) {
+      return false;
+    }
+  }
+  return true;
+}
+
 /* tess_fail makes the user's words safe for a terminal. */
 #define REFUSE(state, ...) \
   (tess_fail(TESS_ERROR_ARGUMENT, __VA_ARGS__), argp_error(state, "%s", tess_last_error()))
@@ -160,7 +177,9 @@ static void check_companion(const struct argp_state *state, const gpt_flag *flag
   if (flag->group == GPT_CHECKPOINTS && !flags->checkpoint_dir) {
     REFUSE(state, "--%s needs --checkpoint-dir", flag->name);
   }
-  if (strncmp(flag->name, "eval-", strlen("eval-")) == 0 && !flags->eval_data) {
+  const bool serves_keep_best = flags->keep_best > 0 && strcmp(flag->name, "eval-batches") == 0;
+  if (strncmp(flag->name, "eval-", strlen("eval-")) == 0 && !flags->eval_data &&
+      !serves_keep_best) {
     REFUSE(state, "--%s needs --eval-data", flag->name);
   }
 }
@@ -217,8 +236,8 @@ static void print_version(FILE *stream, struct argp_state *state) {
 
 gpt_flags gpt_parse_flags(int argc, char **argv) {
   static const char *const headings[] = {
-      "The model, which --init also gives:", "The recipe, which a resume must repeat:", "This run:",
-      "Checkpoints:"};
+      "The model, which --init or a checkpoint also gives:",
+      "The recipe, which a resume must repeat:", "This run:", "Checkpoints:"};
   struct argp_option options[FLAG_COUNT + GPT_CHECKPOINTS + 2] = {{0}};
   struct argp_option *option = options;
   for (int i = 0; i < FLAG_COUNT; i++) {

@@ -10,6 +10,7 @@
 enum { GPT_ADAMW, GPT_SGD };
 enum { GPT_DP, GPT_FSDP, GPT_TP };
 enum { GPT_F32, GPT_BF16 };
+enum { GPT_U8 }; /* the first of --token-dtype's */
 
 typedef struct gpt_flags {
   int64_t layers, width, heads, positions, vocabulary;
@@ -19,11 +20,11 @@ typedef struct gpt_flags {
   double learning_rate, decay_to, momentum, beta2, weight_decay, clip;
 
   const char *data, *init, *export_dir, *mesh, *metrics, *eval_data;
-  int64_t steps, parallel, precision, eval_every, eval_batches, sample;
+  int64_t steps, token_dtype, parallel, precision, eval_every, eval_batches, sample;
   bool recompute, reproducible;
 
   const char *checkpoint_dir;
-  int64_t checkpoint_every, keep, keep_every;
+  int64_t checkpoint_every, keep, keep_every, keep_best;
   double checkpoint_seconds, time_limit;
   bool background, override;
 
@@ -76,6 +77,9 @@ gpt_word gpt_flag_word(const gpt_flags *flags, const gpt_flag *flag);
 
 /* Stores the number if the flag can take it. */
 bool gpt_flag_set_number(gpt_flags *flags, const gpt_flag *flag, double number);
+
+/* Copies those of a group that were not on the command line. False if one is out of its range. */
+bool gpt_inherit_flags(gpt_flags *flags, const gpt_flags *from, gpt_flag_group group);
 
 /* Ends the program on --help, --version and bad usage, which only the first rank prints. */
 gpt_flags gpt_parse_flags(int argc, char **argv);

@@ -1,131 +1,187 @@
-/* tessera-gpt: a training job that resumes by itself, on any number of ranks. */
+/* tessera-gpt: a training job that resumes by itself, on any number of ranks.
+ *
+ * Only a model that is spoilt is given up. After any other failure the job says so, and either
+ * carries on or saves what it has; it then ends with the status 1. */
 #include <inttypes.h>
 #include <math.h>
 
-#include "pretrained.h"
+#include "evaluate.h"
+#include "export.h"
+#include "resume.h"
 #include "sample.h"
 #include "setup.h"
 
+static int print_failure(int rank) {
+  if (rank == 0) fprintf(stderr, "tessera-gpt: %s\n", tess_last_error());
+  return 1;
+}
+
+/* Reports a failure, and remembers it for the exit status. */
+static bool succeeds(gpt_job *job, tess_status status) {
+  if (status == TESS_OK) return true;
+  print_failure(tess_rank(job->ctx));
+  job->has_failed = true;
+  return false;
+}
+
+/* Reading every weight costs more than a step can spare, and each save does it anyway. */
+static tess_status check_sound(const gpt_job *job, double loss) {
+  if (!isfinite(loss)) {
+    return tess_fail(TESS_ERROR_DAMAGED, "the loss of step %" PRId64 " is %g", job->step,
+                     fabs(loss));
+  }
+  double norm;
+  TESS_TRY(tess_item(tess_optimizer_gradient_norm(job->optimizer), &norm));
+  if (isfinite(norm) && job->step < job->flags.steps) return TESS_OK;
+  return tess_optimizer_check_finite(job->optimizer);
+}
+
 /* The loss is read last, so that a GPU has the whole step queued before the host waits. */
-static tess_status take_step(gpt_job *job) {
+static tess_status take_step(gpt_job *job, tess_batch batch) {
   const gpt_flags *flags = &job->flags;
-  const int64_t step = ++job->step;
-  const double rate =
-      tess_cosine_schedule(step, flags->learning_rate, flags->learning_rate * flags->decay_to,
-                           flags->warmup_steps, flags->decay_steps);
-  const tess_scope scope = tess_scope_open(job->ctx);
-  const tess_batch batch = tess_loader_batch(job->loader, step, job->model.batch_sharding);
+  const double rate = tess_cosine_schedule(++job->step, flags->learning_rate,
+                                           flags->learning_rate * flags->decay_to,
+                                           flags->warmup_steps, flags->decay_steps);
   tess_array *loss = tess_accumulate_gradients(gpt_loss, batch, flags->micro_batch, &job->model);
   TESS_TRY(tess_status_of(loss));
   TESS_TRY(tess_optimizer_step(job->optimizer, rate));
   double value;
   TESS_TRY(tess_item(loss, &value));
-  tess_scope_close(scope);
-
-  const tess_status sound =
-      isfinite(value)
-          ? tess_optimizer_check_finite(job->optimizer)
-          : tess_fail(TESS_ERROR_DAMAGED, "the loss of step %" PRId64 " is %g", step, fabs(value));
-  if (sound != TESS_OK) {
-    return tess_fail(sound,
-                     "%s; training stops without saving, and a lower --learning-rate may help",
-                     tess_last_error());
-  }
-  gpt_progress_step(&job->progress, step, value);
+  TESS_TRY(check_sound(job, value));
+  gpt_progress_step(&job->progress, job->step, value);
+  job->metric = NAN;
   return TESS_OK;
 }
 
-/* On the same batches each time. */
-static tess_status evaluate(gpt_job *job, double *mean) {
+/* Sets the metric, on --eval-data or else on --data. Data that cannot be read now never will be, so
+ * evaluation is then given up, and training is not. */
+static tess_status measure(gpt_job *job) {
+  if (job->cannot_evaluate) return TESS_OK;
+  const tess_status status =
+      gpt_evaluate(job, job->eval_loader ? job->eval_loader : job->loader, &job->metric);
+  if (status == TESS_ERROR_DAMAGED) return status;
+  job->cannot_evaluate = !succeeds(job, status);
+  if (job->eval_loader && !job->cannot_evaluate) {
+    gpt_progress_say(&job->progress, "evaluation loss %.6f after step %" PRId64, job->metric,
+                     job->step);
+  }
+  return TESS_OK;
+}
+
+static void announce_save(gpt_job *job) {
+  if (tess_manager_durable_step(job->manager) <= job->announced_step) return;
+  job->announced_step = tess_manager_durable_step(job->manager);
+  gpt_progress_say(&job->progress, "saved step %" PRId64, job->announced_step);
+}
+
+/* A step's own loss is that of the weights before it, so --keep-best measures those that are saved.
+ * A job that has been told to stop has no time for that. */
+static tess_status after_step(gpt_job *job) {
   const gpt_flags *flags = &job->flags;
-  *mean = 0;
-  for (int64_t number = 1; number <= flags->eval_batches; number++) {
-    const tess_scope scope = tess_scope_open(job->ctx);
-    const tess_batch batch = tess_loader_batch(job->eval_loader, number, job->model.batch_sharding);
-    double value;
-    TESS_TRY(tess_item(tess_evaluate(gpt_loss, batch, flags->micro_batch, &job->model), &value));
-    tess_scope_close(scope);
-    *mean += value / (double)flags->eval_batches;
+  const bool last = job->step == flags->steps;
+  const bool periodic = flags->eval_every > 0 && job->step % flags->eval_every == 0;
+  if (job->eval_loader && (periodic || last)) TESS_TRY(measure(job));
+  bool due = false;
+  if (job->manager) {
+    if (!last) TESS_TRY(tess_preemption_poll(job->preemption, &job->stop_reason));
+    TESS_TRY(tess_manager_poll(job->manager, job->step, &due));
   }
-  if (!isfinite(*mean)) {
-    return tess_fail(TESS_ERROR_DAMAGED, "the evaluation loss after step %" PRId64 " is %g",
-                     job->step, fabs(*mean));
+  if ((due || last) && flags->keep_best > 0 && !job->stop_reason && isnan(job->metric)) {
+    TESS_TRY(measure(job));
   }
-  gpt_progress_say(&job->progress, "evaluation loss %.6f after step %" PRId64, *mean, job->step);
+  gpt_progress_record(&job->progress, job->eval_loader ? job->metric : NAN);
+  if (due && !last && !job->stop_reason) TESS_TRY(tess_manager_save(job->manager, job->step));
+  announce_save(job);
   return TESS_OK;
 }
 
-static tess_status checkpoint(gpt_job *job) {
-  if (job->step < job->flags.steps)
-    TESS_TRY(tess_preemption_poll(job->preemption, &job->stop_reason));
-  const bool last = job->step == job->flags.steps || job->stop_reason;
-  bool due;
-  TESS_TRY(tess_manager_poll(job->manager, job->step, &due));
-  if (due || last) TESS_TRY(tess_manager_save(job->manager, job->step));
-  if (last) TESS_TRY(tess_manager_wait(job->manager));
-  if (tess_manager_durable_step(job->manager) > job->announced_step) {
-    job->announced_step = tess_manager_durable_step(job->manager);
-    gpt_progress_say(&job->progress, "saved step %" PRId64, job->announced_step);
-  }
-  return TESS_OK;
-}
-
+/* It ends early with TESS_OK, and a sound model, on a stop or a batch that cannot be read. */
 static tess_status train(gpt_job *job) {
-  const gpt_flags *flags = &job->flags;
-  double eval_loss;
-  if (job->step >= flags->steps && job->eval_loader) return evaluate(job, &eval_loss);
   gpt_progress_start(&job->progress, job->step);
-  while (job->step < flags->steps && !job->stop_reason) {
-    TESS_TRY(take_step(job));
-    const bool periodic = flags->eval_every > 0 && job->step % flags->eval_every == 0;
-    const bool evaluates = job->eval_loader && (periodic || job->step == flags->steps);
-    if (evaluates) TESS_TRY(evaluate(job, &eval_loss));
-    TESS_TRY(gpt_progress_record(&job->progress, evaluates ? &eval_loss : NULL));
-    if (job->manager) TESS_TRY(checkpoint(job));
+  while (job->step < job->flags.steps && !job->stop_reason) {
+    const tess_scope scope = tess_scope_open(job->ctx);
+    const tess_batch batch =
+        tess_loader_next(job->loader, &job->position, 0, job->model.batch_sharding);
+    const bool has_batch = succeeds(job, tess_status_of(batch.inputs));
+    if (has_batch) TESS_TRY(take_step(job, batch));
+    tess_scope_close(scope);
+    if (!has_batch) break;
+    TESS_TRY(after_step(job));
   }
   return TESS_OK;
 }
 
-static tess_status run(gpt_job *job) {
+static tess_status save_last_step(gpt_job *job) {
+  TESS_TRY(tess_manager_save(job->manager, job->step));
+  TESS_TRY(tess_manager_wait(job->manager));
+  announce_save(job);
+  if (job->flags.keep_best > 0) {
+    gpt_progress_say(&job->progress, "kept %s", gpt_describe_steps(job->manager).text);
+  }
+  return TESS_OK;
+}
+
+/* A background save of an earlier, sound step is still worth having. */
+static void give_up(gpt_job *job, tess_status status) {
+  static char cause[16384];
+  snprintf(cause, sizeof cause, "%s", tess_last_error());
+  if (job->manager) succeeds(job, tess_manager_wait(job->manager));
+  tess_fail(status, "%s", cause);
+  if (status == TESS_ERROR_DAMAGED) {
+    tess_fail(status, "%s; training stops without saving, and a lower --learning-rate may help",
+              cause);
+  }
+  if (status == TESS_ERROR_DAMAGED && job->manager) {
+    tess_fail(status, "%s. \"%s\" is left with %s. %s", tess_last_error(),
+              job->flags.checkpoint_dir, gpt_describe_steps(job->manager).text,
+              job->flags.keep_best > 0
+                  ? "To resume from an earlier one, move the later ones away"
+                  : "The last steps may have diverged too; --keep-best keeps those of least loss");
+  }
+  succeeds(job, status);
+}
+
+/* The export is of the last step, unless it is the only place for a run that was cut short. */
+static void run(gpt_job *job) {
   const gpt_flags *flags = &job->flags;
-  TESS_TRY(gpt_set_up(job));
-  TESS_TRY(train(job));
-  if (job->stop_reason) {
+  const int64_t first_step = job->step;
+  if (first_step >= flags->steps && job->eval_loader && !succeeds(job, measure(job))) return;
+  const tess_status status = train(job);
+  if (status != TESS_OK) {
+    give_up(job, status);
+    return;
+  }
+  const bool has_trained = job->step > first_step, finished = job->step >= flags->steps;
+  const bool saved = job->manager && (!has_trained || succeeds(job, save_last_step(job)));
+  job->has_stopped = job->stop_reason && saved;
+  if (job->has_stopped) {
     gpt_progress_say(&job->progress, "stopped after step %" PRId64 ": %s", job->step,
                      job->stop_reason);
-    return TESS_OK;
+    return;
   }
-  if (flags->export_dir) {
-    TESS_TRY(gpt_export(&job->model, flags->export_dir));
-    const bool writes = tess_rank(job->ctx) == 0;
-    TESS_TRY(tess_agree(job->ctx, writes ? gpt_write_config(flags, job->config) : TESS_OK));
-    gpt_progress_say(&job->progress, "exported step %" PRId64, job->step);
+  if (flags->export_dir && (finished || (has_trained && !job->manager))) {
+    succeeds(job, gpt_export(job));
   }
-  if (flags->sample == 0 || !job->learns_bytes) return TESS_OK;
-  gpt_progress_say(&job->progress, "a sample:");
-  return gpt_print_sample(&job->model, flags->sample);
-}
-
-static int report_failure(int rank) {
-  if (rank == 0) fprintf(stderr, "tessera-gpt: %s\n", tess_last_error());
-  return 1;
+  if (finished && flags->sample > 0 && job->learns_bytes) {
+    gpt_progress_say(&job->progress, "a sample:");
+    succeeds(job, gpt_print_sample(&job->model, flags->sample));
+  }
+  succeeds(job, gpt_progress_check(&job->progress));
 }
 
 int main(int argc, char **argv) {
   static gpt_job job;
   job.flags = gpt_parse_flags(argc, argv);
+  gpt_guard_output(&job.flags);
   if (job.flags.checkpoint_dir) tess_catch_stop_signals();
   job.ctx = tess_init(&argc, &argv,
                       TESS_OPTIONS(tess_init_options, .reproducible = job.flags.reproducible));
-  if (!job.ctx) return tess_launcher_rank() == 0 ? report_failure(0) : 0;
+  if (!job.ctx) return tess_launcher_rank() == 0 ? print_failure(0) : 0;
   const int rank = tess_rank(job.ctx);
-  const tess_status status = run(&job);
+  if (succeeds(&job, gpt_set_up(&job))) run(&job);
   gpt_progress_close(&job.progress);
   json_decref(job.config);
-  if (status != TESS_OK) report_failure(rank);
-  /* A background save of an earlier, sound step is still worth having. */
-  if (job.manager && tess_manager_wait(job.manager) != TESS_OK) report_failure(rank);
-  if (tess_finalize(job.ctx) != TESS_OK) return report_failure(rank);
-  if (status != TESS_OK) return 1;
-  return job.stop_reason ? TESS_EXIT_PREEMPTED : 0;
+  if (tess_finalize(job.ctx) != TESS_OK) return print_failure(rank);
+  if (job.has_stopped) return TESS_EXIT_PREEMPTED;
+  return job.has_failed ? 1 : 0;
 }

@@ -1,14 +1,18 @@
 /* Between the model's parameters and Hugging Face's tensors. */
 #include "pretrained.h"
 
-#include <errno.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
+
+#include "progress.h"
 
 /* save_pretrained writes it; the original checkpoint has none. */
 #define PREFIX "transformer."
+#define HEAD "lm_head.weight"
+#define SINGLE_FILE "model.safetensors"
+#define INDEX_FILE "model.safetensors.index.json"
 
 typedef struct tensor_name {
   char text[64];
@@ -20,18 +24,19 @@ static tensor_name name_of(const char *prefix, const gpt_parameter *parameter) {
   return name;
 }
 
-static tess_file *open_weights(tess_context *ctx, const char *folder) {
-  static const char *const names[] = {"model.safetensors", "model.safetensors.index.json"};
-  for (int i = 0; i < 2; i++) {
-    char path[PATH_MAX + 32];
-    snprintf(path, sizeof path, "%s/%s", folder, names[i]);
-    if (tess_agree(ctx, access(path, F_OK) == 0 ? TESS_OK : tess_fail(TESS_ERROR_IO, "absent"))) {
-      continue;
-    }
-    return tess_file_open(ctx, path, NULL);
-  }
-  tess_fail(TESS_ERROR_NOT_FOUND, "\"%s\" has no %s and no %s", folder, names[0], names[1]);
-  return NULL;
+static const char *prefix_of(const tess_file *file) {
+  const bool prefixed = tess_file_find(file, PREFIX "wte.weight") >= 0 ||
+                        tess_file_find(file, PREFIX "wpe.weight") >= 0;
+  return prefixed ? PREFIX : "";
+}
+
+/* The embedding is tied to the head, and a file may keep it under either name. */
+static tensor_name name_in(const tess_file *file, const gpt_model *model,
+                           const gpt_parameter *parameter) {
+  const tensor_name name = name_of(prefix_of(file), parameter);
+  const bool only_as_head = parameter == model->tokens && tess_file_find(file, name.text) < 0 &&
+                            tess_file_find(file, HEAD) >= 0;
+  return only_as_head ? (tensor_name){HEAD} : name;
 }
 
 /* A restore that reshapes would take a transposed matrix too. What is missing is left to it. */
@@ -57,46 +62,174 @@ static tess_status check_shape(const tess_file *file, const char *name, tess_sha
                    name, shapes[0], shapes[1]);
 }
 
-static tess_status read_weights(const gpt_model *model, tess_file *file) {
-  TESS_TRY(tess_status_of(file));
-  const bool prefixed = tess_file_find(file, PREFIX "wte.weight") >= 0 ||
-                        tess_file_find(file, PREFIX "wpe.weight") >= 0;
-  const char *prefix = prefixed ? PREFIX : "";
+static tess_status restore(tess_file *file, tess_state *state) {
+  return tess_file_restore(file, state,
+                           TESS_OPTIONS(tess_restore_options, .cast = 1, .reshape = 1));
+}
+
+static tess_status any_differs(tess_array *a, tess_array *b, bool *differs) {
+  double most;
+  TESS_TRY(tess_item(tess_max(tess_abs(tess_sub(a, b)), TESS_ALL_AXES), &most));
+  *differs = most != 0;
+  return TESS_OK;
+}
+
+/* Whether the file's tensor of that name has other values than the parameter has. */
+static tess_status compare(tess_file *file, const char *name, const gpt_parameter *parameter,
+                           bool *differs) {
+  tess_array *ours = parameter->array;
+  tess_context *ctx = tess_array_context(ours);
+  TESS_TRY(check_shape(file, name, parameter->flat_shape));
+  const tess_scope scope =
+      tess_scope_open_with(ctx, TESS_OPTIONS(tess_scope_options, .no_tape = 1));
+  tess_array *theirs =
+      tess_zeros(ctx, tess_array_dtype(ours), tess_array_shape(ours), tess_array_sharding(ours));
+  tess_state *state = tess_state_create(ctx);
+  tess_status status = tess_state_add(state, name, theirs);
+  if (status == TESS_OK) status = restore(file, state);
+  if (status == TESS_OK) status = any_differs(ours, theirs, differs);
+  tess_scope_close(scope);
+  return status;
+}
+
+/* Releases of transformers disagree on which of the two such a folder means. */
+static tess_status check_head(const gpt_model *model, tess_file *file) {
+  const tensor_name tokens = name_in(file, model, model->tokens);
+  if (tess_file_find(file, HEAD) < 0 || strcmp(tokens.text, HEAD) == 0) return TESS_OK;
+  bool differs;
+  TESS_TRY(compare(file, HEAD, model->tokens, &differs));
+  if (!differs) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED,
+                   "the tensor \"" HEAD "\" differs from \"%s\", and this GPT-2 ties them",
+                   tokens.text);
+}
+
+static bool matches(const char *patterns, const char *name) {
+  return fnmatch(patterns, name, FNM_EXTMATCH) == 0;
+}
+
+static bool is_all_zeros(const gpt_model *model, tess_file *file, const char *name) {
+  tess_array *values = tess_file_load(file, name, tess_sharding_replicated(model->ctx));
+  double most;
+  return tess_item(tess_max(tess_abs(values), TESS_ALL_AXES), &most) == TESS_OK && most == 0;
+}
+
+/* For a tensor that is no parameter. Old files hold each block's causal mask, which transformers
+ * passes over too. Another task's head, such as score.weight, does not change the logits. */
+static tess_status check_extra(const gpt_model *model, tess_file *file, const char *name) {
+  if (matches("?(" PREFIX ")h.+([0-9]).attn.?(masked_)bias", name) || strcmp(name, HEAD) == 0) {
+    return TESS_OK;
+  }
+  const bool is_idle = strcmp(name, "lm_head.bias") == 0 && is_all_zeros(model, file, name);
+  if (!is_idle && matches("?(*.)@(transformer|h|wte|wpe|ln_f|lm_head).*", name)) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED,
+                     "the tensor \"%s\" would change the model, and this GPT-2 has no place for it",
+                     name);
+  }
+  gpt_warn(model->ctx, "the tensor \"%s\" is no part of GPT-2, and is neither trained nor exported",
+           name);
+  return TESS_OK;
+}
+
+static tess_status check_extras(const gpt_model *model, tess_file *file, const tensor_name *names) {
   tensor_name deeper;
-  snprintf(deeper.text, sizeof deeper.text, "%sh.%d.ln_1.weight", prefix,
+  snprintf(deeper.text, sizeof deeper.text, "%sh.%d.ln_1.weight", prefix_of(file),
            (int)model->config.layers);
   if (tess_file_find(file, deeper.text) >= 0) {
     return tess_fail(TESS_ERROR_MISMATCH, "the tensor \"%s\" is past the layers of config.json",
                      deeper.text);
   }
+  tess_file_report report = {.size = sizeof report};
+  TESS_TRY(tess_file_read_report(file, &report));
+  for (int64_t index = 0; index < report.tensors; index++) {
+    tess_file_entry entry = {.size = sizeof entry};
+    TESS_TRY(tess_file_read_entry(file, index, &entry));
+    int i = 0;
+    while (i < model->parameter_count && strcmp(names[i].text, entry.name) != 0) i++;
+    if (i == model->parameter_count) TESS_TRY(check_extra(model, file, entry.name));
+  }
+  return TESS_OK;
+}
+
+static tess_status read_weights(const gpt_model *model, tess_file *file) {
+  static tensor_name names[sizeof model->parameters / sizeof *model->parameters];
+  TESS_TRY(tess_status_of(file));
   tess_state *state = tess_state_create(model->ctx);
   for (int i = 0; i < model->parameter_count; i++) {
     const gpt_parameter *parameter = &model->parameters[i];
-    const tensor_name name = name_of(prefix, parameter);
-    TESS_TRY(check_shape(file, name.text, parameter->flat_shape));
-    TESS_TRY(tess_state_add(state, name.text, parameter->array));
+    names[i] = name_in(file, model, parameter);
+    TESS_TRY(check_shape(file, names[i].text, parameter->flat_shape));
+    TESS_TRY(tess_state_add(state, names[i].text, parameter->array));
   }
-  return tess_file_restore(file, state,
-                           TESS_OPTIONS(tess_restore_options, .cast = 1, .reshape = 1));
+  TESS_TRY(check_extras(model, file, names));
+  TESS_TRY(restore(file, state));
+  return check_head(model, file);
+}
+
+typedef struct folder_file {
+  char path[PATH_MAX + 32];
+  bool exists;
+  double modified; /* when, by this rank's file system */
+} folder_file;
+
+static bool on_every_rank(tess_context *ctx, bool holds) {
+  return tess_agree(ctx, holds ? TESS_OK : tess_fail(TESS_ERROR_IO, "not here")) == TESS_OK;
+}
+
+static folder_file look_for(tess_context *ctx, const char *folder, const char *name) {
+  folder_file file;
+  snprintf(file.path, sizeof file.path, "%s/%s", folder, name);
+  struct stat about = {0};
+  file.exists = on_every_rank(ctx, stat(file.path, &about) == 0);
+  file.modified = (double)about.st_mtim.tv_sec + 1e-9 * (double)about.st_mtim.tv_nsec;
+  return file;
+}
+
+/* transformers takes the single file, and so hides shards that were saved after it. An index
+ * without its shards is what save_pretrained leaves behind, and hides nothing. */
+static tess_status check_hidden_index(const gpt_model *model, const char *path, bool is_older) {
+  tess_file *index = tess_file_open(model->ctx, path, NULL);
+  bool differs = false;
+  for (int i = 0; index && !differs && i < model->parameter_count; i++) {
+    const gpt_parameter *parameter = &model->parameters[i];
+    const tensor_name name = name_in(index, model, parameter);
+    if (compare(index, name.text, parameter, &differs) != TESS_OK) differs = true;
+  }
+  if (!differs) return TESS_OK;
+  tess_fail(TESS_ERROR_MISMATCH, "\"%s\" has other weights than the " SINGLE_FILE " beside it",
+            path);
+  if (!is_older) return tess_fail(TESS_ERROR_MISMATCH, "%s: remove one of them", tess_last_error());
+  gpt_warn(model->ctx, "%s, which is newer and is the one read", tess_last_error());
+  return TESS_OK;
+}
+
+static tess_status read_folder(const gpt_model *model, const char *folder) {
+  tess_context *ctx = model->ctx;
+  if (look_for(ctx, folder, "adapter_config.json").exists) {
+    return tess_fail(
+        TESS_ERROR_UNSUPPORTED,
+        "\"%s\" has an adapter_config.json, whose adapter would change the model: merge "
+        "it into the weights, or move it away",
+        folder);
+  }
+  const folder_file single = look_for(ctx, folder, SINGLE_FILE);
+  const folder_file index = look_for(ctx, folder, INDEX_FILE);
+  if (!single.exists && !index.exists) {
+    return tess_fail(TESS_ERROR_NOT_FOUND, "\"%s\" has no " SINGLE_FILE " and no " INDEX_FILE,
+                     folder);
+  }
+  TESS_TRY(
+      read_weights(model, tess_file_open(ctx, single.exists ? single.path : index.path, NULL)));
+  if (!single.exists || !index.exists) return TESS_OK;
+  return check_hidden_index(model, index.path,
+                            on_every_rank(ctx, index.modified < single.modified));
 }
 
 tess_status gpt_import(const gpt_model *model, const char *folder) {
   const tess_scope scope = tess_scope_open(model->ctx);
-  const tess_status status = read_weights(model, open_weights(model->ctx, folder));
+  const tess_status status = read_folder(model, folder);
   tess_scope_close(scope);
   return status == TESS_OK ? TESS_OK : tess_fail(status, "--init: %s", tess_last_error());
-}
-
-static tess_status check_writable(const char *folder) {
-  char inside[PATH_MAX + 32];
-  snprintf(inside, sizeof inside, "%s/.", folder);
-  if ((mkdir(folder, 0777) == 0 || errno == EEXIST) && access(inside, W_OK) == 0) return TESS_OK;
-  return tess_fail(TESS_ERROR_IO, "cannot write to the export folder \"%s\": %s", folder,
-                   strerror(errno));
-}
-
-tess_status gpt_prepare_export(tess_context *ctx, const char *folder) {
-  return tess_agree(ctx, tess_rank(ctx) == 0 ? check_writable(folder) : TESS_OK);
 }
 
 static tess_status write_weights(const gpt_model *model, const char *path) {
@@ -109,9 +242,7 @@ static tess_status write_weights(const gpt_model *model, const char *path) {
   return tess_save(state, path, NULL);
 }
 
-tess_status gpt_export(const gpt_model *model, const char *folder) {
-  char path[PATH_MAX + 32];
-  snprintf(path, sizeof path, "%s/model.safetensors", folder);
+tess_status gpt_save_weights(const gpt_model *model, const char *path) {
   const tess_scope scope = tess_scope_open(model->ctx);
   const tess_status status = write_weights(model, path);
   tess_scope_close(scope);

@@ -4,13 +4,11 @@
 
 #include "model.h"
 
-/* Reads model.safetensors, or the files of its index, straight into the parameters' tiles. */
+/* Reads model.safetensors, or the files of its index, straight into the parameters' tiles. Any
+ * other tensor that would change the model is refused. */
 tess_status gpt_import(const gpt_model *model, const char *folder);
 
-/* Makes the folder if need be, so that one that cannot be written shows before training. */
-tess_status gpt_prepare_export(tess_context *ctx, const char *folder);
-
-/* Writes model.safetensors. */
-tess_status gpt_export(const gpt_model *model, const char *folder);
+/* Writes a safetensors file, as save_pretrained would. */
+tess_status gpt_save_weights(const gpt_model *model, const char *path);
 
 #endif

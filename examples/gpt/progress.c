@@ -1,11 +1,14 @@
 /* The progress line and the metrics file. */
 #include "progress.h"
 
-#include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
+#include <math.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,19 +29,43 @@ static bool on_a_terminal(void) {
   return strstr(target, "/dev/pts/") == target || strstr(target, "/dev/tty") == target;
 }
 
+void gpt_guard_output(const gpt_flags *flags) {
+  int descriptor = open("/dev/null", O_RDWR);
+  while (descriptor >= 0 && descriptor <= STDERR_FILENO) descriptor = open("/dev/null", O_RDWR);
+  if (descriptor >= 0) close(descriptor);
+  if (!flags->checkpoint_dir && !flags->export_dir) return;
+  signal(SIGPIPE, SIG_IGN);
+  signal(SIGXFSZ, SIG_IGN);
+}
+
+void gpt_warn(const tess_context *ctx, const char *format, ...) {
+  if (tess_rank(ctx) != 0) return;
+  char text[4096], escaped[sizeof text];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  fprintf(stderr, "tessera-gpt: warning: %s\n", tess_escape(escaped, sizeof escaped, text));
+}
+
 static tess_status cannot_write(const gpt_progress *progress) {
   return tess_fail(TESS_ERROR_IO, "cannot write the metrics file \"%s\": %s",
                    progress->flags->metrics, strerror(errno));
 }
 
+static bool open_metrics(gpt_progress *progress) {
+  if (progress->metrics) return true;
+  const int descriptor =
+      open(progress->flags->metrics, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+  if (descriptor > 0) progress->metrics = descriptor;
+  return descriptor > 0;
+}
+
 tess_status gpt_progress_open(gpt_progress *progress, tess_context *ctx, const gpt_flags *flags) {
   *progress = (gpt_progress){.ctx = ctx, .flags = flags, .redraws = on_a_terminal()};
-  tess_status mine = TESS_OK;
-  if (flags->metrics && tess_rank(ctx) == 0) {
-    progress->metrics = fopen(flags->metrics, "ae");
-    if (!progress->metrics) mine = cannot_write(progress);
-  }
-  return tess_agree(ctx, mine);
+  const bool writes = flags->metrics && tess_rank(ctx) == 0;
+  const bool refused = writes && !open_metrics(progress) && !gpt_is_full(errno);
+  return tess_agree(ctx, refused ? cannot_write(progress) : TESS_OK);
 }
 
 void gpt_progress_start(gpt_progress *progress, int64_t step) {
@@ -50,7 +77,9 @@ void gpt_progress_start(gpt_progress *progress, int64_t step) {
 static void end_line(gpt_progress *progress) {
   if (progress->line_open) putchar('\n');
   progress->line_open = false;
-  fflush(stdout);
+  if ((fflush(stdout) == 0 && !ferror(stdout)) || progress->output_failed) return;
+  progress->output_failed = true;
+  gpt_warn(progress->ctx, "cannot write to standard output; the job goes on without it");
 }
 
 /* The first step keeps a line of its own, to compare with the last of the run before. */
@@ -81,20 +110,50 @@ void gpt_progress_step(gpt_progress *progress, int64_t step, double loss) {
   if (tess_rank(progress->ctx) == 0) show(progress, step, loss);
 }
 
-static tess_status append_metrics(const gpt_progress *progress, const double *eval_loss) {
-  const double tokens = (double)(progress->flags->batch * progress->flags->seq);
-  fprintf(progress->metrics, "{\"step\": %" PRId64 ", \"loss\": %.9g, \"tokens_per_s\": %.1f",
-          progress->step, progress->loss, tokens / progress->step_seconds);
-  if (eval_loss) fprintf(progress->metrics, ", \"eval_loss\": %.9g", *eval_loss);
-  fputs("}\n", progress->metrics);
-  return fflush(progress->metrics) == 0 ? TESS_OK : cannot_write(progress);
+/* Half a line would spoil the next one too, so it is taken back. */
+static tess_status append_line(gpt_progress *progress, const char *line) {
+  if (!open_metrics(progress)) return cannot_write(progress);
+  const size_t length = strlen(line);
+  size_t done = 0;
+  while (done < length) {
+    const ssize_t written = write(progress->metrics, line + done, length - done);
+    if (written <= 0) break;
+    done += (size_t)written;
+  }
+  if (done == length) return TESS_OK;
+  const tess_status status = cannot_write(progress);
+  struct stat about;
+  if (done > 0 && (fstat(progress->metrics, &about) != 0 ||
+                   ftruncate(progress->metrics, about.st_size - (off_t)done) != 0)) {
+    return tess_fail(status, "%s, and it ends in half a line", tess_last_error());
+  }
+  return status;
 }
 
-tess_status gpt_progress_record(gpt_progress *progress, const double *eval_loss) {
+static void append_metrics(gpt_progress *progress, double eval_loss) {
+  const double tokens = (double)(progress->flags->batch * progress->flags->seq);
+  char evaluated[48] = "", line[256];
+  if (!isnan(eval_loss)) snprintf(evaluated, sizeof evaluated, ", \"eval_loss\": %.9g", eval_loss);
+  snprintf(line, sizeof line, "{\"step\": %" PRId64 ", \"loss\": %.9g, \"tokens_per_s\": %.1f%s}\n",
+           progress->step, progress->loss, tokens / progress->step_seconds, evaluated);
+  if (append_line(progress, line) != TESS_OK && progress->lost_lines++ == 0) {
+    gpt_warn(progress->ctx, "%s; training goes on", tess_last_error());
+  }
+}
+
+void gpt_progress_record(gpt_progress *progress, double eval_loss) {
   progress->step_time = seconds_now();
-  if (!progress->flags->metrics) return TESS_OK;
-  return tess_agree(progress->ctx,
-                    progress->metrics ? append_metrics(progress, eval_loss) : TESS_OK);
+  if (progress->flags->metrics && tess_rank(progress->ctx) == 0)
+    append_metrics(progress, eval_loss);
+}
+
+tess_status gpt_progress_check(const gpt_progress *progress) {
+  tess_status mine = TESS_OK;
+  if (progress->lost_lines > 0) {
+    mine = tess_fail(TESS_ERROR_IO, "the metrics file \"%s\" lacks %" PRId64 " of this run's steps",
+                     progress->flags->metrics, progress->lost_lines);
+  }
+  return tess_agree(progress->ctx, mine);
 }
 
 void gpt_progress_say(gpt_progress *progress, const char *format, ...) {
@@ -110,5 +169,5 @@ void gpt_progress_say(gpt_progress *progress, const char *format, ...) {
 
 void gpt_progress_close(gpt_progress *progress) {
   end_line(progress);
-  if (progress->metrics) fclose(progress->metrics);
+  if (progress->metrics) close(progress->metrics);
 }

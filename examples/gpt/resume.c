@@ -1,7 +1,10 @@
 /* Resuming, if the checkpoint is of this job. */
 #include "resume.h"
 
+#include <inttypes.h>
 #include <string.h>
+
+#include "evaluate.h"
 
 static tess_status add_flags(tess_state *state, gpt_flags *flags) {
   tess_status status = TESS_OK;
@@ -30,44 +33,133 @@ static bool differ(const gpt_flags *stored, const gpt_flags *given, gpt_flag_gro
   return *list;
 }
 
-typedef struct resumer {
-  tess_context *ctx;
-  gpt_flags given;
-} resumer;
+static tess_status read_flags(tess_context *ctx, tess_file *file, gpt_flags *stored) {
+  tess_state *state = tess_state_create(ctx);
+  TESS_TRY(add_flags(state, stored));
+  const tess_status status = tess_file_restore(file, state, NULL);
+  return status == TESS_ERROR_MISMATCH ? tess_fail(status, "it is not one of tessera-gpt's")
+                                       : status;
+}
 
-static tess_status accept_checkpoint(tess_file *file, void *argument) {
-  resumer *job = argument;
-  gpt_flags stored = {0};
-  tess_state *state = tess_state_create(job->ctx);
-  tess_status status = add_flags(state, &stored);
-  if (status == TESS_OK) status = tess_file_restore(file, state, NULL);
-  tess_release(state);
-  if (status == TESS_ERROR_MISMATCH) return tess_fail(status, "it is not one of tessera-gpt's");
-  if (status != TESS_OK) return status;
+typedef struct peek {
+  gpt_job *job;
+  gpt_flags *stored;
+} peek;
 
+static tess_status read_description(tess_file *file, void *argument) {
+  const peek *into = argument;
+  TESS_TRY(read_flags(into->job->ctx, file, into->stored));
+  return gpt_load_files(into->job->ctx, file, &into->job->files);
+}
+
+tess_status gpt_peek(gpt_job *job, gpt_flags *stored) {
+  return tess_manager_peek(job->ctx, job->flags.checkpoint_dir, read_description,
+                           &(peek){job, stored}, &job->step);
+}
+
+static tess_status check_flags(const gpt_flags *stored, const gpt_flags *given, bool trains) {
   char list[2048];
-  if (differ(&stored, &job->given, GPT_MODEL, list, sizeof list)) {
+  if (differ(stored, given, GPT_MODEL, list, sizeof list)) {
     return tess_fail(TESS_ERROR_MISMATCH, "it is of another model, with %s", list);
   }
-  if (!job->given.override && differ(&stored, &job->given, GPT_RECIPE, list, sizeof list)) {
+  if (trains && !given->override && differ(stored, given, GPT_RECIPE, list, sizeof list)) {
     return tess_fail(TESS_ERROR_MISMATCH, "it was trained with %s: repeat that, or pass --override",
                      list);
   }
   return TESS_OK;
 }
 
-tess_manager *gpt_resume(tess_context *ctx, tess_state *state, gpt_flags *flags, int64_t *step) {
-  if (add_flags(state, flags) != TESS_OK) return NULL;
-  resumer job = {ctx, *flags};
-  const tess_manager_options options = {.size = sizeof options,
-                                        .every_steps = flags->checkpoint_every,
-                                        .every_seconds = flags->checkpoint_seconds,
-                                        .keep_last = flags->keep,
-                                        .keep_every = flags->keep_every,
-                                        .background = flags->background,
-                                        .accept = accept_checkpoint,
-                                        .accept_argument = &job};
-  tess_manager *manager = tess_manager_open(state, flags->checkpoint_dir, step, &options);
-  *flags = job.given; /* the restore wrote the stored ones, which --override replaces */
-  return manager;
+static tess_status add_model(tess_state *state, const gpt_model *model) {
+  for (int i = 0; i < model->parameter_count; i++) {
+    char name[64];
+    snprintf(name, sizeof name, "model/%s", model->parameters[i].name);
+    TESS_TRY(tess_state_add(state, name, model->parameters[i].array));
+  }
+  return TESS_OK;
+}
+
+/* SGD has a velocity only if it has momentum. */
+static bool has_same_moments(const gpt_flags *a, const gpt_flags *b) {
+  return a->optimizer == b->optimizer &&
+         (a->optimizer == GPT_ADAMW || (a->momentum > 0) == (b->momentum > 0));
+}
+
+/* Restores what this run needs of the file, which is not all that it will save. */
+static tess_status restore(tess_file *file, tess_state *saved, void *argument) {
+  (void)saved;
+  gpt_job *job = argument;
+  gpt_flags stored = {0};
+  tess_file_report report = {.size = sizeof report};
+  TESS_TRY(tess_file_read_report(file, &report));
+  TESS_TRY(read_flags(job->ctx, file, &stored));
+  const bool trains = report.step < job->flags.steps;
+  TESS_TRY(check_flags(&stored, &job->flags, trains));
+
+  tess_state *state = tess_state_create(job->ctx);
+  TESS_TRY(add_model(state, &job->model));
+  if (job->flags.steps == 0) return tess_file_restore(file, state, NULL);
+  if (has_same_moments(&stored, &job->flags)) {
+    TESS_TRY(tess_optimizer_register(job->optimizer, state, "optimizer"));
+  } else if (trains) {
+    gpt_warn(job->ctx, "the optimiser is not that of step %" PRId64 ", so its state starts afresh",
+             report.step);
+  }
+  if (tess_file_find(file, "data/drawn") >= 0) {
+    TESS_TRY(tess_state_add_position(state, "data", &job->position));
+  } else { /* before checkpoints had a position, a batch followed from the step */
+    job->position = (tess_loader_position){report.step * stored.batch, stored.seed, stored.seq, 0};
+  }
+  return tess_file_restore(file, state, NULL);
+}
+
+static tess_status open_manager(gpt_job *job, tess_state *state, bool read_only) {
+  const gpt_flags *flags = &job->flags;
+  const tess_manager_options options = {
+      .size = sizeof options,
+      .every_steps = flags->checkpoint_every,
+      .every_seconds = flags->checkpoint_seconds,
+      .keep_last = flags->keep,
+      .keep_every = flags->keep_every,
+      .background = flags->background,
+      .restore = restore,
+      .restore_argument = job,
+      .keep_best = flags->keep_best,
+      .metric = &job->metric,
+      .metric_id = gpt_evaluation_id(job, job->eval_loader ? job->eval_loader : job->loader),
+      .read_only = read_only};
+  tess_release(job->manager);
+  job->manager = tess_manager_open(state, flags->checkpoint_dir, &job->step, &options);
+  job->announced_step = job->step;
+  return tess_status_of(job->manager);
+}
+
+/* The step that the peek found may prove damaged, and leave steps to take after all. */
+tess_status gpt_resume(gpt_job *job) {
+  tess_state *state = tess_state_create(job->ctx);
+  TESS_TRY(add_model(state, &job->model));
+  TESS_TRY(tess_optimizer_register(job->optimizer, state, "optimizer"));
+  TESS_TRY(tess_state_add_position(state, "data", &job->position));
+  TESS_TRY(add_flags(state, &job->flags));
+  TESS_TRY(gpt_add_files(state, &job->files));
+  if (job->step >= job->flags.steps) TESS_TRY(open_manager(job, state, true));
+  return job->step < job->flags.steps ? open_manager(job, state, false) : TESS_OK;
+}
+
+gpt_step_words gpt_describe_steps(const tess_manager *manager) {
+  enum { LAST_SHOWN = 4, MOST_SHOWN = 12 };
+  const int64_t count = tess_manager_step_count(manager);
+  gpt_step_words words;
+  char *end = words.text + sprintf(words.text, count == 0   ? "no step"
+                                               : count == 1 ? "step"
+                                                            : "steps");
+  int64_t shown = 0;
+  for (int64_t i = 0; i < count && shown < MOST_SHOWN; i++) {
+    tess_manager_step step = {.size = sizeof step};
+    tess_manager_read_step(manager, i, &step);
+    if (i >= LAST_SHOWN && !step.best) continue;
+    end += sprintf(end, "%s %" PRId64, shown++ ? "," : "", step.step);
+    if (step.best) end += sprintf(end, " (kept as best, loss %.6g)", step.metric);
+  }
+  if (shown < count) sprintf(end, " and %" PRId64 " more", count - shown);
+  return words;
 }

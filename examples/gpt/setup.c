@@ -4,14 +4,19 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "export.h"
 #include "pretrained.h"
 #include "resume.h"
 
 static tess_loader *open_data(const gpt_job *job, const char *path) {
   const gpt_flags *flags = &job->flags;
+  const gpt_flag *flag = gpt_flag_named("token-dtype");
+  const tess_dtype dtype = gpt_flag_given(flags, flag)
+                               ? tess_dtype_parse(gpt_flag_word(flags, flag).text)
+                               : TESS_NO_DTYPE;
   return tess_loader_open(job->ctx, path, flags->batch, flags->seq,
                           TESS_OPTIONS(tess_loader_options, .seed = (uint64_t)flags->seed,
-                                       .vocabulary = flags->vocabulary));
+                                       .vocabulary = flags->vocabulary, .dtype = dtype));
 }
 
 /* The specs name both axes, so one that was left out has size 1. */
@@ -68,17 +73,52 @@ static tess_status create_model(gpt_job *job, tess_mesh *mesh) {
   return TESS_OK;
 }
 
-static tess_status resume(gpt_job *job) {
-  tess_state *state = tess_state_create(job->ctx);
-  for (int i = 0; i < job->model.parameter_count; i++) {
-    char name[64];
-    snprintf(name, sizeof name, "model/%s", job->model.parameters[i].name);
-    TESS_TRY(tess_state_add(state, name, job->model.parameters[i].array));
+/* A resume needs no --init, but one that is still there must not be of another model. The files in
+ * a checkpoint are those that the run began with, so they go before the folder's. */
+static tess_status read_init(gpt_job *job) {
+  gpt_flags *flags = &job->flags;
+  const bool has_files = job->files.bytes[GPT_CONFIG_FILE];
+  tess_array *config = gpt_read_file(job->ctx, flags->init, GPT_CONFIG_FILE);
+  if (!config && job->step == 0) return tess_last_status();
+  if (!config && !has_files) {
+    gpt_warn(job->ctx,
+             "%s. The checkpoint has no copy, so an export will lack the model's settings and its "
+             "tokeniser",
+             tess_last_error());
   }
-  TESS_TRY(tess_optimizer_register(job->optimizer, state, "optimizer"));
-  job->manager = gpt_resume(job->ctx, state, &job->flags, &job->step);
-  job->announced_step = job->step;
-  return tess_status_of(job->manager);
+  if (!config) return TESS_OK;
+  if (gpt_read_config(flags, config, &job->config) != TESS_OK) {
+    return tess_fail(tess_last_status(), "cannot use \"%s/config.json\": %s", flags->init,
+                     tess_last_error());
+  }
+  if (has_files) return TESS_OK;
+  job->files.bytes[GPT_CONFIG_FILE] = config;
+  gpt_read_files(job->ctx, flags->init, &job->files);
+  return TESS_OK;
+}
+
+/* The model's flags come from the command line, else from --init, else from the checkpoint. A run
+ * that only reads the checkpoint need not repeat its recipe either. */
+static tess_status choose_model(gpt_job *job) {
+  gpt_flags *flags = &job->flags;
+  gpt_flags stored = {0};
+  if (flags->checkpoint_dir) TESS_TRY(gpt_peek(job, &stored));
+  if (job->step > 0) {
+    const bool only_reads = job->step >= flags->steps && !flags->override;
+    if (!gpt_inherit_flags(flags, &stored, GPT_MODEL) ||
+        (only_reads && !gpt_inherit_flags(flags, &stored, GPT_RECIPE))) {
+      return tess_fail(TESS_ERROR_MISMATCH, "step %" PRId64 " has a flag that is out of range",
+                       job->step);
+    }
+  }
+  tess_array *stored_config = job->files.bytes[GPT_CONFIG_FILE];
+  if (flags->init) TESS_TRY(read_init(job));
+  /* Whether the flags fit the checkpoint is for the resume to say. */
+  if (stored_config) TESS_TRY(gpt_read_config(&stored, stored_config, &job->config));
+  if (flags->seq <= flags->positions) return TESS_OK;
+  return tess_fail(TESS_ERROR_MISMATCH,
+                   "--seq %" PRId64 " is longer than the model's %" PRId64 " positions", flags->seq,
+                   flags->positions);
 }
 
 static void introduce(gpt_job *job, const tess_mesh *mesh) {
@@ -101,19 +141,27 @@ static void introduce(gpt_job *job, const tess_mesh *mesh) {
                    setup.device, setup.device_name, setup.transport,
                    (double)counters.live_bytes / (1 << 20));
   const bool is_text = strcmp(data.format, "text") == 0;
-  job->learns_bytes = is_text && flags->vocabulary <= 256;
-  if (is_text && flags->vocabulary > 256 && tess_rank(job->ctx) == 0) {
-    fprintf(stderr,
-            "tessera-gpt: warning: the tokens are the text's bytes, but the model has %" PRId64
-            " kinds; scripts/make_tokens.py applies its tokeniser\n",
-            flags->vocabulary);
+  const bool is_bytes =
+      is_text || (strcmp(data.format, "raw") == 0 && flags->token_dtype == GPT_U8);
+  job->learns_bytes = is_bytes && flags->vocabulary <= 256;
+  if (is_text && flags->vocabulary > 256) {
+    gpt_warn(job->ctx,
+             "the tokens are the text's bytes, but the model has %" PRId64
+             " kinds; scripts/make_tokens.py applies its tokeniser",
+             flags->vocabulary);
+  }
+  if (job->config && job->step < flags->steps) gpt_warn_of_config(job->ctx, job->config);
+  if (job->manager && job->step == 0 && flags->steps == 0) {
+    gpt_warn(job->ctx, "\"%s\" has no checkpoint, so this is the model before any training",
+             flags->checkpoint_dir);
   }
   if (job->step == 0) return;
   gpt_progress_say(&job->progress, "resumed from step %" PRId64 "%s", job->step,
                    job->step >= flags->steps ? ", so --steps has been reached" : "");
 }
 
-/* The checkpoint folder comes late, since opening it stops any job that is still using it. */
+/* The resume comes last, since taking the checkpoint folder over stops any job that is still using
+ * it. */
 tess_status gpt_set_up(gpt_job *job) {
   gpt_flags *flags = &job->flags;
   if (flags->checkpoint_dir) {
@@ -121,12 +169,7 @@ tess_status gpt_set_up(gpt_job *job) {
         job->ctx, TESS_OPTIONS(tess_preemption_options, .time_limit = flags->time_limit));
     TESS_TRY(tess_status_of(job->preemption));
   }
-  if (flags->init) TESS_TRY(tess_agree(job->ctx, gpt_read_config(flags, &job->config)));
-  if (flags->seq > flags->positions) {
-    return tess_fail(TESS_ERROR_MISMATCH,
-                     "--seq %" PRId64 " is longer than the model's %" PRId64 " positions",
-                     flags->seq, flags->positions);
-  }
+  TESS_TRY(choose_model(job));
   TESS_TRY(tess_status_of(job->loader = open_data(job, flags->data)));
   if (flags->eval_data)
     TESS_TRY(tess_status_of(job->eval_loader = open_data(job, flags->eval_data)));
@@ -135,8 +178,13 @@ tess_status gpt_set_up(gpt_job *job) {
   TESS_TRY(gpt_progress_open(&job->progress, job->ctx, flags));
   if (flags->export_dir) TESS_TRY(gpt_prepare_export(job->ctx, flags->export_dir));
   TESS_TRY(create_model(job, mesh));
-  if (flags->checkpoint_dir) TESS_TRY(resume(job));
   if (flags->init && job->step == 0) TESS_TRY(gpt_import(&job->model, flags->init));
+  const int64_t peeked = job->step;
+  if (flags->checkpoint_dir) TESS_TRY(gpt_resume(job));
+  if (peeked > 0 && job->step == 0) {
+    return tess_fail(TESS_ERROR_IO, "the steps in \"%s\" were removed while the job was starting",
+                     flags->checkpoint_dir);
+  }
   introduce(job, mesh);
   return TESS_OK;
 }

@@ -89,6 +89,9 @@ class Examples(unittest.TestCase):
                 done = run(ranks, "classifier", path, str(steps))
                 self.assertEqual(done.returncode, 0, done.stderr)
             self.assertLess(float(done.stdout.splitlines()[1].split()[-1]), 0.5)  # chance is 1.6
+            owner = (stopped / ".owner").read_text()
+            self.assertEqual(run(1, "classifier", stopped, "1").returncode, 0)
+            self.assertEqual((stopped / ".owner").read_text(), owner)
             last = f"step-{steps:08}.h5"
             with h5py.File(stopped / last) as file, h5py.File(undisturbed / last) as expected:
                 for name in ("up", "bias", "slope", "down"):

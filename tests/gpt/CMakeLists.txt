@@ -3,7 +3,7 @@ tessera_suite(gpt_model PUBLIC SOURCES model_test.c ${example}/model.c ${example
   RANKS 1 2 4 MPI_RANKS 3 GPU_RANKS 2)
 target_include_directories(test_gpt_model PRIVATE ${PROJECT_SOURCE_DIR}/examples)
 
-foreach(name elastic bad_input output preemption pretrained reproducible torch)
+foreach(name elastic bad_input lost_work output preemption pretrained reproducible samples torch)
   tessera_test(gpt.${name} COMMAND ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
 endforeach()
 tessera_test(gpt.transformers COMMAND ${TESSERA_PYTHON} -B

@@ -61,11 +61,8 @@ class BadInput(JobTest):
         )
         self.assertEqual(result.returncode, 1)
         self.assertEqual(result.stderr.count("of step 2 is"), 1, result.stderr)
+        self.assertIn('"steps" is left with step 1.', result.stderr)
         self.assertEqual(self.steps_in("steps"), [1])
-
-    def test_a_full_disk_under_the_metrics_stops_every_rank(self):
-        result = self.run_job(2, metrics="/dev/full")
-        self.assertEqual((result.returncode, result.stderr.count("No space left")), (1, 1))
 
 
 if __name__ == "__main__":

@@ -66,6 +66,10 @@ class JobTest(unittest.TestCase):
         self.assertEqual(result.returncode, 0, result.stderr)
         return result
 
+    def evaluate(self, ranks=None, **flags):
+        output = self.train(ranks, **{"steps": 0, "eval_data": self.data, **flags}).stdout
+        return float(output.split("evaluation loss ")[1].split()[0])
+
     def interrupt(self, command, number, rank=None, after="step "):
         """Signals that rank, or else the command itself, once it has printed such a line."""
         with subprocess.Popen(

@@ -1,0 +1,135 @@
+/* Reading a model's small files, and keeping them in checkpoints. */
+#include "files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "progress.h"
+
+enum { MAX_FILE_MIB = 256 };
+
+/* Models of GPT-2's shape come with byte-level, WordPiece and SentencePiece tokenisers. */
+const char *const GPT_FILE_NAMES[GPT_FILE_COUNT] = {[GPT_CONFIG_FILE] = "config.json",
+                                                    "generation_config.json",
+                                                    "tokenizer.json",
+                                                    "tokenizer_config.json",
+                                                    "special_tokens_map.json",
+                                                    "added_tokens.json",
+                                                    "chat_template.jinja",
+                                                    "chat_template.json",
+                                                    "vocab.json",
+                                                    "merges.txt",
+                                                    "vocab.txt",
+                                                    "tokenizer.model",
+                                                    "spiece.model",
+                                                    "spm.model",
+                                                    "sentencepiece.model",
+                                                    "sentencepiece.bpe.model",
+                                                    "bpe.codes",
+                                                    "emoji.json",
+                                                    "encoder.json",
+                                                    "vocab.bpe"};
+
+static tess_status read_stream(FILE *file, char **contents, int64_t *length) {
+  struct stat about;
+  if (fstat(fileno(file), &about) != 0) return tess_fail(TESS_ERROR_IO, "%s", strerror(errno));
+  if (!S_ISREG(about.st_mode)) return tess_fail(TESS_ERROR_IO, "it is not a regular file");
+  if (about.st_size > MAX_FILE_MIB << 20) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "it is over %d MiB", MAX_FILE_MIB);
+  }
+  *contents = malloc((size_t)about.st_size + 1);
+  if (*contents) *length = (int64_t)fread(*contents, 1, (size_t)about.st_size, file);
+  if (*contents && !ferror(file)) return TESS_OK;
+  return tess_fail(TESS_ERROR_IO, "%s", strerror(errno));
+}
+
+/* A link that leads nowhere, as in a model cache that has been moved, is not a file left out. */
+static tess_status read_path(const char *path, char **contents, int64_t *length) {
+  struct stat about;
+  const bool absent = lstat(path, &about) != 0 && errno == ENOENT;
+  const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a pipe blocks */
+  FILE *file = descriptor < 0 ? NULL : fdopen(descriptor, "r");
+  if (!file) return tess_fail(absent ? TESS_ERROR_NOT_FOUND : TESS_ERROR_IO, "%s", strerror(errno));
+  const tess_status status = read_stream(file, contents, length);
+  fclose(file);
+  return status;
+}
+
+/* Only the first rank's `contents` and `length` count. */
+static tess_array *from_first_rank(tess_context *ctx, const char *contents, int64_t length) {
+  const tess_scope scope = tess_scope_open(ctx);
+  const tess_sharding *first = tess_sharding_single(ctx, 0);
+  tess_array *count = tess_from_host(ctx, TESS_I64, TESS_SCALAR, &length, first);
+  const bool shared = tess_to_host(count, &length, sizeof length) == TESS_OK;
+  return tess_scope_yield(scope, shared ? tess_from_host(ctx, TESS_U8, TESS_SHAPE(length),
+                                                         contents ? contents : "", first)
+                                        : NULL);
+}
+
+tess_array *gpt_read_file(tess_context *ctx, const char *folder, int number) {
+  char path[PATH_MAX + 32];
+  snprintf(path, sizeof path, "%s/%s", folder, GPT_FILE_NAMES[number]);
+  char *contents = NULL;
+  int64_t length = 0;
+  const tess_status status =
+      tess_agree(ctx, tess_rank(ctx) == 0 ? read_path(path, &contents, &length) : TESS_OK);
+  tess_array *bytes = status == TESS_OK ? from_first_rank(ctx, contents, length) : NULL;
+  free(contents);
+  if (!bytes) tess_fail(tess_last_status(), "cannot use \"%s\": %s", path, tess_last_error());
+  return bytes;
+}
+
+void gpt_read_files(tess_context *ctx, const char *folder, gpt_files *files) {
+  for (int i = GPT_CONFIG_FILE + 1; i < GPT_FILE_COUNT; i++) {
+    files->bytes[i] = gpt_read_file(ctx, folder, i);
+    if (files->bytes[i] || tess_last_status() == TESS_ERROR_NOT_FOUND) continue;
+    gpt_warn(ctx, "%s; an export will lack it", tess_last_error());
+  }
+}
+
+typedef struct entry_name {
+  char text[64];
+} entry_name;
+
+static entry_name name_in_checkpoint(int number) {
+  entry_name name;
+  snprintf(name.text, sizeof name.text, "files/%s", GPT_FILE_NAMES[number]);
+  return name;
+}
+
+tess_status gpt_load_files(tess_context *ctx, tess_file *checkpoint, gpt_files *files) {
+  for (int i = 0; i < GPT_FILE_COUNT; i++) {
+    tess_release(files->bytes[i]);
+    files->bytes[i] = NULL;
+    const entry_name name = name_in_checkpoint(i);
+    if (tess_file_find(checkpoint, name.text) < 0) continue;
+    files->bytes[i] = tess_file_load(checkpoint, name.text, tess_sharding_single(ctx, 0));
+    TESS_TRY(tess_keep(files->bytes[i]));
+  }
+  return TESS_OK;
+}
+
+tess_status gpt_add_files(tess_state *state, const gpt_files *files) {
+  for (int i = 0; i < GPT_FILE_COUNT; i++) {
+    if (!files->bytes[i]) continue;
+    TESS_TRY(tess_state_add(state, name_in_checkpoint(i).text, files->bytes[i]));
+  }
+  return TESS_OK;
+}
+
+char *gpt_file_contents(tess_array *bytes, size_t *length) {
+  *length = (size_t)tess_shape_count(tess_array_shape(bytes));
+  char *contents = malloc(*length + 1);
+  const tess_status mine = contents ? TESS_OK : tess_fail(TESS_ERROR_MEMORY, "out of host memory");
+  if (tess_agree(tess_array_context(bytes), mine) == TESS_OK &&
+      tess_to_host(bytes, contents, *length) == TESS_OK) {
+    return contents;
+  }
+  free(contents);
+  return NULL;
+}

@@ -1,0 +1,33 @@
+/* All that one run of tessera-gpt holds. */
+#ifndef GPT_JOB_H
+#define GPT_JOB_H
+
+#include "config.h"
+#include "files.h"
+#include "model.h"
+#include "progress.h"
+
+typedef struct gpt_job {
+  tess_context *ctx;
+  gpt_flags flags;
+  gpt_files files; /* those of the model that it started from, if any */
+  json_t *config;  /* parsed from them, or NULL */
+  gpt_progress progress;
+  gpt_model model;
+  tess_loader *loader;
+  tess_loader_position position;
+  tess_loader *eval_loader; /* NULL without --eval-data */
+  bool cannot_evaluate;
+  bool learns_bytes;
+  tess_optimizer *optimizer;
+  tess_manager *manager; /* NULL without --checkpoint-dir, as is the next */
+  tess_preemption *preemption;
+  double metric;           /* the loss by which --keep-best ranks this step, or NaN */
+  const char *stop_reason; /* why it ends before --steps, or NULL */
+  int64_t step;            /* the last one done */
+  int64_t announced_step;
+  bool has_stopped; /* for that reason, with its step saved */
+  bool has_failed;  /* and has said why; it may still carry on, so as to lose nothing */
+} gpt_job;
+
+#endif
