@@ -197,9 +197,18 @@ static tess_status verify(tess_file *file, tess_stretch *damaged) {
   return TESS_OK;
 }
 
+static void list_extras(tess_file *file, tess_findings *extras) {
+  if (!file->altered && file->bytes <= header_of(file->start).file_bytes) return;
+  tess_findings_add(
+      extras,
+      "whatever another program has added to it or edited, such as attributes (a copy "
+      "from the format \"hdf5\" names them)");
+}
+
 const tess_file_format tess_checkpoint_format = {.name = "checkpoint",
                                                  .recognises = recognises,
                                                  .open = open_checkpoint,
                                                  .verify = verify,
+                                                 .list_extras = list_extras,
                                                  .lay_out = lay_out,
                                                  .seal = seal};

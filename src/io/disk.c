@@ -20,10 +20,22 @@ tess_status tess_fail_errno(const char *action) {
   return tess_fail(TESS_ERROR_IO, "%s: %s", action, strerror_r(errno, words, sizeof words));
 }
 
-/* O_NONBLOCK means nothing to a file, and keeps a pipe from hanging the job. */
+/* O_NONBLOCK keeps a pipe from hanging the job. But it also refuses a file on which another
+ * process, such as an NFS or Samba server, holds a lease. A plain open waits until that is given
+ * up, for at most the system's lease-break-time. */
+static int open_to_read(int folder, const char *path) {
+  int descriptor = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  struct stat about;
+  while (descriptor < 0 && (errno == EWOULDBLOCK || errno == EINTR) &&
+         fstatat(folder, path, &about, 0) == 0 && S_ISREG(about.st_mode)) {
+    descriptor = openat(folder, path, O_RDONLY | O_CLOEXEC);
+  }
+  return descriptor;
+}
+
 tess_status tess_disk_open(int folder, const char *path, int *descriptor, struct stat *about) {
   *descriptor = -1;
-  TESS_AUTO_CLOSE int opened = openat(folder, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  TESS_AUTO_CLOSE int opened = open_to_read(folder, path);
   if (opened < 0 && (errno == ENOENT || errno == ENOTDIR)) {
     return tess_fail(TESS_ERROR_NOT_FOUND, "No such file or directory");
   }

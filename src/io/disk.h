@@ -19,6 +19,10 @@ tess_status tess_fail_errno(const char *action);
 /* Opens a file to read, from a folder or AT_FDCWD. After a failure the descriptor is -1. */
 tess_status tess_disk_open(int folder, const char *path, int *descriptor, struct stat *about);
 
+static inline bool tess_is_same_file(const struct stat *a, const struct stat *b) {
+  return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
+
 /* A file that ends too soon is TESS_ERROR_DAMAGED. */
 tess_status tess_disk_read(int descriptor, void *data, int64_t bytes, int64_t offset);
 tess_status tess_disk_write(int descriptor, const void *data, int64_t bytes, int64_t offset);

@@ -54,20 +54,35 @@ MPI_Info tess_draft_hints(const tess_save_options *options) {
   return hints;
 }
 
-/* Striping is fixed when a file is made, and MPI-IO is the portable way to ask for it. */
+tess_status tess_draft_blame_colon(const tess_draft *draft) {
+  if (!strchr(draft->path, ':')) return tess_last_status();
+  return tess_fail(
+      tess_last_status(),
+      "%s; the path %s has a colon, and ROMIO takes all before a colon for the name of "
+      "a file system: rename it, or use the direct engine without striping or hints",
+      tess_last_error(), draft->path);
+}
+
+/* Striping is fixed when a file is made, and MPI-IO is the portable way to ask for it. Open MPI's
+ * Lustre driver creates the file and then opens it with the caller's mode, so MPI_MODE_EXCL would
+ * always fail there. The name is random, and is looked for first instead. */
 static tess_status create_striped(tess_draft *draft, const tess_save_options *options) {
+  struct stat other;
+  if (lstat(draft->partial, &other) == 0) errno = EEXIST;
+  if (errno != ENOENT) return tess_fail_errno("cannot create a file in its folder");
+  draft->owned = true; /* an open that fails may have created it */
   MPI_Info hints = tess_draft_hints(options);
   MPI_File file;
-  const int mode = MPI_MODE_CREATE | MPI_MODE_EXCL | MPI_MODE_WRONLY;
+  const int mode = MPI_MODE_CREATE | MPI_MODE_WRONLY;
   int code = MPI_File_open(MPI_COMM_SELF, draft->partial, mode, hints, &file);
   MPI_Info_free(&hints);
-  draft->owned = code == MPI_SUCCESS;
-  if (draft->owned) code = MPI_File_close(&file);
+  if (code == MPI_SUCCESS) code = MPI_File_close(&file);
   if (code == MPI_SUCCESS) return TESS_OK;
   char words[MPI_MAX_ERROR_STRING];
   int length;
   MPI_Error_string(code, words, &length);
-  return tess_fail(TESS_ERROR_IO, "cannot create a striped file in its folder: %s", words);
+  tess_fail(TESS_ERROR_IO, "cannot create a striped file in its folder: %s", words);
+  return tess_draft_blame_colon(draft);
 }
 
 static tess_status create_plain(tess_draft *draft) {

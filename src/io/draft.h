@@ -30,6 +30,10 @@ tess_status tess_draft_commit(tess_draft *draft);
 /* Local. Removes a file that was not committed. */
 void tess_draft_clear(tess_draft *draft);
 
+/* For MPI-IO's failure to open the file, whose message is the thread's: adds the likely cause if
+ * its path has a colon, and gives the status. */
+tess_status tess_draft_blame_colon(const tess_draft *draft);
+
 /* The options' hints and striping. The caller frees it. */
 MPI_Info tess_draft_hints(const tess_save_options *options);
 

@@ -7,6 +7,7 @@
 
 #include "core/options.h"
 #include "io/disk.h"
+#include "io/formats/formats.h"
 #include "io/reading.h"
 
 static void destroy_file(void *self) {
@@ -46,12 +47,29 @@ static tess_status check_same_file(const tess_file *file, uint64_t word) {
                    file->memory ? "bytes in it" : "files at that path");
 }
 
-static tess_status open_everywhere(tess_file *file, const char *format) {
-  TESS_TRY(tess_comm_agree(file->comm, open_here(file)));
+/* A format's `open` may take collective steps that depend on these. */
+static tess_status check_options_alike(const tess_file *file) {
+  const char *format = file->format->name;
+  const bool described = file->format == &tess_bincode_format;
+  const int64_t chosen[] = {(int64_t)tess_check_word(format, (int64_t)strlen(format)),
+                            file->options.salvage != 0, described ? file->options.dtype : 0,
+                            described ? file->options.ndim : 0};
+  if (tess_comm_alike(file->comm, tess_check_word(chosen, sizeof chosen))) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the ranks differ in its format, dtype or number of axes, or only some salvage");
+}
+
+static tess_status open_everywhere(tess_file *file, const tess_file_options *options) {
+  tess_status mine = TESS_READ_OPTIONS(tess_file_options, &file->options, options);
+  const char *format = TESS_TAKE(file->options.format);
+  file->format_was_named = format != NULL;
+  TESS_TRY(tess_comm_agree(file->comm, mine == TESS_OK ? open_here(file) : mine));
   TESS_TRY(check_same_file(file, tess_check_word(file->start, sizeof file->start) + file->bytes));
   file->format = tess_format_to_read(format, file);
-  if (!file->format) return tess_passed_null();
-  tess_status mine = file->format->open(file);
+  mine = tess_comm_agree(file->comm, file->format ? TESS_OK : tess_passed_null());
+  if (mine != TESS_OK || !file->format) return mine;
+  TESS_TRY(check_options_alike(file));
+  mine = file->format->open(file);
   if (mine == TESS_OK) mine = tess_listing_finish(&file->listing);
   TESS_TRY(tess_comm_agree(file->comm, mine));
   return check_same_file(file, tess_listing_digest(&file->listing));
@@ -68,9 +86,7 @@ static tess_file *open_file(tess_context *ctx, const char *path, const char *mem
   file->memory = memory;
   file->bytes = bytes;
   pthread_mutex_init(&file->progress_lock, NULL);
-  TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_file_options, &file->options, options));
-  file->format_was_named = file->options.format != NULL;
-  if (open_everywhere(file, TESS_TAKE(file->options.format)) != TESS_OK) {
+  if (open_everywhere(file, options) != TESS_OK) {
     tess_fail_within("cannot read %s", path);
     return NULL;
   }
@@ -79,8 +95,10 @@ static tess_file *open_file(tess_context *ctx, const char *path, const char *mem
 
 tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
-  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
-  return open_file(ctx, path, NULL, 0, options);
+  TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_comm_agree(
+      ctx->comm, path ? TESS_OK : tess_fail(TESS_ERROR_ARGUMENT, "the path to read is NULL")));
+  return TESS_YIELD(open_file(ctx, path, NULL, 0, options));
 }
 
 tess_file *tess_file_open_memory(tess_context *ctx, const void *bytes, size_t size,

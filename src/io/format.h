@@ -5,8 +5,10 @@
 #define TESS_IO_FORMAT_H
 
 #include <pthread.h>
+#include <sys/stat.h>
 
 #include "array/context.h"
+#include "io/findings.h"
 #include "io/listing.h"
 
 enum { TESS_FILE_START_BYTES = 8192 };
@@ -55,6 +57,11 @@ typedef struct tess_file_format {
   tess_status (*read)(tess_file *file, const tess_entry *entry, tess_stretch stretch, void *values);
   /* Optional. Local. Checks what lies outside the entries, and gives a damaged range of bytes. */
   tess_status (*verify)(tess_file *file, tess_stretch *damaged);
+  /* Optional. Local. Adds a phrase for each thing in the file that is no entry, and so is not
+   * copied. */
+  void (*list_extras)(tess_file *file, tess_findings *extras);
+  /* Optional, for a format of several files. Local. Whether `other` is one of the rest. */
+  bool (*has_part)(const tess_file *file, const struct stat *other);
 
   /* On the first rank. Refuses a listing that the format cannot hold. */
   tess_status (*lay_out)(const tess_listing *listing, tess_outline *outline);

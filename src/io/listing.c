@@ -91,12 +91,22 @@ void tess_listing_clear(tess_listing *listing) {
   *listing = (tess_listing){0};
 }
 
+int64_t tess_listing_seek(const tess_listing *listing, const char *name) {
+  int64_t first = 0;
+  for (int64_t stop = listing->count; first < stop;) {
+    const int64_t middle = first + (stop - first) / 2;
+    if (strcmp(listing->entries[middle].name, name) < 0) {
+      first = middle + 1;
+    } else {
+      stop = middle;
+    }
+  }
+  return first;
+}
+
 int64_t tess_listing_find(const tess_listing *listing, const char *name) {
-  if (listing->count == 0) return -1;
-  const tess_entry wanted = {.name = (char *)name};
-  const tess_entry *found =
-      bsearch(&wanted, listing->entries, listing->count, sizeof wanted, by_name);
-  return found ? found - listing->entries : -1;
+  const int64_t index = tess_listing_seek(listing, name);
+  return index < listing->count && strcmp(listing->entries[index].name, name) == 0 ? index : -1;
 }
 
 uint64_t tess_listing_digest(const tess_listing *listing) {

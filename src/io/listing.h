@@ -55,6 +55,9 @@ void tess_listing_clear(tess_listing *listing);
 /* The index of the entry of that name, or -1. */
 int64_t tess_listing_find(const tess_listing *listing, const char *name);
 
+/* The index of the first entry whose name is not before that one, or `count`. */
+int64_t tess_listing_seek(const tess_listing *listing, const char *name);
+
 /* Of the names, dtypes and shapes, and of the check words if there are any. */
 uint64_t tess_listing_digest(const tess_listing *listing);
 

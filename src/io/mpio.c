@@ -32,7 +32,9 @@ tess_status tess_mpio_open(tess_comm *comm, const tess_draft *draft, const tess_
   H5Pset_sieve_buf_size(access, 0);
   const hid_t file = H5Fopen(draft->partial, H5F_ACC_RDWR, access);
   /* A file that only some ranks opened stays open, since closing it is collective. */
-  TESS_TRY(tess_comm_agree(comm, tess_hdf5_check(file, "open it through MPI-IO")));
+  if (tess_comm_agree(comm, tess_hdf5_check(file, "open it through MPI-IO")) != TESS_OK) {
+    return tess_draft_blame_colon(draft);
+  }
   *opened = TESS_NEW(tess_mpio, 1);
   **opened = (tess_mpio){.file = file, .collective = H5Pcreate(H5P_DATASET_XFER)};
   H5Pset_dxpl_mpio((*opened)->collective, H5FD_MPIO_COLLECTIVE);

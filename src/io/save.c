@@ -3,17 +3,24 @@
 #include <string.h>
 
 #include "array/check.h"
+#include "core/text.h"
 #include "io/formats/formats.h"
+#include "io/losses.h"
 #include "io/saving.h"
 #include "io/shards.h"
 #include "io/views.h"
 
 static tess_status start(tess_saving *saving, tess_parcel *parcels) {
-  if (saving->format == &tess_safetensors_index_format) return tess_shards_save(saving, parcels);
-  return tess_saving_start(saving, parcels);
+  const bool sharded = saving->format == &tess_safetensors_index_format;
+  TESS_TRY((sharded ? tess_shards_save : tess_saving_start)(saving, parcels));
+  if (saving->ctx->rank == 0) tess_shards_warn_of_rival(saving->path);
+  return TESS_OK;
 }
 
-static tess_status check_members(const tess_state *state) {
+static tess_status check_members(const tess_saving *saving, const tess_state *state) {
+  if (saving->options.names) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "`names` is for tess_file_save: a state is saved whole");
+  }
   for (int64_t i = 0; i < state->guard_count; i++) {
     TESS_TRY(state->guards[i].allows_save(state->guards[i].owner));
   }
@@ -70,11 +77,8 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
 }
 
 static tess_status start_from_state(tess_saving *saving, tess_state *state) {
-  if (saving->options.names) {
-    return tess_fail(TESS_ERROR_ARGUMENT, "`names` is for tess_file_save: a state is saved whole");
-  }
   if (tess_state_check_alike(state) != TESS_OK ||
-      tess_comm_agree(saving->ctx->comm, check_members(state)) != TESS_OK) {
+      tess_comm_agree(saving->ctx->comm, check_members(saving, state)) != TESS_OK) {
     return tess_fail_within("cannot save %s", saving->path);
   }
   tess_views_warn_of_save(state, saving->path);
@@ -164,27 +168,38 @@ tess_status tess_save_wait(tess_state *state) {
   return saving ? tess_saving_finish(saving) : TESS_OK;
 }
 
-static bool is_within(const char *name, const char *group) {
-  const size_t length = strlen(group);
-  return strncmp(name, group, length) == 0 && (name[length] == '\0' || name[length] == '/');
+/* The names in a group G are those from "G/" up to "G0", since '0' follows '/'. */
+static tess_status pick(const tess_listing *source, const char *name, bool *picked) {
+  TESS_AUTO_FREE char *first = tess_format("%s/", name);
+  TESS_AUTO_FREE char *after = tess_format("%s0", name);
+  const int64_t start = tess_listing_seek(source, first);
+  const int64_t stop = tess_listing_seek(source, after);
+  const int64_t itself = tess_listing_find(source, name);
+  for (int64_t i = start; i < stop; i++) picked[i] = true;
+  if (itself >= 0) picked[itself] = true;
+  if (itself >= 0 || start < stop) return TESS_OK;
+  return tess_fail(TESS_ERROR_NOT_FOUND, "it has no \"%s\"", name);
 }
 
 static tess_status list_picked(const tess_listing *source, const char *const *names,
                                tess_listing *listing) {
   TESS_AUTO_FREE bool *picked = TESS_NEW(bool, source->count);
-  for (const char *const *name = names; name && *name; name++) {
-    bool found = false;
-    for (int64_t i = 0; i < source->count; i++) {
-      if (is_within(source->entries[i].name, *name)) picked[i] = found = true;
-    }
-    if (!found) return tess_fail(TESS_ERROR_NOT_FOUND, "it has no \"%s\"", *name);
-  }
+  for (const char *const *name = names; name && *name; name++)
+    TESS_TRY(pick(source, *name, picked));
   for (int64_t i = 0; i < source->count; i++) {
     if (names && !picked[i]) continue;
     TESS_TRY(tess_entry_check(&source->entries[i]));
     tess_listing_copy(listing, &source->entries[i])->origin = i;
   }
-  return TESS_OK;
+  return tess_listing_finish(listing);
+}
+
+static tess_status agree_on_entries(tess_saving *saving) {
+  tess_comm *comm = saving->ctx->comm;
+  const tess_listing *source = &saving->source->listing;
+  TESS_TRY(tess_comm_agree(comm, list_picked(source, saving->options.names, &saving->listing)));
+  if (tess_comm_alike(comm, tess_listing_digest(&saving->listing))) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "the ranks ask for different entries");
 }
 
 tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
@@ -193,16 +208,21 @@ tess_status tess_file_save(tess_file *file, const char *path, const tess_save_op
   TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
   if (!saving) return tess_passed_null();
   tess_listing *listing = &saving->listing;
-  if (list_picked(&file->listing, saving->options.names, listing) != TESS_OK) {
+  saving->source = file;
+  if (agree_on_entries(saving) != TESS_OK)
     return tess_fail_within("cannot copy from %s", file->path);
-  }
-  TESS_TRY(tess_listing_finish(listing));
+  tess_findings losses = {0};
+  const tess_status mine = file->comm->rank == 0 ? tess_losses_check(saving, &losses) : TESS_OK;
+  if (tess_comm_agree(file->comm, mine) != TESS_OK) return tess_fail_within("cannot save %s", path);
   tess_parcel *parcels = TESS_NEW(tess_parcel, listing->count);
   for (int64_t i = 0; i < listing->count; i++) {
     parcels[i] = (tess_parcel){&listing->entries[i], NULL, listing->entries[i].shape, -1};
   }
   if (!listing->note && file->listing.note) listing->note = tess_format("%s", file->listing.note);
-  saving->source = file;
   TESS_TRY(start(saving, parcels));
-  return tess_saving_finish(saving);
+  TESS_TRY(tess_saving_finish(saving));
+  if (losses.length > 0) {
+    tess_warn("dropped in copying %s to %s: %s", file->path, path, tess_findings_text(&losses));
+  }
+  return TESS_OK;
 }

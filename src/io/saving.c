@@ -49,6 +49,17 @@ static tess_status read_snapshot(tess_saving *saving) {
   return tess_memory_kind_parse(names[index], &saving->snapshot);
 }
 
+/* To Lustre's tools -1 means every target, but Open MPI takes it for no request. Lustre gives as
+ * many targets as it has to one who asks for more, so its largest count means the same to all. */
+static tess_status read_stripe_count(int64_t *count) {
+  enum { LUSTRE_MOST_STRIPES = 2000 };
+  static const char variable[] = "TESSERA_IO_STRIPE_COUNT";
+  const char *text = *count == 0 ? tess_setting_text(variable, NULL) : NULL;
+  if (*count == -1 || (text && strcmp(text, "-1") == 0)) *count = LUSTRE_MOST_STRIPES;
+  if (tess_setting_integer(variable, INT_MAX, count) == TESS_OK) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "%s, or -1 for all targets", tess_last_error());
+}
+
 static tess_status read_options(tess_saving *saving, const tess_save_options *given) {
   static const char *const engines[] = {"direct", "mpio", NULL};
   tess_save_options *options = &saving->options;
@@ -59,7 +70,7 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
   TESS_TRY(tess_setting_choice("TESSERA_IO_ENGINE", options->engine, engines, &engine));
   TESS_TRY(tess_setting_choice("TESSERA_IO_LAYOUT", options->layout, tess_layout_names, &layout));
   TESS_TRY(tess_setting_integer("TESSERA_IO_CHANNELS", INT_MAX, &options->channels));
-  TESS_TRY(tess_setting_integer("TESSERA_IO_STRIPE_COUNT", INT_MAX, &options->stripe_count));
+  TESS_TRY(read_stripe_count(&options->stripe_count));
   TESS_TRY(tess_setting_integer("TESSERA_IO_STRIPE_BYTES", INT_MAX, &options->stripe_bytes));
   TESS_TRY(tess_cache_setting(options->cache, &saving->draft.cache));
   TESS_TRY(read_snapshot(saving));

@@ -6,6 +6,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/text.h"
+
 #define DEFAULT_SHARD_BYTES INT64_C(5000000000)
 
 typedef struct shard {
@@ -30,12 +32,16 @@ static void clear_shards(const shards *self) {
   free(self->items);
 }
 
+static bool ends_in(const char *path, size_t length, const char *ending) {
+  const size_t size = strlen(ending);
+  return length > size && strncasecmp(path + length - size, ending, size) == 0;
+}
+
 static int stem_of(const char *path) {
   static const char *const endings[] = {".json", ".index", ".safetensors"};
   size_t length = strlen(path);
   for (int i = 0; i < TESS_COUNT(endings); i++) {
-    const size_t size = strlen(endings[i]);
-    if (length > size && strncasecmp(path + length - size, endings[i], size) == 0) length -= size;
+    if (ends_in(path, length, endings[i])) length -= strlen(endings[i]);
   }
   return (int)length;
 }
@@ -114,7 +120,9 @@ static tess_status save_all(shards *self) {
   const tess_saving *whole = self->whole;
   tess_comm *comm = whole->ctx->comm;
   TESS_AUTO_FREE char *text = index_text(self);
-  if (!text || tess_comm_agree(comm, comm->rank == 0 ? check_absent(self) : TESS_OK) != TESS_OK) {
+  tess_status mine = text ? TESS_OK : tess_passed_null();
+  if (text && comm->rank == 0) mine = check_absent(self);
+  if (tess_comm_agree(comm, mine) != TESS_OK || !text) {
     return tess_fail_within("cannot save %s", whole->path);
   }
 
@@ -154,4 +162,20 @@ tess_status tess_shards_save(tess_saving *whole, tess_parcel *parcels) {
   while (whole->ctx->rank == 0 && self.committed > 0) unlink(self.items[--self.committed].path);
   tess_comm_barrier(whole->ctx->comm);
   return status;
+}
+
+/* It is no refusal, because writing the new form and then removing the old is the safe order. */
+void tess_shards_warn_of_rival(const char *path) {
+  const bool is_index = ends_in(path, strlen(path), ".safetensors.index.json");
+  if (!is_index && !ends_in(path, strlen(path), ".safetensors")) return;
+  TESS_AUTO_FREE char *rival =
+      is_index ? tess_format("%.*s", (int)(strlen(path) - strlen(".index.json")), path)
+               : tess_format("%s.index.json", path);
+  if (access(rival, F_OK) != 0) return;
+  tess_warn(is_index
+                ? "%s is shadowed by the older %s, which Transformers and other loaders take "
+                  "first: remove that file"
+                : "%s is shadowed by the older %s for loaders that take an index first: remove "
+                  "that index and its shards",
+            path, rival);
 }

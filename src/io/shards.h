@@ -8,4 +8,8 @@
  * index. Takes over the parcels, and sets `ended`. After a failure none of the files is there. */
 tess_status tess_shards_save(tess_saving *whole, tess_parcel *parcels);
 
+/* Local. Warns if `path` is one of NAME.safetensors and NAME.safetensors.index.json, and the other
+ * is there too. */
+void tess_shards_warn_of_rival(const char *path);
+
 #endif

@@ -1,8 +1,10 @@
 /* Plain HDF5: each dataset is an entry under its path. Every rank opens the file for itself. */
 #include <string.h>
 
+#include "io/disk.h"
 #include "io/formats/formats.h"
 #include "io/formats/hdf5_dataset.h"
+#include "io/formats/hdf5_extras.h"
 #include "io/hdf5_outline.h"
 #include "io/names.h"
 
@@ -72,13 +74,50 @@ static herr_t visit_link(hid_t root, const char *name, const H5L_info_t *link, v
                                                       : (herr_t)tess_fail_within("\"%s\"", name);
 }
 
+static bool is_being_written(hid_t other, const struct stat *wanted) {
+  TESS_AUTO_HID access = H5Fget_access_plist(other);
+  unsigned intent = 0;
+  void *descriptor = NULL;
+  struct stat about;
+  return H5Fget_intent(other, &intent) >= 0 && (intent & H5F_ACC_RDWR) &&
+         H5Pget_driver(access) == H5FD_SEC2 && H5Fget_vfd_handle(other, access, &descriptor) >= 0 &&
+         fstat(*(int *)descriptor, &about) == 0 && tess_is_same_file(&about, wanted);
+}
+
+/* The program may have the file open too, with what it has written still in HDF5's caches. Only the
+ * default driver is flushed: under MPI-IO's, that is collective over ranks that are not known here.
+ */
+static tess_status flush_program_writes(const tess_file *file) {
+  struct stat about;
+  if (fstat(file->descriptor, &about) != 0) return tess_fail_errno("it cannot be opened");
+  const ssize_t most = H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_FILE);
+  if (most <= 0) return TESS_OK;
+  TESS_AUTO_FREE hid_t *others = TESS_NEW(hid_t, most);
+  const ssize_t count = H5Fget_obj_ids(H5F_OBJ_ALL, H5F_OBJ_FILE, (size_t)most, others);
+  for (ssize_t i = 0; i < count; i++) {
+    if (!is_being_written(others[i], &about)) continue;
+    TESS_TRY(tess_hdf5_check(H5Fflush(others[i], H5F_SCOPE_LOCAL), "flush the program's writes"));
+  }
+  return TESS_OK;
+}
+
+/* HDF5 shares a file among all who open it through one driver, and refuses an opener whose locking
+ * differs from the first's. The "log" driver, with nothing to log, is the default one under another
+ * name, so the program may open the file too, before or after, in any way. */
+static hid_t private_access(void) {
+  const hid_t access = tess_hdf5_access();
+  H5Pset_fapl_log(access, NULL, 0, 0);
+  H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
+  return access;
+}
+
 static tess_status open_hdf5(tess_file *file) {
   TESS_HDF5_QUIET;
+  TESS_TRY(tess_comm_agree(file->comm, flush_program_writes(file)));
   reader *self = file->reader = TESS_NEW(reader, 1);
   *self = (reader){H5I_INVALID_HID, H5Pcreate(H5P_DATASET_ACCESS)};
   H5Pset_elink_cb(self->access, refuse_link, NULL);
-  TESS_AUTO_HID access = tess_hdf5_access();
-  H5Pset_libver_bounds(access, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST);
+  TESS_AUTO_HID access = private_access();
   self->file = H5Fopen(file->path, H5F_ACC_RDONLY, access);
   TESS_TRY(tess_hdf5_check_content(self->file, "open it"));
   /* Or damage to a checkpoint's header would turn off all its checks. */
@@ -101,6 +140,10 @@ static tess_status read_dataset(tess_file *file, const tess_entry *entry, tess_s
   return tess_dataset_read(&self->dataset, stretch, values);
 }
 
+static void list_extras(tess_file *file, tess_findings *extras) {
+  tess_hdf5_list_extras(((const reader *)file->reader)->file, extras);
+}
+
 static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
   return tess_hdf5_outline(listing, NULL, 0, outline);
 }
@@ -110,4 +153,5 @@ const tess_file_format tess_hdf5_format = {.name = "hdf5",
                                            .open = open_hdf5,
                                            .close = close_hdf5,
                                            .read = read_dataset,
+                                           .list_extras = list_extras,
                                            .lay_out = lay_out};

@@ -141,6 +141,27 @@ tess_status tess_safetensors_list(int descriptor, int64_t file_bytes, tess_listi
   return tess_listing_finish(listing);
 }
 
+/* {"format": "pt"} is what Tessera writes itself, and says nothing of the tensors. */
+void tess_safetensors_list_metadata(int descriptor, int64_t file_bytes, const char *place,
+                                    tess_findings *extras) {
+  TESS_AUTO(json_t) header = NULL;
+  int64_t data_start = 0;
+  if (read_header(descriptor, file_bytes, &data_start, &header) != TESS_OK) {
+    tess_findings_add(extras, "any metadata%s (%s)", place, tess_last_error());
+    return;
+  }
+  const char *key;
+  json_t *value;
+  json_object_foreach(json_object_get(header, metadata_key), key, value) {
+    if (strcmp(key, "format") == 0 && strcmp(json_string_value(value) ?: "", "pt") == 0) continue;
+    tess_findings_add(extras, "the metadata \"%s\"%s", key, place);
+  }
+}
+
+static void list_extras(tess_file *file, tess_findings *extras) {
+  tess_safetensors_list_metadata(file->descriptor, file->bytes, "", extras);
+}
+
 static bool recognises(const tess_file *file) {
   return memcmp(file->start + 4, "\0\0\0\0{", 5) == 0;
 }
@@ -198,4 +219,5 @@ const tess_file_format tess_safetensors_format = {.name = "safetensors",
                                                   .ending = ".safetensors",
                                                   .recognises = recognises,
                                                   .open = open_safetensors,
+                                                  .list_extras = list_extras,
                                                   .lay_out = lay_out};

@@ -22,6 +22,7 @@ typedef struct reader {
   int64_t count;
   int descriptor; /* of the shard `current`, or -1 */
   int64_t current;
+  json_t *index;
 } reader;
 
 static void close_shard(reader *self) {
@@ -35,6 +36,7 @@ static void close_index(void *argument) {
   if (self->folder >= 0) close(self->folder);
   for (int64_t i = 0; i < self->count; i++) free(self->shards[i].path);
   free(self->shards);
+  json_decref(self->index);
   free(self);
 }
 
@@ -70,6 +72,7 @@ static tess_status group_by_file(json_t *index, json_t *files) {
 }
 
 static tess_status read_index(const tess_file *file, json_t *files) {
+  reader *self = file->reader;
   if (file->bytes > TESS_SAFETENSORS_MOST_JSON_BYTES) {
     return tess_fail(TESS_ERROR_UNSUPPORTED,
                      "an index of %" PRId64 " bytes is past the limit of %d", file->bytes,
@@ -79,9 +82,8 @@ static tess_status read_index(const tess_file *file, json_t *files) {
   TESS_TRY(tess_disk_read(file->descriptor, text, file->bytes, 0));
   const int mark = strncmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
   json_error_t error;
-  TESS_AUTO(json_t)
-  index = json_loadb(text + mark, file->bytes - mark, JSON_REJECT_DUPLICATES, &error);
-  if (index) return group_by_file(index, files);
+  self->index = json_loadb(text + mark, file->bytes - mark, JSON_REJECT_DUPLICATES, &error);
+  if (self->index) return group_by_file(self->index, files);
   return tess_fail(TESS_ERROR_DAMAGED, "it is not the JSON of a safetensors index: line %d: %s",
                    error.line, error.text);
 }
@@ -108,10 +110,10 @@ static tess_status list_shard(tess_file *file, const char *path, const json_t *n
 
 static tess_status open_index(tess_file *file) {
   TESS_AUTO(json_t) files = json_object();
+  reader *self = file->reader = TESS_NEW(reader, 1);
+  self->descriptor = self->folder = -1;
   TESS_TRY(read_index(file, files));
   TESS_AUTO_FREE char *copy = tess_format("%s", file->path);
-  reader *self = file->reader = TESS_NEW(reader, 1);
-  self->descriptor = -1;
   self->folder = open(dirname(copy), O_PATH | O_DIRECTORY | O_CLOEXEC);
   if (self->folder < 0) return tess_fail_errno("its folder cannot be opened");
   const char *path;
@@ -151,6 +153,48 @@ static tess_status read_tensor(tess_file *file, const tess_entry *entry, tess_st
   return tess_fail_within("its shard %s", self->shards[entry->origin].path);
 }
 
+static void list_shard_extras(tess_file *file, int64_t number, tess_findings *extras) {
+  reader *self = file->reader;
+  const shard *part = &self->shards[number];
+  __attribute__((cleanup(tess_listing_clear))) tess_listing held = {0};
+  if (turn_to(self, number) != TESS_OK ||
+      tess_safetensors_list(self->descriptor, part->when_listed.st_size, &held) != TESS_OK) {
+    tess_findings_add(extras, "whatever else %s has (%s)", part->path, tess_last_error());
+    return;
+  }
+  TESS_AUTO_FREE char *place = tess_format(" of %s", part->path);
+  tess_safetensors_list_metadata(self->descriptor, part->when_listed.st_size, place, extras);
+  for (int64_t i = 0; i < held.count; i++) {
+    const int64_t found = tess_listing_find(&file->listing, held.entries[i].name);
+    if (found >= 0 && file->listing.entries[found].origin == number) continue;
+    tess_findings_add(extras, "the tensor \"%s\"%s, which the index does not put there",
+                      held.entries[i].name, place);
+  }
+}
+
+/* A new index works out its own total_size. */
+static void list_extras(tess_file *file, tess_findings *extras) {
+  const reader *self = file->reader;
+  const char *key;
+  json_t *value;
+  json_object_foreach(self->index, key, value) {
+    if (strcmp(key, "weight_map") == 0 || strcmp(key, "metadata") == 0) continue;
+    tess_findings_add(extras, "the index's key \"%s\"", key);
+  }
+  json_object_foreach(json_object_get(self->index, "metadata"), key, value) {
+    if (strcmp(key, "total_size") != 0) tess_findings_add(extras, "the metadata \"%s\"", key);
+  }
+  for (int64_t i = 0; i < self->count; i++) list_shard_extras(file, i, extras);
+}
+
+static bool has_part(const tess_file *file, const struct stat *other) {
+  const reader *self = file->reader;
+  for (int64_t i = 0; i < self->count; i++) {
+    if (tess_is_same_file(&self->shards[i].when_listed, other)) return true;
+  }
+  return false;
+}
+
 static bool recognises(const tess_file *file) {
   return file->bytes > 0 && file->start[0] == '{' &&
          !memchr(file->start, '\0', tess_least(file->bytes, TESS_FILE_START_BYTES));
@@ -168,4 +212,6 @@ const tess_file_format tess_safetensors_index_format = {.name = "safetensors-ind
                                                         .open = open_index,
                                                         .close = close_index,
                                                         .read = read_tensor,
+                                                        .list_extras = list_extras,
+                                                        .has_part = has_part,
                                                         .lay_out = lay_out};

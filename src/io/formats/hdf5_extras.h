@@ -1,0 +1,11 @@
+/* What a plain HDF5 file has beside its datasets' values. */
+#ifndef TESS_IO_FORMATS_HDF5_EXTRAS_H
+#define TESS_IO_FORMATS_HDF5_EXTRAS_H
+
+#include "io/findings.h"
+#include "io/hdf5_calls.h"
+
+/* Adds a phrase for each attribute, link and so on. How values are stored is not listed. */
+void tess_hdf5_list_extras(hid_t file, tess_findings *extras);
+
+#endif

@@ -1,0 +1,12 @@
+/* What a copy of a file would lack of it. */
+#ifndef TESS_IO_LOSSES_H
+#define TESS_IO_LOSSES_H
+
+#include "io/findings.h"
+#include "io/saving.h"
+
+/* Local. For a save that has its source and its listing: lists what it drops without being asked
+ * to, and refuses it if it would put such a copy, or one of some entries, in its source's place. */
+tess_status tess_losses_check(const tess_saving *saving, tess_findings *losses);
+
+#endif
