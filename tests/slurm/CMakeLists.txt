@@ -1,5 +1,6 @@
-set(command ${PROJECT_SOURCE_DIR}/scripts/slurm/local.sh
-  ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/jobs_test.py)
+tessera_test_program(slurm_stall PUBLIC SOURCES stall.c)
+
+set(command ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/jobs_test.py)
 tessera_test(slurm_srun COMMAND ${command} Srun LABELS slurm)
 tessera_test(slurm_mpirun COMMAND ${command} Mpirun LABELS slurm)
 # SLURM looks at time limits only every 30 seconds.

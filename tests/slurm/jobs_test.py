@@ -1,14 +1,21 @@
-"""The shipped batch scripts, under the real SLURM that scripts/slurm/local.sh starts."""
+"""The shipped batch scripts, under the real SLURM that scripts/slurm/local.sh starts.
 
+Given the names of classes, this runs each of their tests beside a SLURM of its own, several at a
+time, since they mostly wait.
+"""
+
+import contextlib
 import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 import unittest
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 SCRIPTS = Path(os.environ["TESSERA_SOURCE"]) / "scripts" / "slurm"
@@ -22,8 +29,38 @@ step=$(ls "$1" 2>/dev/null | sed -n 's/^step-0*\\([0-9]*\\)\\.h5$/\\1/p' | tail 
 [ "${SLURM_RESTART_COUNT:-0}" -gt 0 ] && steps=$((step + 3)) || steps=1000000000
 folder=$1
 shift
-exec "$@" --checkpoint-dir "$folder" --steps "$steps"
+echo $$ >"rank-$PMIX_RANK.pid"
+exec nice "$@" --checkpoint-dir "$folder" --steps "$steps"
 """
+
+STALL = Path(os.environ["TESSERA_TEST_BIN"]) / "test_slurm_stall"
+
+AT_A_TIME = 8
+
+
+def cluster(*options):
+    """Gives the test's SLURM these options of local.sh."""
+
+    def mark(test):
+        test.cluster = options
+        return test
+
+    return mark
+
+
+def node_processes(node, rank):
+    """The slurmd of one of our nodes, and all from its slurmstepd down to the rank."""
+    found = [int((Path(os.environ["SLURM_CONF"]).parent / f"{node}.pid").read_text()), rank]
+    while Path(f"/proc/{found[-1]}/comm").read_text() != "slurmstepd\n":
+        status = Path(f"/proc/{found[-1]}/status").read_text()
+        found.append(int(re.search(r"PPid:\s*(\d+)", status)[1]))
+    return found
+
+
+def send(processes, number):
+    for process in processes:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(process, number)
 
 
 def run(*command):
@@ -57,8 +94,16 @@ class Jobs(unittest.TestCase):
         path = self.folder / f"tessera-{self.job}.log"
         return path.read_text() if path.exists() else ""
 
-    def field(self, name):
-        return re.search(rf"\b{name}=(\S*)", run("scontrol", "show", "job", self.job))[1]
+    def field(self, name, job=None):
+        return re.search(rf"\b{name}=(\S*)", run("scontrol", "show", "job", job or self.job))[1]
+
+    def comment(self):
+        return run("squeue", "-h", "--states=all", "-j", self.job, "-o", "%k")
+
+    def printed_by_ranks(self, options, command):
+        self.submit(self.script, options, "/bin/sh", "-c", f'echo "printed: $({command})"')
+        self.assert_ends("COMPLETED", restarts=0)
+        return re.findall(r"printed: (.*)", self.log())
 
     def has_ended(self):
         return self.field("JobState") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
@@ -143,6 +188,103 @@ class EitherScript:
         self.submit(self.script, ["--ntasks=2", "--export=ALL,SLURM_WAIT=1"], "sh", "-c", dies)
         self.assert_ends("FAILED", restarts=0)
 
+    def test_only_the_warned_element_of_an_array_is_requeued(self):
+        # The last element to start takes the array's own number.
+        element = """
+            [ "$SLURM_ARRAY_TASK_ID" = 0 ] && exit
+            trap 'exit 75' USR1
+            touch "running-$SLURM_ARRAY_TASK_ID"
+            while :; do sleep 0.2; done"""
+        self.submit(self.script, ["--array=0-2"], "sh", "-c", element)
+        elements = [f"{self.job}_{index}" for index in range(3)]
+        self.wait_for(lambda: len(list(self.folder.glob("running-*"))) == 2)
+        self.wait_for(lambda: self.field("JobState", elements[0]) == "COMPLETED")
+        self.assertEqual(self.field("JobId", elements[2]), self.job)
+        run("scancel", "--signal=USR1", "--batch", elements[2])
+        self.wait_for(lambda: self.field("Restarts", elements[2]) == "1")
+        others = [(self.field("JobState", e), self.field("Restarts", e)) for e in elements[:2]]
+        self.assertEqual(others, [("COMPLETED", "0"), ("RUNNING", "0")])
+
+    def test_a_job_that_an_array_element_submitted_requeues_itself(self):
+        stale = "--export=ALL,SLURM_ARRAY_JOB_ID=77,SLURM_ARRAY_TASK_ID=2"
+        self.submit(self.script, [stale], "sh", "-c", "exit 75")
+        self.wait_for(lambda: self.field("Restarts") == "1" or self.has_ended())
+        self.assertEqual(self.field("Restarts"), "1", self.log())
+
+    def lose_a_node(self, how):
+        settings = "--export=ALL,TESSERA_TIMEOUT=10,SLURM_WAIT=4"
+        flags = [*self.trainer, "--checkpoint-every=5", "--keep=1"]
+        options = ["--nodes=2", "--ntasks=2", settings]
+        self.submit(self.script, options, "sh", "-c", TRAIN, "train", self.checkpoints, *flags)
+        self.wait_for(lambda: any(self.checkpoints.glob("step-*.h5")) or self.has_ended())
+        self.assertEqual(self.field("NodeList"), "localhost,node2", self.log())
+        processes = node_processes("node2", int((self.folder / "rank-1.pid").read_text()))
+        try:
+            send(processes, how)
+            self.wait_for(
+                lambda: self.field("Restarts") == "1" or self.field("JobState") != "RUNNING"
+            )
+            self.assertEqual(self.field("Restarts"), "1", self.log())
+            self.assertIn("requeueing", self.log())
+        finally:
+            # What SLURM itself does after SlurmdTimeout.
+            run("scontrol", "update", "NodeName=node2", "State=DOWN", "Reason=dead")
+            if how == signal.SIGSTOP:
+                send(processes, signal.SIGKILL)
+        self.assert_ends("COMPLETED", restarts=1)
+        self.assertEqual(self.field("NodeList"), "localhost,node3")
+        self.assertRegex(self.log(), r"(?s)run 2,.*resum")
+
+    @cluster("--nodes", "3", "--set", "KillWait=2")
+    def test_a_job_whose_node_freezes_carries_on_elsewhere(self):
+        self.lose_a_node(signal.SIGSTOP)
+
+    @cluster("--nodes", "3", "--set", "KillWait=2")
+    def test_a_job_whose_node_crashes_carries_on_elsewhere(self):
+        self.lose_a_node(signal.SIGKILL)
+
+    @cluster("--nodes", "3", "--set", "KillWait=2")
+    def test_a_node_that_slurm_marks_down_first_uses_no_retry(self):
+        program = '[ "${SLURM_RESTART_COUNT:-0}" = 1 ] && exit; touch started; exec sleep 1000'
+        self.submit(self.script, ["--nodes=2", "--ntasks=2"], "sh", "-c", program)
+        self.wait_for((self.folder / "started").exists)
+        run("scontrol", "update", "NodeName=node2", "State=DOWN", "Reason=dead")
+        self.assert_ends("COMPLETED", restarts=1)
+        self.assertEqual(self.comment(), "(null)", self.log())
+
+    @cluster("--nodes", "2")
+    def test_a_failure_on_sound_nodes_is_not_requeued(self):
+        self.submit(self.script, ["--nodes=2", "--ntasks=2"], "sh", "-c", "exit 3")
+        self.assert_ends("FAILED", restarts=0)
+        self.assertEqual(self.field("ExitCode"), "3:0")
+
+    def test_timeouts_are_retried_up_to_the_cap(self):
+        settings = "--export=ALL,TESSERA_TIMEOUT=2,TESSERA_MAX_RETRIES=1"
+        self.submit(self.script, ["--ntasks=2", settings, "--comment=a b; $c"], STALL)
+        self.assert_ends("FAILED", restarts=1)
+        self.assertEqual(self.field("ExitCode"), "69:0", self.log())
+        self.assertEqual(self.comment(), "a b; $c tessera-retries=2")
+
+    def test_a_run_that_stops_on_a_warning_clears_the_count_of_retries(self):
+        # Five retries are behind it. It is warned, and then loses a peer.
+        program = '[ "${SLURM_RESTART_COUNT:-0}" = 0 ] && exit 75; exit "$TESSERA_LOST_PEER_STATUS"'
+        self.submit(self.script, ["--comment=tessera-retries=5"], "sh", "-c", program)
+        self.wait_for(lambda: self.field("Restarts") == "2" or self.has_ended())
+        self.assertEqual((self.field("Restarts"), self.comment()), ("2", "tessera-retries=1"))
+
+    @cluster("--set", "KillOnBadExit=1")
+    def test_a_rank_that_is_late_to_stop_does_not_fail_the_job(self):
+        late = '[ "$PMIX_RANK" = 1 ] && sleep 2; exit 75'
+        self.submit(self.script, ["--ntasks=2"], "sh", "-c", late)
+        self.wait_for(lambda: self.field("Restarts") == "1" or self.has_ended())
+        self.assertEqual(self.field("Restarts"), "1", self.log())
+
+    def test_the_scripts_variables_reach_the_ranks_under_export_none(self):
+        allowed = ",".join(name for name in os.environ if name.startswith(("OMPI_", "PRTE_")))
+        options = ["--ntasks=2", f"--export=PATH,SLURM_CONF,{allowed}"]
+        printed = self.printed_by_ranks(options, "echo $TESSERA_LOST_PEER_STATUS")
+        self.assertEqual(printed, ["69", "69"])
+
 
 class Srun(EitherScript, Jobs):
     script = "srun.sh"
@@ -157,10 +299,41 @@ class Srun(EitherScript, Jobs):
         run("scancel", "--signal=USR1", "--batch", self.job)
         self.assert_requeued()
 
+    def cpus_of_step(self, *options):
+        step = "scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep -o ' CPUs=[0-9]*'"
+        return int(self.printed_by_ranks(["--ntasks=1", *options], step)[0].split("=")[1])
+
+    def test_the_ranks_get_the_cpus_that_the_job_asked_for(self):
+        self.assertEqual(self.cpus_of_step("--exclusive"), 4)
+        self.assertEqual(self.cpus_of_step("--exclusive", "--cpus-per-task=3"), 3)
+        self.assertEqual(self.cpus_of_step("--exclusive", "--export=ALL,SRUN_CPUS_PER_TASK=2"), 2)
+
+    @cluster("--gpus", "1")
+    def test_the_ranks_get_the_cpus_that_come_with_their_gpus(self):
+        self.assertEqual(self.cpus_of_step("--gpus-per-node=1", "--cpus-per-gpu=3"), 3)
+
+    @cluster("--set", "MpiDefault=pmi2")
+    def test_pmix_is_used_unless_the_user_names_another(self):
+        which = "echo pmix=$PMIX_RANK pmi2=$PMI_RANK"
+        self.assertEqual(self.printed_by_ranks([], which), ["pmix=0 pmi2="])
+        named = ["--export=ALL,SLURM_MPI_TYPE=pmi2"]
+        self.assertEqual(self.printed_by_ranks(named, which), ["pmix= pmi2=0"])
+
 
 class Mpirun(EitherScript, Jobs):
     script = "mpirun.sh"
     warned = ("--batch",)
+
+    @cluster("--gpus", "1")
+    def test_the_threads_are_limited_only_by_cpus_per_task(self):
+        del os.environ["TESSERA_THREADS"]
+        for options, threads in [
+            (["--cpus-per-task=3"], "3"),
+            (["--exclusive"], "unset"),
+            (["--gpus-per-node=1", "--cpus-per-gpu=3"], "unset"),
+        ]:
+            printed = self.printed_by_ranks(["-n1", *options], "echo ${TESSERA_THREADS-unset}")
+            self.assertEqual(printed, [threads], options)
 
 
 class TimeLimit(Jobs):
@@ -178,7 +351,28 @@ class TimeLimit(Jobs):
         self.check("mpirun.sh")
 
 
+def run_beside_slurm(test):
+    name = test.id().removeprefix("__main__.")
+    options = getattr(getattr(test, name.split(".")[1]), "cluster", ())
+    command = [SCRIPTS / "local.sh", *options, sys.executable, "-B", __file__, "--inside", name]
+    began = time.monotonic()
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    outcome = f"status {done.returncode}\n{done.stdout}" if done.returncode else "ok"
+    print(f"{name} ({time.monotonic() - began:.0f} s): {outcome}", flush=True)
+    return done.returncode
+
+
+def main(names):
+    suites = unittest.defaultTestLoader.loadTestsFromNames(names, sys.modules[__name__])
+    tests = [test for suite in suites for test in suite]
+    with ThreadPoolExecutor(AT_A_TIME) as pool:
+        statuses = set(pool.map(run_beside_slurm, tests))
+    return 1 if not tests or statuses - {0, 77} else max(statuses)
+
+
 if __name__ == "__main__":
+    if sys.argv[1:2] != ["--inside"]:
+        sys.exit(main(sys.argv[1:]))
     if "tessera-slurm." not in os.environ.get("SLURM_CONF", ""):
         sys.exit("this cancels jobs: run it under scripts/slurm/local.sh")
-    unittest.main()
+    unittest.main(argv=sys.argv[1:])
