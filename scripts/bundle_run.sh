@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
-# The bundle's one command: the kernel benchmarks, the GPU suites, NCCL and compute-sanitizer, within
-# a budget of time. It ends with a table of what passed, what failed and what there was no time for.
+# The bundle's one command: the self-test, and then the kernel benchmarks, the GPU suites, NCCL and
+# compute-sanitizer, within a budget of time. It ends with a table of what passed, what failed and
+# what there was no time for.
 set -uo pipefail
 shopt -s nullglob extglob
 
@@ -150,13 +151,14 @@ phase_sanitizer() {
 }
 
 check_host() {
-  local missing
+  local missing ranks=1
   if [[ $device == cuda ]]; then
     export TESSERA_GPU_COUNT=${TESSERA_GPU_COUNT:-$("$TESSERA_BUNDLE/tests/bin/gpu_count")}
     if ((TESSERA_GPU_COUNT == 0)); then
       say "CUDA sees no GPU on this host, so nothing ran. --cpu tries the bundle without one."
       exit 1
     fi
+    ranks=$TESSERA_GPU_COUNT
     missing=$(tessera_missing_libraries)
     if [[ -n $missing ]]; then
       say "Nothing ran: add the folders that hold these to LD_LIBRARY_PATH: ${missing//$'\n'/ }"
@@ -164,7 +166,10 @@ check_host() {
     fi
   fi
   deadline=$budget attempt info env TESSERA_DEVICE=$device mpiexec -n 1 tessera info || exit 1
-  cat info.log
+  # A rank for each GPU, and without NCCL, which has a phase of its own.
+  deadline=$budget attempt self-test env TESSERA_DEVICE=$device TESSERA_TRANSPORT=mpi mpiexec -n "$ranks" \
+    tessera info --self-test
+  cat self-test.log
 }
 
 limit=$((budget / 4 + 3))

@@ -72,6 +72,7 @@ typedef struct tess_setup {
   const char *mpi_version;
   const char *blas_version;
   const char *launch_warning; /* why each launched process seems to be a job of its own, or "" */
+  const char *device_warning; /* how the ranks' GPUs differ in model, or "" */
 } tess_setup;
 
 /* This rank's running totals. Bytes that stay within the rank are not counted as moved. */

@@ -16,6 +16,10 @@ extern "C" {
 
 const tess_kernels *tess_cuda_kernels(void);
 
+/* Launches a kernel that does nothing, and gives the cudaError_t. All kernels are built for the
+ * same GPUs, so this one tells whether the others can run. */
+int tess_cuda_probe(const tess_queue *queue);
+
 #ifdef __cplusplus
 }
 #endif

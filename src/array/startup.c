@@ -116,7 +116,7 @@ static tess_status open_device_and_transports(tess_context *ctx, const choices *
                                                          .shared_file = ctx->shared_file,
                                                          .poisons = ctx->settings.poison != 0,
                                                          .waiter = {wait_on_comm, comm}});
-  return TESS_OK;
+  return tess_gpu_compare_models(comm, &gpu, ctx->settings.reproducible != 0);
 }
 
 static void describe(tess_context *ctx) {
@@ -131,6 +131,7 @@ static void describe(tess_context *ctx) {
                    .device = ctx->device->name,
                    .device_name = ctx->device->backend ? ctx->device->backend->device_name : level,
                    .device_note = ctx->device_note ? ctx->device_note : "",
+                   .device_warning = ctx->device->backend ? ctx->device->backend->warning : "",
                    .cpu_level = level,
                    .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
                    .transport_note = ctx->transport_note ? ctx->transport_note : "",

@@ -103,6 +103,7 @@ static tess_status choose_device(choice *c, tess_gpu *gpu) {
   tess_problem problem = {""};
   c->module = tess_module_load(&problem);
   if (c->module) gpu->backend = c->module->open(place_on_node(c->comm), &c->identity, &problem);
+  gpu->model = c->identity.model;
   if (!share_problem(c->comm, !gpu->backend, &problem)) return TESS_OK;
   close_backend(gpu);
   return go_without_gpu(c, problem.text, gpu);
@@ -113,7 +114,7 @@ static bool ranks_share_a_gpu(const choice *c, tess_problem *problem) {
   TESS_AUTO_FREE tess_gpu_identity *all = TESS_NEW(tess_gpu_identity, comm->rank_count);
   tess_comm_all_gather(c->comm, &c->identity, all, sizeof c->identity);
   int first = 0;
-  while (memcmp(&all[first], &c->identity, sizeof c->identity) != 0) first++;
+  while (memcmp(all[first].uuid, c->identity.uuid, TESS_UUID_BYTES) != 0) first++;
 
   int64_t pair = first < comm->rank ? (int64_t)first * comm->rank_count + comm->rank : INT64_MAX;
   tess_comm_all_reduce(c->comm, &pair, 1, TESS_MIN);
@@ -185,4 +186,41 @@ tess_status tess_gpu_open(tess_comm *comm, tess_device_wish device, tess_transpo
   const tess_status status = gpu->backend ? choose_transport(&c, gpu) : TESS_OK;
   if (status != TESS_OK) close_backend(gpu);
   return status;
+}
+
+typedef struct described_gpu {
+  tess_gpu_model model;
+  char text[TESS_PROBLEM_BYTES / 2];
+} described_gpu;
+
+static described_gpu describe_gpu(const tess_gpu *gpu, int rank) {
+  const tess_gpu_model *model = &gpu->model;
+  described_gpu described = {*model};
+  snprintf(described.text, sizeof described.text,
+           "rank %d has the %s (sm_%d, %d multiprocessors, cuBLAS %d.%d.%d)", rank,
+           gpu->backend->device_name, model->capability, model->multiprocessors,
+           model->blas_version / 10000, model->blas_version / 100 % 100, model->blas_version % 100);
+  return described;
+}
+
+tess_status tess_gpu_compare_models(tess_comm *comm, const tess_gpu *gpu, bool reproducible) {
+  if (!gpu->backend) return TESS_OK;
+  described_gpu other = describe_gpu(gpu, comm->rank), first = other;
+  tess_comm_broadcast(comm, &first, sizeof first, 0);
+  const bool differs = memcmp(&gpu->model, &first.model, sizeof first.model) != 0;
+  int64_t root = differs ? comm->rank : INT64_MAX;
+  tess_comm_all_reduce(comm, &root, 1, TESS_MIN);
+  if (root == INT64_MAX) return TESS_OK;
+  tess_comm_broadcast(comm, &other, sizeof other, (int)root);
+  if (reproducible) {
+    return tess_fail(TESS_ERROR_DEVICE, "reproducible mode needs GPUs of one model, but %s, and %s",
+                     first.text, other.text);
+  }
+  snprintf(
+      gpu->backend->warning, sizeof gpu->backend->warning,
+      "the GPUs are not of one model: %s, and %s. Their matrix products may round differently, so "
+      "replicas that compute can drift apart",
+      first.text, other.text);
+  if (comm->rank == 0) fprintf(stderr, "tessera: warning: %s\n", gpu->backend->warning);
+  return TESS_OK;
 }

@@ -10,6 +10,7 @@ typedef struct tess_event tess_event;
 typedef struct tess_backend {
   const char *name; /* "cuda" */
   char device_name[256];
+  char warning[1280]; /* how the ranks' GPUs differ in model, or "" */
   const tess_kernels *kernels;
   tess_queue compute;
   tess_queue communication;
@@ -27,6 +28,10 @@ typedef struct tess_backend {
   void (*discard)(struct tess_backend *self, tess_event *event);
 
   void (*close)(struct tess_backend *self);
+
+  /* The device layer sets this one, for a library that allocates for itself. It gives the pool's
+   * unused device memory back, for which it waits for the GPU. */
+  void (*trim_pool)(struct tess_backend *self);
 } tess_backend;
 
 #endif

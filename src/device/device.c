@@ -144,6 +144,11 @@ static void *give_workspace(tess_queue *queue, int64_t bytes) {
   return device->workspace->data;
 }
 
+static void trim_pool(tess_backend *backend) {
+  const tess_device *device = backend->compute.owner;
+  tess_pool_trim(device->pools[TESS_SPACE_DEVICE]);
+}
+
 tess_device *tess_device_open(const tess_device_settings *settings) {
   tess_device *device = TESS_NEW(tess_device, 1);
   tess_backend *backend = settings->backend;
@@ -156,6 +161,7 @@ tess_device *tess_device_open(const tess_device_settings *settings) {
   device->communication = backend ? &backend->communication : &device->host_queue;
   device->compute->workspace = give_workspace;
   device->compute->owner = device;
+  if (backend) backend->trim_pool = trim_pool;
   for (tess_space space = 0; space < (backend ? TESS_SPACE_COUNT : 1); space++) {
     device->pools[space] = tess_pool_create(tess_segment_source_for(device, space));
   }

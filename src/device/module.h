@@ -24,8 +24,16 @@ typedef struct tess_module_services {
   tess_fault_route (*route_faults)(tess_fault_route);
 } tess_module_services;
 
+/* cuBLAS promises the same bits only where all of these are the same. */
+typedef struct tess_gpu_model {
+  int capability; /* such as 90 */
+  int multiprocessors;
+  int blas_version; /* such as 120405 */
+} tess_gpu_model;
+
 typedef struct tess_gpu_identity {
   unsigned char uuid[TESS_UUID_BYTES];
+  tess_gpu_model model;
 } tess_gpu_identity;
 
 typedef struct tess_device_module {

@@ -63,6 +63,7 @@ run() {
 make_host
 tar -xzf "$work/bundle.tar.gz" -C "$root${bundle%/*}"
 run 0 '^passed +gpu\.' -- --cpu --only "$pattern" --seconds 3000
+grep -q '^passed  *self-test' "$work/output"
 run 1 'CUDA sees no GPU on this host' --
 
 [[ -f $build/lib/libtessera-emulated-cuda.so ]] || exit 0

@@ -7,6 +7,7 @@
 #include "core/memory.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/kernels.h"
+#include "kernels/cuda/table.h"
 
 struct tess_event {
   cudaEvent_t event;
@@ -123,7 +124,7 @@ static bool create_streams(tess_backend *self, tess_problem *problem) {
 
 /* A new handle takes scalars from the host, and keeps f32 products in f32. Unless told, it may add
  * the parts of a 16-bit product in 16 bits. */
-static bool create_blas(tess_queue *queue, tess_problem *problem) {
+static bool create_blas(tess_queue *queue, int *version, tess_problem *problem) {
   cublasHandle_t handle = NULL;
   cublasStatus_t status = cublasCreate(&handle);
   if (status == CUBLAS_STATUS_SUCCESS) {
@@ -133,14 +134,33 @@ static bool create_blas(tess_queue *queue, tess_problem *problem) {
   if (status == CUBLAS_STATUS_SUCCESS) {
     status = cublasSetMathMode(handle, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION);
   }
+  if (status == CUBLAS_STATUS_SUCCESS) status = cublasGetVersion(handle, version);
   return status == CUBLAS_STATUS_SUCCESS ||
          TESS_PROBLEM(problem, "cuBLAS did not start: %s", cublasGetStatusString(status));
+}
+
+/* A newer GPU than the build's runs it only from PTX, which the driver must be new enough for. */
+static bool runs_kernels(const tess_backend *self, int capability, tess_problem *problem) {
+  const cudaError_t error = (cudaError_t)tess_cuda_probe(&self->compute);
+  if (error == cudaSuccess) return true;
+  (void)cudaGetLastError();
+  const bool lacks_code =
+      error == cudaErrorNoKernelImageForDevice || error == cudaErrorUnsupportedPtxVersion ||
+      error == cudaErrorJitCompilerNotFound || error == cudaErrorJitCompilationDisabled;
+  if (!lacks_code) return tess_cuda_went_well(error, "the first launch", problem);
+  return TESS_PROBLEM(problem,
+                      "this build has no code that the %s can run (%s): build it with "
+                      "-DCMAKE_CUDA_ARCHITECTURES=%d",
+                      self->device_name, cudaGetErrorString(error), capability);
 }
 
 tess_backend *tess_cuda_open(int local_rank, tess_gpu_identity *identity, tess_problem *problem) {
   struct cudaDeviceProp properties;
   if (!tess_cuda_claim(local_rank, &properties, problem)) return NULL;
   memcpy(identity->uuid, properties.uuid.bytes, sizeof identity->uuid);
+  tess_gpu_model *model = &identity->model;
+  *model =
+      (tess_gpu_model){10 * properties.major + properties.minor, properties.multiProcessorCount};
 
   tess_backend *self = &TESS_NEW(cuda_backend, 1)->base;
   *self = (tess_backend){.name = "cuda",
@@ -153,7 +173,10 @@ tess_backend *tess_cuda_open(int local_rank, tess_gpu_identity *identity, tess_p
                          .discard = discard,
                          .close = close_backend};
   snprintf(self->device_name, sizeof self->device_name, "%s", properties.name);
-  if (create_streams(self, problem) && create_blas(&self->compute, problem)) return self;
+  if (create_streams(self, problem) && runs_kernels(self, model->capability, problem) &&
+      create_blas(&self->compute, &model->blas_version, problem)) {
+    return self;
+  }
   close_backend(self);
   return NULL;
 }

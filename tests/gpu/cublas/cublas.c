@@ -29,6 +29,11 @@ cublasStatus_t cublasSetStream(cublasHandle_t handle, cudaStream_t streamId) {
   return CUBLAS_STATUS_SUCCESS;
 }
 
+cublasStatus_t cublasGetVersion(cublasHandle_t handle, int *version) {
+  *version = (int)tess_emulator_setting("TESSERA_EMULATED_CUBLAS_VERSION", CUBLAS_VERSION);
+  return handle ? CUBLAS_STATUS_SUCCESS : CUBLAS_STATUS_NOT_INITIALIZED;
+}
+
 /* The modes that lose precision are not emulated. */
 cublasStatus_t cublasSetMathMode(cublasHandle_t handle, cublasMath_t mode) {
   if (!handle) return CUBLAS_STATUS_NOT_INITIALIZED;
@@ -137,6 +142,11 @@ static void *dense_for(const gemm *call, const matrices *x) {
   return dense;
 }
 
+/* As TF32 does, which keeps 10 bits of an f32's 23. */
+static void drop_precision(const matrices *x, uint32_t *dense) {
+  for (int64_t i = 0; i < x->rows * x->columns; i++) dense[i] &= 0xffffe000U;
+}
+
 static void multiply(void *closure) {
   const gemm *call = closure;
   void *a = dense_for(call, &call->a), *b = dense_for(call, &call->b);
@@ -148,6 +158,7 @@ static void multiply(void *closure) {
   for (int64_t item = 0; item < call->batch; item++) {
     exchange(call, &call->a, item, a, true);
     exchange(call, &call->b, item, b, true);
+    if (call->a.dtype == TESS_F32 && tess_emulator_injects("tf32")) drop_precision(&call->a, a);
     if (call->beta != 0) exchange(call, &call->c, item, c, true);
     if (wide_of(call) == TESS_F64) {
       cblas_dgemm(CblasColMajor, op_a, op_b, m, n, k, call->alpha, a, lda, b, ldb, call->beta, c,
