@@ -94,7 +94,7 @@ static void lend(tess_transport *self, int rank, const tess_buffer *buffer,
 
 static void unmap_segments(node_peer *peer) {
   for (int64_t i = 0; i < peer->mappings.count; i++) {
-    munmap(peer->mappings.items[i].data, (size_t)peer->mappings.items[i].bytes);
+    tess_segment_unmap(&peer->mappings.items[i]);
   }
   peer->mappings.count = 0;
 }
@@ -140,7 +140,8 @@ static void close_transport(tess_transport *self) {
     node_peer *peer = &shared->peers[i];
     unmap_segments(peer);
     free(peer->mappings.items);
-    if (peer->mailboxes) munmap(peer->mailboxes, (size_t)shared->mailbox_bytes);
+    if (peer->mailboxes)
+      tess_segment_unmap(&(tess_segment){(char *)peer->mailboxes, shared->mailbox_bytes});
     if (peer->file >= 0) close(peer->file);
   }
   free(shared->peers);
@@ -172,14 +173,12 @@ static tess_status open_peer(const shared_transport *shared, node_peer *peer) {
   if (stat(path, &state) == 0 && state.st_ino == peer->identity.inode) {
     peer->file = open(path, O_RDWR | O_CLOEXEC);
   }
-  void *mailboxes = peer->file < 0 ? MAP_FAILED
-                                   : mmap(NULL, (size_t)shared->mailbox_bytes,
-                                          PROT_READ | PROT_WRITE, MAP_SHARED, peer->file, 0);
-  if (mailboxes == MAP_FAILED) {
+  tess_segment mailboxes = {.bytes = shared->mailbox_bytes};
+  if (peer->file < 0 || !tess_segment_map(&mailboxes, peer->file, true)) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "cannot open a peer's memory at %s: %s", path,
                      strerror(errno));
   }
-  peer->mailboxes = mailboxes;
+  peer->mailboxes = (mailbox *)mailboxes.data;
   return TESS_OK;
 }
 

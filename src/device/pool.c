@@ -1,37 +1,69 @@
 /* The block allocator behind every pool. */
 #include "device/pool.h"
 
+#include <xxhash.h>
+
 #include "core/integer.h"
 #include "core/memory.h"
 
 enum { LEAST_SEGMENT = 8 << 20, MOST_SPARE_SEGMENT = 256 << 20 };
 
-static int bin_of(int64_t bytes) { return 63 - __builtin_clzll((uint64_t)bytes); }
+/* The block that came free last is likeliest to be in the cache. */
+static bool comes_before(const tess_block *a, const tess_block *b) {
+  return a->bytes != b->bytes ? a->bytes < b->bytes : a->turn > b->turn;
+}
 
-static void enter_bin(tess_pool *pool, tess_block *block) {
-  tess_block **head = &pool->bins[bin_of(block->bytes)];
+static tess_block **towards(tess_pool *pool, tess_block *from, const tess_block *block) {
+  pool->visits++;
+  return comes_before(block, from) ? &from->smaller : &from->larger;
+}
+
+/* The tree is a treap: a heap by a hash of each block's turn, which keeps its depth logarithmic. */
+static void add_free(tess_pool *pool, tess_block *block) {
   block->free = true;
-  block->previous = NULL;
-  block->next = *head;
-  if (*head) (*head)->previous = block;
-  *head = block;
-}
-
-static void leave_bin(tess_pool *pool, tess_block *block) {
-  *(block->previous ? &block->previous->next : &pool->bins[bin_of(block->bytes)]) = block->next;
-  if (block->next) block->next->previous = block->previous;
-  block->free = false;
-}
-
-static tess_block *best_fit(const tess_pool *pool, int64_t bytes) {
-  tess_block *best = NULL;
-  for (int bin = bin_of(bytes); bin < TESS_COUNT(pool->bins) && !best; bin++) {
-    for (tess_block *block = pool->bins[bin]; block; block = block->next) {
-      if (block->bytes == bytes) return block;
-      if (block->bytes > bytes && (!best || block->bytes < best->bytes)) best = block;
-    }
+  block->turn = ++pool->turns;
+  block->priority = XXH3_64bits(&block->turn, sizeof block->turn);
+  tess_block **link = &pool->free_blocks;
+  while (*link && (*link)->priority > block->priority) link = towards(pool, *link, block);
+  /* The subtree whose place it takes is split in two around it. */
+  tess_block *rest = *link, **smaller = &block->smaller, **larger = &block->larger;
+  *link = block;
+  while (rest) {
+    tess_block **next = towards(pool, rest, block);
+    tess_block ***side = next == &rest->larger ? &smaller : &larger;
+    **side = rest;
+    *side = next;
+    rest = *next;
   }
-  return best;
+  *smaller = *larger = NULL;
+}
+
+static void remove_free(tess_pool *pool, tess_block *block) {
+  block->free = false;
+  tess_block **link = &pool->free_blocks;
+  while (*link != block) link = towards(pool, *link, block);
+  /* Its two subtrees are merged in its place. */
+  tess_block *smaller = block->smaller, *larger = block->larger;
+  while (smaller && larger) {
+    tess_block **upper = smaller->priority > larger->priority ? &smaller : &larger;
+    *link = *upper;
+    link = towards(pool, *upper, block);
+    *upper = *link;
+  }
+  *link = smaller ? smaller : larger;
+}
+
+/* The first free block that comes after `bound`. */
+static tess_block *free_after(tess_pool *pool, const tess_block *bound) {
+  tess_block *first = NULL;
+  for (tess_block *at = pool->free_blocks; at; at = *towards(pool, at, bound)) {
+    if (comes_before(bound, at)) first = at;
+  }
+  return first;
+}
+
+static tess_block *best_fit(tess_pool *pool, int64_t bytes) {
+  return free_after(pool, &(tess_block){.bytes = bytes, .turn = UINT64_MAX});
 }
 
 /* Segments grow with the pool, so that there are few. What is unused goes back first if it is more
@@ -52,8 +84,19 @@ static tess_block *grow(tess_pool *pool, int64_t bytes) {
                         .bytes = segment.bytes,
                         .segment = segment,
                         .fresh_bytes = segment.bytes};
-  enter_bin(pool, block);
+  add_free(pool, block);
   return block;
+}
+
+static bool prepare(tess_pool *pool, tess_block *block) {
+  char *fresh = block->data + block->bytes - block->fresh_bytes;
+  const tess_segment_source *source = &pool->source;
+  if (block->fresh_bytes > 0 && source->prepare && !source->prepare(fresh, block->fresh_bytes)) {
+    tess_pool_trim(pool);
+    if (!source->prepare(fresh, block->fresh_bytes)) return false;
+  }
+  block->fresh_bytes = 0;
+  return true;
 }
 
 tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
@@ -61,7 +104,7 @@ tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
   tess_block *block = best_fit(pool, bytes);
   if (!block && grows) block = grow(pool, bytes);
   if (!block) return NULL;
-  leave_bin(pool, block);
+  remove_free(pool, block);
   if (block->bytes > bytes) {
     tess_block *rest = tess_duplicate(block, 1, sizeof *block);
     rest->data += bytes;
@@ -72,13 +115,13 @@ tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
     if (rest->after) rest->after->before = rest;
     block->after = rest;
     block->bytes = bytes;
-    enter_bin(pool, rest);
+    add_free(pool, rest);
   }
-  if (block->fresh_bytes > 0 && pool->source.prepare) {
-    pool->source.prepare(block->data + bytes - block->fresh_bytes, block->fresh_bytes);
-  }
-  block->fresh_bytes = 0;
   pool->live_bytes += bytes;
+  if (!prepare(pool, block)) {
+    tess_pool_give(pool, block);
+    return NULL;
+  }
   pool->peak_bytes = tess_most(pool->peak_bytes, pool->live_bytes);
   return block;
 }
@@ -86,7 +129,8 @@ tess_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
 static void absorb_next(tess_block *block) {
   tess_block *after = block->after;
   block->bytes += after->bytes;
-  block->fresh_bytes = after->fresh_bytes;
+  block->fresh_bytes =
+      after->fresh_bytes + (after->fresh_bytes == after->bytes ? block->fresh_bytes : 0);
   block->after = after->after;
   if (block->after) block->after->before = block;
   free(after);
@@ -95,34 +139,31 @@ static void absorb_next(tess_block *block) {
 void tess_pool_give(tess_pool *pool, tess_block *block) {
   pool->live_bytes -= block->bytes;
   if (block->after && block->after->free) {
-    leave_bin(pool, block->after);
+    remove_free(pool, block->after);
     absorb_next(block);
   }
   if (block->before && block->before->free) {
     block = block->before;
-    leave_bin(pool, block);
+    remove_free(pool, block);
     absorb_next(block);
   }
-  enter_bin(pool, block);
+  add_free(pool, block);
 }
 
 /* A release may wait, and moves use the pool meanwhile, so all the segments leave it first. */
 void tess_pool_trim(tess_pool *pool) {
-  tess_block *unused = NULL;
-  for (int bin = 0; bin < TESS_COUNT(pool->bins); bin++) {
-    tess_block *next = NULL;
-    for (tess_block *block = pool->bins[bin]; block; block = next) {
-      next = block->next;
-      if (block->bytes != block->segment.bytes) continue;
-      leave_bin(pool, block);
-      pool->reserved_bytes -= block->bytes;
-      block->next = unused;
-      unused = block;
-    }
+  tess_block *unused = NULL, *next = NULL;
+  for (tess_block *block = best_fit(pool, TESS_HUGE_PAGE); block; block = next) {
+    next = free_after(pool, block);
+    if (block->bytes != block->segment.bytes) continue;
+    remove_free(pool, block);
+    pool->reserved_bytes -= block->bytes;
+    block->after = unused;
+    unused = block;
   }
   while (unused) {
     tess_block *block = unused;
-    unused = block->next;
+    unused = block->after;
     pool->source.release(pool->source.owner, &block->segment);
     free(block);
   }

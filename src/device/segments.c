@@ -4,17 +4,11 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <sys/sysinfo.h>
 #include <unistd.h>
 
-/* Pages are found as they are touched, so a hopeless request has to be caught here: otherwise the
- * kernel would kill the rank later, without a word. */
-static bool could_fit(const tess_pool *pool, int64_t bytes) {
-  struct sysinfo system;
-  if (sysinfo(&system) != 0) return true;
-  const uint64_t total = ((uint64_t)system.totalram + system.totalswap) * system.mem_unit;
-  return (uint64_t)(pool->live_bytes + bytes) <= total;
-}
+#include "core/integer.h"
+#include "device/forks.h"
+#include "device/host_memory.h"
 
 static size_t to_next_huge_page(const char *address) {
   return -(uintptr_t)address % TESS_HUGE_PAGE;
@@ -36,7 +30,13 @@ bool tess_segment_map(tess_segment *segment, int file, bool writable) {
   if (lead > 0) munmap(room, lead);
   munmap(segment->data + bytes, TESS_HUGE_PAGE - lead);
   madvise(segment->data, bytes, MADV_HUGEPAGE); /* only advice */
+  if (file >= 0 && writable) tess_forks_protect(segment, file);
   return true;
+}
+
+void tess_segment_unmap(const tess_segment *segment) {
+  tess_forks_forget(segment);
+  munmap(segment->data, (size_t)segment->bytes);
 }
 
 /* Most systems give shared memory huge pages only on this request, which Linux has had since 6.1,
@@ -49,23 +49,43 @@ static void make_pages_huge(char *data, int64_t bytes) {
   }
 }
 
+/* The kernel finds pages as they are touched, and kills a rank without a word if it has none. So
+ * they are touched here, a few at a time, while the other ranks see them go. */
+static bool commit(char *data, int64_t bytes, bool shared) {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  for (int64_t at = 0; at < bytes; at += TESS_HUGE_PAGE) {
+    const int64_t part = tess_least(bytes - at, TESS_HUGE_PAGE);
+    if (!tess_host_memory_claim(part)) return false;
+    if (shared) make_pages_huge(data + at, part);
+    volatile char *first = data + at;
+    for (int64_t touched = 0; touched < part; touched += page) first[touched] = 0;
+    first[part - 1] = 0;
+  }
+  return true;
+}
+
+static bool prepare_private(char *data, int64_t bytes) { return commit(data, bytes, false); }
+
+static bool prepare_shared(char *data, int64_t bytes) { return commit(data, bytes, true); }
+
 static bool acquire_private(void *owner, tess_segment *segment) {
-  const tess_device *device = owner;
-  const tess_pool *pool = device->pools[device->backend ? TESS_SPACE_PAGEABLE : TESS_SPACE_DEVICE];
-  return could_fit(pool, segment->bytes) && tess_segment_map(segment, -1, true);
+  (void)owner;
+  return segment->bytes <= tess_host_memory_room() && tess_segment_map(segment, -1, true);
 }
 
 static void release_private(void *owner, const tess_segment *segment) {
   (void)owner;
-  munmap(segment->data, (size_t)segment->bytes);
+  tess_segment_unmap(segment);
 }
 
-/* The file only grows, so a peer's mapping of a released segment is never taken for a new one. */
+/* The file only grows, so a peer's mapping of a released segment is never taken for a new one. A
+ * forked child leaves it alone, since it is still the parent's. */
 static bool acquire_shared(void *owner, tess_segment *segment) {
+  if (tess_is_forked_child()) return acquire_private(owner, segment);
   const tess_device *device = owner;
   const int file = device->settings.shared_file;
   struct stat state;
-  if (!could_fit(device->pools[TESS_SPACE_DEVICE], segment->bytes)) return false;
+  if (segment->bytes > tess_host_memory_room()) return false;
   if (fstat(file, &state) != 0 || ftruncate(file, state.st_size + segment->bytes) != 0)
     return false;
   segment->file_offset = state.st_size;
@@ -74,7 +94,8 @@ static bool acquire_shared(void *owner, tess_segment *segment) {
 
 static void release_shared(void *owner, const tess_segment *segment) {
   const tess_device *device = owner;
-  release_private(owner, segment);
+  tess_segment_unmap(segment);
+  if (tess_is_forked_child()) return;
   fallocate(device->settings.shared_file, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
             segment->file_offset, segment->bytes);
 }
@@ -99,7 +120,7 @@ static void release_gpu(void *owner, const tess_segment *segment) {
 }
 
 static bool acquire_pinned(void *owner, tess_segment *segment) {
-  return acquire_on_backend(owner, true, segment);
+  return segment->bytes <= tess_host_memory_room() && acquire_on_backend(owner, true, segment);
 }
 
 static void release_pinned(void *owner, const tess_segment *segment) {
@@ -114,7 +135,7 @@ tess_segment_source tess_segment_source_for(tess_device *device, tess_space spac
     return (tess_segment_source){acquire_pinned, release_pinned, device};
   }
   if (!device->backend && device->settings.shared_file >= 0) {
-    return (tess_segment_source){acquire_shared, release_shared, device, make_pages_huge};
+    return (tess_segment_source){acquire_shared, release_shared, device, prepare_shared};
   }
-  return (tess_segment_source){acquire_private, release_private, device};
+  return (tess_segment_source){acquire_private, release_private, device, prepare_private};
 }

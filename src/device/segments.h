@@ -7,7 +7,9 @@
 tess_segment_source tess_segment_source_for(tess_device *device, tess_space space);
 
 /* Maps the segment's bytes, of a file or of private memory (-1), on the boundary of a huge page.
- * munmap releases them. False, with errno, if it cannot. */
+ * False, with errno, if it cannot. A forked child's writes never reach the file, which must stay
+ * open while it is mapped. */
 bool tess_segment_map(tess_segment *segment, int file, bool writable);
+void tess_segment_unmap(const tess_segment *segment);
 
 #endif

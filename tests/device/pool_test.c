@@ -26,9 +26,10 @@ static void release(void *owner, const tess_segment *segment) {
 
 static char *prepared; /* the end of what has been */
 
-static void prepare(char *data, int64_t bytes) {
+static bool prepare(char *data, int64_t bytes) {
   assert_ptr_equal(data, prepared);
   prepared += bytes;
+  return true;
 }
 
 static tess_pool *pool_over(address_space *space, int64_t limit) {
@@ -155,6 +156,73 @@ TEST(an_array_that_keeps_growing_does_not_leave_all_its_segments_behind) {
   }
   tess_pool_give(pool, block);
   tess_pool_free(pool);
+}
+
+static bool refuse(char *data, int64_t bytes) {
+  (void)data, (void)bytes;
+  return false;
+}
+
+TEST(a_block_that_cannot_be_prepared_stays_fresh) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  prepared = (char *)space.next;
+  pool->source.prepare = refuse;
+  assert_null(tess_pool_take(pool, MIB, true));
+  assert_int_equal(pool->live_bytes, 0);
+  pool->source.prepare = prepare;
+  tess_block *block = tess_pool_take(pool, 2 * MIB, true);
+  assert_ptr_equal(prepared, block->data + 2 * MIB);
+  tess_pool_give(pool, block);
+  tess_pool_free(pool);
+}
+
+TEST(the_smallest_hole_that_fits_is_taken) {
+  enum { HOLES = 200 };
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  tess_pool_give(pool, tess_pool_take(pool, 100 * MIB, true));
+  tess_block *holes[HOLES], *walls[HOLES];
+  char *places[HOLES];
+  for (int i = 0; i < HOLES; i++) {
+    const int size = i * 77 % HOLES; /* each once, out of order */
+    holes[i] = tess_pool_take(pool, 1024 * (size + 1), false);
+    places[size] = holes[i]->data;
+    walls[i] = tess_pool_take(pool, 1, false);
+  }
+  for (int i = 0; i < HOLES; i++) tess_pool_give(pool, holes[i]);
+  for (int size = 0; size < HOLES; size++) {
+    tess_block *block = tess_pool_take(pool, 1024 * size + 1, false);
+    assert_ptr_equal(block->data, places[size]);
+    tess_pool_give(pool, block);
+  }
+  for (int i = 0; i < HOLES; i++) tess_pool_give(pool, walls[i]);
+  tess_pool_free(pool);
+  assert_int_equal(space.lent, 0);
+}
+
+/* Frees every other block, and then takes as many of `later_bytes`, with a trim after each. */
+static int64_t visits_among_holes(int count, int64_t later_bytes) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  TESS_AUTO_FREE tess_block **blocks = TESS_NEW(tess_block *, count);
+  for (int i = 0; i < count; i++) blocks[i] = tess_pool_take(pool, 3072, true);
+  for (int i = 0; i < count; i += 2) tess_pool_give(pool, blocks[i]);
+  for (int i = 0; i < count; i += 2) {
+    blocks[i] = tess_pool_take(pool, later_bytes, true);
+    tess_pool_trim(pool);
+  }
+  for (int i = 0; i < count; i++) tess_pool_give(pool, blocks[i]);
+  const int64_t visits = pool->visits;
+  tess_pool_free(pool);
+  return visits;
+}
+
+TEST(ten_times_the_holes_cost_little_more_than_ten_times_the_work) {
+  for (int64_t later_bytes = 2048; later_bytes <= 3584; later_bytes += 512) {
+    const int64_t few = visits_among_holes(4000, later_bytes);
+    assert_in_range(visits_among_holes(40000, later_bytes), 40000, 16 * few);
+  }
 }
 
 UNIT_MAIN
