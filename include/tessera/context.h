@@ -55,7 +55,8 @@ TESS_API int tess_launcher_rank(void);
 TESS_API tess_status tess_barrier(tess_context *ctx);
 
 /* Collective. TESS_OK if every rank passed it; otherwise the status and message of the first rank
- * that failed, on all of them. It turns a local failure into one that all ranks handle alike. */
+ * that failed, on all of them. It turns a local failure into one that all ranks handle alike.
+ * `mine` should come from a call or from tess_fail: any other status has no message to share. */
 TESS_API tess_status tess_agree(tess_context *ctx, tess_status mine);
 
 /* What the context chose. The strings last as long as it does. */

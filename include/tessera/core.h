@@ -5,6 +5,8 @@
  *     global arguments. A "local" call may be made by any rank alone.
  *   - A call that fails returns NULL or a status. A call that is handed NULL fails too, and leaves
  *     the message alone, so a chain of calls needs one check at its end.
+ *   - A failure counts as handled once its message has been read, or once its status has been read
+ *     and a call on a context has then succeeded. A NULL after that is reported as a new failure.
  *   - A returned handle belongs to the innermost open scope (see context.h). */
 #ifndef TESSERA_CORE_H
 #define TESSERA_CORE_H

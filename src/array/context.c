@@ -30,6 +30,12 @@ tess_status tess_agree(tess_context *ctx, tess_status mine) {
   TESS_TRY(tess_context_check(ctx));
   TESS_ENTER(ctx);
   TESS_TRY(TESS_CHECK_CALL(ctx, NULL));
+  if (mine != TESS_OK && !tess_failure_explains(mine)) {
+    tess_fail(mine,
+              "a failure without a message: tess_agree was given status %d, which no recent "
+              "call has returned (tess_fail gives a message)",
+              (int)mine);
+  }
   return tess_comm_agree(ctx->comm, mine);
 }
 

@@ -63,6 +63,7 @@ void *tess_scope_adopt(tess_context *ctx, void *object);
 typedef struct tess_frame {
   tess_scope scope;
   tess_fault_route outer_route;
+  tess_call_mark outer_call;
 } tess_frame;
 
 tess_frame tess_frame_open(tess_context *ctx, const char *operation);

@@ -111,6 +111,7 @@ void tess_scope_close(tess_scope scope) {
 /* A handle that an outer scope owns already stays with it. */
 static void promote(tess_scope scope, tess_handle *handle) {
   tess_scope_level *level = find_level(scope);
+  if (!handle) tess_failure_pass_on();
   if (!level || !handle) return;
   for (tess_scope_level *inner = scope.context->scope; inner != level->outer;
        inner = inner->outer) {
@@ -154,6 +155,7 @@ tess_frame tess_frame_open(tess_context *ctx, const char *operation) {
   tess_frame frame = {.scope = tess_scope_open(ctx)};
   if (ctx->frame_depth++ > 0) return frame;
   frame.outer_route = tess_context_route_faults(ctx, operation);
+  frame.outer_call = tess_failures_enter_call();
   tess_span_begin(ctx->profile, operation, 1, 0);
   if (ctx->executor) tess_executor_advance(ctx->executor);
   return frame;
@@ -171,6 +173,7 @@ void tess_frame_close(tess_frame *frame) {
   if (--ctx->frame_depth > 0) return;
   if (ctx->device) tess_device_release_workspace(ctx->device);
   tess_context_end_span(ctx);
+  tess_failures_leave_call(frame->outer_call);
   tess_route_faults(frame->outer_route);
 }
 

@@ -12,8 +12,28 @@ tess_status tess_fail_within(const char *format, ...) __attribute__((format(prin
 /* How many failures this thread has had. It tells a new message from an old one. */
 uint64_t tess_failure_count(void);
 
-/* What a call returns when it is handed NULL: the earlier failure's status, its message kept. */
+/* tess_last_error, but the failure does not count as handled for having been read. */
+const char *tess_failure_message(void);
+
+/* What a call returns when it is handed NULL: the earlier failure's status, its message kept. If
+ * the program has handled that failure (see tessera/core.h), the NULL is a failure of its own. */
 tess_status tess_passed_null(void);
+
+/* A NULL is being returned for the last failure, so that is not handled yet, whoever has read it.
+ */
+void tess_failure_pass_on(void);
+
+/* Whether the last failure can be the one that a program's `status` stands for. */
+bool tess_failure_explains(tess_status status);
+
+/* Brackets a public call, so that those which succeed are known. Leaving takes what entering gave.
+ */
+typedef struct tess_call_mark {
+  bool open;
+  uint64_t failures, nulls; /* the counts as it began */
+} tess_call_mark;
+tess_call_mark tess_failures_enter_call(void);
+void tess_failures_leave_call(tess_call_mark outer);
 
 /* tess_fail for a function that returns a handle. */
 #define TESS_REFUSE(...) (tess_fail(__VA_ARGS__), NULL)

@@ -12,7 +12,7 @@ tess_call tess_call_begin(const tess_context *ctx, const char *name) {
 
 void tess_call_end(const tess_call *call) {
   if (!call->name || tess_failure_count() == call->earlier_failures) return;
-  if (!strstr(tess_last_error(), call->name)) tess_fail_within("%s", call->name);
+  if (!strstr(tess_failure_message(), call->name)) tess_fail_within("%s", call->name);
 }
 
 tess_status tess_operands_ready(tess_array *const *operands, int count) {

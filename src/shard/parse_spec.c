@@ -80,7 +80,7 @@ static tess_status scan_used_axis(spec_reader *reader, const char *what, int *ax
   char name[TESS_MESH_NAME_BYTES];
   TESS_TRY(tess_scan_name(reader->scanner, what, name, sizeof name));
   *axis = tess_mesh_find_axis(reader->draft.spec.mesh, name);
-  if (*axis < 0) return tess_last_status();
+  if (*axis < 0) return tess_passed_null();
   if (reader->used >> *axis & 1) {
     return tess_fail(TESS_ERROR_ARGUMENT, "mesh axis \"%s\" is used twice", name);
   }
