@@ -38,6 +38,28 @@ endif()
 
 set(TESSERA_BLAS openblas CACHE STRING "The pkg-config name of a library with CBLAS")
 pkg_check_modules(CBLAS REQUIRED IMPORTED_TARGET ${TESSERA_BLAS})
+
+# BLAS's functions are looked up in its own library at run time: see kernels/cpu/blas.c. A shared
+# OpenBLAS is not even linked, since it would start its threads before the program begins.
+list(GET CBLAS_LINK_LIBRARIES 0 blas_file)
+execute_process(COMMAND ${CMAKE_OBJDUMP} -p ${blas_file} OUTPUT_VARIABLE headers ERROR_QUIET)
+string(REGEX MATCH "SONAME +([^\n]+)" TESSERA_BLAS_SONAME "${headers}")
+set(TESSERA_BLAS_SONAME "${CMAKE_MATCH_1}")
+add_library(Blas INTERFACE IMPORTED)
+if(TESSERA_BLAS_SONAME MATCHES "openblas")
+  cmake_path(REPLACE_FILENAME blas_file ${TESSERA_BLAS_SONAME} OUTPUT_VARIABLE loaded_file)
+  set(TESSERA_LOADED_BLAS ${loaded_file} CACHE INTERNAL "The BLAS that is loaded at run time")
+  cmake_path(GET blas_file PARENT_PATH blas_folder)
+  target_include_directories(Blas INTERFACE ${CBLAS_INCLUDE_DIRS})
+  if(NOT blas_folder IN_LIST CMAKE_C_IMPLICIT_LINK_DIRECTORIES)
+    target_link_options(Blas INTERFACE LINKER:-rpath,${blas_folder})
+  endif()
+else()
+  unset(TESSERA_LOADED_BLAS CACHE)
+  target_link_libraries(Blas INTERFACE
+    -Wl,--push-state,--no-as-needed ${CBLAS_LINK_LIBRARIES} -Wl,--pop-state PkgConfig::CBLAS)
+endif()
+
 pkg_check_modules(XXHASH REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
@@ -52,5 +74,5 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h HINTS ENV CPATH ENV C_INCLUDE
 add_library(Random123 INTERFACE IMPORTED)
 target_include_directories(Random123 INTERFACE ${RANDOM123_INCLUDE_DIR})
 
-set(TESSERA_DEPENDENCIES MPI::MPI_C HDF5::HDF5 PkgConfig::CBLAS PkgConfig::XXHASH
+set(TESSERA_DEPENDENCIES MPI::MPI_C HDF5::HDF5 Blas PkgConfig::XXHASH
   PkgConfig::JANSSON PkgConfig::PROTOBUF_C Random123 Threads::Threads ${CMAKE_DL_LIBS} m)

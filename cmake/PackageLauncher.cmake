@@ -1,11 +1,18 @@
-# Run by cpack. dpkg-shlibdeps finds the MPI library's package, but not that of its launcher, without
-# which Open MPI does not start even one rank.
+# Run by cpack. dpkg-shlibdeps finds the packages of the libraries that are linked. It misses that of
+# MPI's launcher, without which Open MPI does not start even one rank, and that of a BLAS which is
+# loaded at run time.
 if(CPACK_GENERATOR STREQUAL "DEB")
-  get_filename_component(launcher "${CPACK_TESSERA_MPIEXEC}" REALPATH)
-  execute_process(COMMAND dpkg-query --search "${launcher}" OUTPUT_VARIABLE owner ERROR_QUIET)
-  if(NOT owner MATCHES "^([a-z0-9.+-]+):")
-    message(FATAL_ERROR "No Debian package holds ${launcher}, so a .deb cannot depend on this MPI. "
-      "Build with the system's MPI, or use cmake --install.")
-  endif()
-  set(CPACK_DEBIAN_TESSERA_PACKAGE_DEPENDS ${CMAKE_MATCH_1})
+  set(packages "")
+  foreach(needed IN LISTS CPACK_TESSERA_MPIEXEC CPACK_TESSERA_LOADED_BLAS)
+    get_filename_component(needed "${needed}" REALPATH)
+    execute_process(COMMAND dpkg-query --search "${needed}" OUTPUT_VARIABLE owner ERROR_QUIET)
+    if(NOT owner MATCHES "^([a-z0-9.+-]+):")
+      message(FATAL_ERROR "No Debian package holds ${needed}, so a .deb cannot depend on it. "
+        "Build with the system's MPI and BLAS, or use cmake --install.")
+    endif()
+    # Each of Debian's threading variants of OpenBLAS will do, and this package picks one.
+    string(REGEX REPLACE "^(libopenblas0)-.*" "\\1" package "${CMAKE_MATCH_1}")
+    list(APPEND packages ${package})
+  endforeach()
+  list(JOIN packages ", " CPACK_DEBIAN_TESSERA_PACKAGE_DEPENDS)
 endif()

@@ -34,6 +34,9 @@ mkdir -p "$root"/{bin,lib,source,mpi/{bin,components,empty,etc,share}}
 copy_tessera() {
   cp "$build"/bin/tessera* "$root/bin"
   cp "$build"/lib/libtessera-{cuda,bench-nccl}.so "$root/lib"
+  local blas
+  blas=$(cached TESSERA_LOADED_BLAS "$build") # which ldd does not show
+  [[ -z $blas ]] || cp "$blas" "$root/lib"
   cp -r "$source/tests" "$root/source"
   cp "$source/scripts/bundle_run.sh" "$root/run"
   cp "$source/scripts/bundle_env.sh" "$root/env.sh"

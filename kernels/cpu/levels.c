@@ -1,4 +1,4 @@
-/* Picks among the compiled instruction sets, and talks to BLAS about its threads. */
+/* Picks among the compiled instruction sets. */
 #include "kernels/cpu/levels.h"
 
 extern const tess_kernels tess_cpu_table_baseline;
@@ -32,20 +32,3 @@ const tess_kernels *tess_cpu_kernels(tess_cpu_level level) {
 }
 
 #endif
-
-/* CBLAS has no such calls, so they are NULL with any library but OpenBLAS. */
-__attribute__((weak)) void openblas_set_num_threads(int threads);
-__attribute__((weak)) char *openblas_get_config(void);
-
-static _Atomic int product_threads;
-
-int tess_cpu_threads(void) { return product_threads; }
-
-void tess_cpu_set_threads(int threads) {
-  product_threads = threads;
-  if (openblas_set_num_threads) openblas_set_num_threads(threads);
-}
-
-const char *tess_cpu_blas_version(void) {
-  return openblas_get_config ? openblas_get_config() : "CBLAS";
-}

@@ -13,9 +13,4 @@ tess_cpu_level tess_cpu_best_level(void);
  * select, convert and generate) take a NULL queue too. */
 const tess_kernels *tess_cpu_kernels(tess_cpu_level level);
 
-/* The threads that products may use. Process-wide, as BLAS has it. */
-void tess_cpu_set_threads(int threads);
-int tess_cpu_threads(void); /* 0 until they are set */
-const char *tess_cpu_blas_version(void);
-
 #endif

@@ -3,12 +3,8 @@
  * workspace. */
 #include <limits.h>
 
-#include "kernels/cpu/levels.h"
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/matrix.h"
-
-#if IS_FLOAT
-#include <cblas.h>
-#endif
 
 enum { BLOCK = IS_FLOAT ? 1024 : 128 };
 
@@ -43,14 +39,9 @@ static matrix packed(matrix x, number *room) {
 #if IS_FLOAT
 
 static void multiply_plainly(matrix c, matrix a, matrix b, bool adds) {
-#ifdef TESS_CPU_F32
-#define GEMM cblas_sgemm
-#else
-#define GEMM cblas_dgemm
-#endif
-  GEMM(CblasRowMajor, a.by_rows ? CblasNoTrans : CblasTrans, b.by_rows ? CblasNoTrans : CblasTrans,
-       (int)c.rows, (int)c.columns, (int)a.columns, 1, a.data, (int)a.step, b.data, (int)b.step,
-       adds, c.data, (int)c.step);
+  tess_blas_multiply(&(tess_blas_product){WIDE, (int)c.rows, (int)c.columns, (int)a.columns, a.data,
+                                          b.data, c.data, (int)a.step, (int)b.step, (int)c.step,
+                                          a.by_rows, b.by_rows, adds});
 }
 
 #else

@@ -1,16 +1,20 @@
 /* Opening and closing a context: MPI, the settings, the device and the transports. */
+#include <stdio.h>
 #include <string.h>
 #include <tessera/mpi.h>
 #include <unistd.h>
 
 #include "array/context.h"
 #include "array/executor.h"
+#include "array/launcher.h"
 #include "array/plan_cache.h"
 #include "array/profile.h"
 #include "comm/gpu.h"
 #include "comm/mpi_transport.h"
 #include "comm/shared_transport.h"
 #include "core/options.h"
+#include "device/host_memory.h"
+#include "kernels/cpu/blas.h"
 
 enum { DEFAULT_SCRATCH_BYTES = 64 << 20, LEAST_SCRATCH_BYTES = 4096, MOST_IMAGINED = 1 << 24 };
 enum { MOST_TRACE_SPANS = 1 << 22 /* of all ranks: about what a browser can open */ };
@@ -136,8 +140,19 @@ static void describe(tess_context *ctx) {
                    .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
                    .transport_note = ctx->transport_note ? ctx->transport_note : "",
                    .mpi_version = ctx->mpi_version,
-                   .blas_version = tess_cpu_blas_version(),
-                   .launch_warning = ""};
+                   .blas_version = tess_cpu_blas_version()};
+}
+
+/* A program that asks for MPI_COMM_SELF means to be alone. The warning is printed once. */
+static const char *warn_if_alone(MPI_Comm parent) {
+  static char warning[TESS_LAUNCH_WARNING_BYTES];
+  int world_size = 0;
+  TESS_MPI(MPI_Comm_size(MPI_COMM_WORLD, &world_size));
+  if (world_size > 1 || parent == MPI_COMM_SELF) return "";
+  if (!*warning && tess_launcher_started_others(warning)) {
+    fprintf(stderr, "tessera: WARNING: %s\n", warning);
+  }
+  return warning;
 }
 
 static void make_all_ranks(tess_context *ctx) {
@@ -167,17 +182,20 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   /* Any rank may be the one that ends the job, and mpirun may not have passed it the variable. */
   tess_comm_all_reduce(ctx->comm, &ctx->settings.lost_peer_status, 1, TESS_MAX);
   TESS_TRY(check_same_everywhere(ctx, &chosen));
+  tess_host_memory_watch("", ctx->comm->local_count);
   TESS_TRY(open_device_and_transports(ctx, &chosen));
   /* A product's bits depend on how BLAS shares it out, and its threads are the whole process's. */
   has_been_reproducible |= ctx->settings.reproducible != 0;
   if (has_been_reproducible) ctx->settings.threads = 1;
   if (ctx->settings.threads == 0) ctx->settings.threads = ctx->comm->cores;
   tess_comm_all_reduce(ctx->comm, &ctx->settings.threads, 1, TESS_MIN); /* for replicas' bits */
-  tess_cpu_set_threads((int)ctx->settings.threads);
+  TESS_TRY(tess_comm_agree(ctx->comm, tess_cpu_set_threads((int)ctx->settings.threads)));
+  ctx->settings.threads = tess_cpu_threads();
   make_all_ranks(ctx);
   ctx->executor = tess_executor_create(ctx);
   ctx->plans = tess_plan_cache_create();
   describe(ctx);
+  ctx->setup.launch_warning = warn_if_alone(parent);
   ctx->comm->checks = ctx->settings.check != 0;
   return start_profile(ctx, chosen.trace);
 }

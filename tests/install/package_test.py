@@ -36,8 +36,10 @@ with tempfile.TemporaryDirectory() as scratch:
     wanted = {owner(places[name]) for name in needed if name in places} | {owner(MPIEXEC)}
     depends = run("dpkg-deb", "--field", package, "Depends")
     named = set(re.findall(r"(?:^|[,|] )([^ ,\n]+)", depends))
-    # Debian names OpenBLAS by a package that picks one of its threading variants.
-    lacking = {name for name in wanted - named if name.rpartition("-")[0] not in named}
+    # OpenBLAS is loaded at run time. Debian names it by a package that picks a threading variant.
+    if b"libopenblas.so.0" in library.read_bytes():
+        wanted.add("libopenblas0")
+    lacking = wanted - named
     assert len(wanted) >= 7 and not lacking, f"{lacking} of {wanted} are not in {depends}"
     assert not re.search(r"cuda|nccl|-dev\b", depends), depends
 

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/levels.h"
 #include "kernels/fixture.h"
 

@@ -1,5 +1,6 @@
 /* What only the CPU tables promise. */
 #include "kernels/buffers.h"
+#include "kernels/cpu/blas.h"
 #include "kernels/cpu/levels.h"
 
 TEST(each_cpu_level_has_a_table_of_its_own) {

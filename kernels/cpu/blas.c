@@ -1,0 +1,207 @@
+/* Loading BLAS, and giving it its threads and memory. */
+#include "kernels/cpu/blas.h"
+
+#include <cblas.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "core/memory.h"
+#include "core/status.h"
+
+/* OpenBLAS maps a buffer for each thread, of this size on x86-64 and less on Arm. */
+enum { BUFFER_BYTES = 129 << 20 };
+
+typedef struct blas_library {
+  __typeof__(cblas_sgemm) *sgemm;
+  __typeof__(cblas_dgemm) *dgemm;
+  /* CBLAS has no such calls, so they are NULL with any library but OpenBLAS. */
+  char *(*get_config)(void);
+  int (*get_threads)(void);
+  void (*set_threads)(int threads);
+  void *(*take_buffer)(int position);
+  void (*give_buffer)(void *buffer);
+} blas_library;
+
+static _Atomic int product_threads;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* of all below */
+static blas_library blas;
+static bool loaded_first;    /* by Tessera, which has yet to set its threads */
+static int reserved_threads; /* whose buffers are mapped */
+static int running;          /* products */
+static int host_threads;     /* the count to put back when none is running */
+
+static void unlock(const int *locked) {
+  (void)locked;
+  pthread_mutex_unlock(&lock);
+}
+#define LOCKED __attribute__((cleanup(unlock))) const int locked = pthread_mutex_lock(&lock)
+
+#ifdef TESSERA_BLAS_SONAME
+
+/* As it loads, OpenBLAS starts a thread for each core unless this variable says otherwise. */
+static void *open_without_threads(void) {
+  static const char VARIABLE[] = "OPENBLAS_NUM_THREADS";
+  const char *given = getenv(VARIABLE);
+  TESS_AUTO_FREE char *before = given ? tess_format("%s", given) : NULL;
+  setenv(VARIABLE, "1", 1);
+  void *opened = dlopen(TESSERA_BLAS_SONAME, RTLD_LAZY | RTLD_LOCAL);
+  if (before) {
+    setenv(VARIABLE, before, 1);
+  } else {
+    unsetenv(VARIABLE);
+  }
+  return opened;
+}
+
+static void *library;
+#define FIND(entry, name) (*(void **)&blas.entry = dlsym(library, #name))
+
+static tess_status find_products(void) {
+  library = dlopen(TESSERA_BLAS_SONAME, RTLD_LAZY | RTLD_NOLOAD);
+  loaded_first = !library;
+  if (!library) library = open_without_threads();
+  if (!library || !FIND(dgemm, cblas_dgemm) || !FIND(sgemm, cblas_sgemm)) {
+    const char *cause = dlerror();
+    if (strstr(cause, "failed to map") || strstr(cause, "cannot map")) {
+      return tess_fail(TESS_ERROR_MEMORY, "out of host memory for BLAS: %s", cause);
+    }
+    return tess_fail(TESS_ERROR_UNSUPPORTED, "cannot load BLAS: %s", cause);
+  }
+  return TESS_OK;
+}
+
+#else
+
+/* A static BLAS is part of this library, whose calls to it are bound when it is linked. */
+__attribute__((weak)) char *openblas_get_config(void);
+__attribute__((weak)) int openblas_get_num_threads(void);
+__attribute__((weak)) void openblas_set_num_threads(int threads);
+__attribute__((weak)) void *blas_memory_alloc(int position);
+__attribute__((weak)) void blas_memory_free(void *buffer);
+
+#define FIND(entry, name) (blas.entry = (name))
+
+static tess_status find_products(void) {
+  FIND(dgemm, cblas_dgemm);
+  FIND(sgemm, cblas_sgemm);
+  return TESS_OK;
+}
+
+#endif
+
+static tess_status load(void) {
+  if (blas.sgemm) return TESS_OK;
+  TESS_TRY(find_products());
+  FIND(get_config, openblas_get_config);
+  FIND(get_threads, openblas_get_num_threads);
+  FIND(set_threads, openblas_set_num_threads);
+  FIND(take_buffer, blas_memory_alloc);
+  FIND(give_buffer, blas_memory_free);
+  return TESS_OK;
+}
+
+static bool could_map(size_t bytes) {
+  void *room = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room != MAP_FAILED) munmap(room, bytes);
+  return room != MAP_FAILED;
+}
+
+static size_t stack_bytes(void) {
+  pthread_attr_t defaults;
+  size_t bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &bytes);
+  pthread_attr_destroy(&defaults);
+  return bytes;
+}
+
+/* OpenBLAS tries for ever to map a buffer that does not fit, and waits for ever for a thread that
+ * did not start. So each buffer is mapped here, after a trial that includes the threads' stacks.
+ * OpenBLAS keeps those that are given back, and its threads take them. */
+static tess_status reserve_buffers(int threads) {
+  if (threads <= reserved_threads || !blas.take_buffer) return TESS_OK;
+  /* The threads that have started hold theirs. The caller's is taken again here. */
+  const int count = threads - (reserved_threads > 0 ? reserved_threads - 1 : 0);
+  const size_t stacks = (size_t)(count - 1) * stack_bytes();
+  TESS_AUTO_FREE void **taken = TESS_NEW(void *, count);
+  int found = 0;
+  while (found < count && could_map(BUFFER_BYTES + stacks)) taken[found++] = blas.take_buffer(0);
+  for (int i = 0; i < found; i++) blas.give_buffer(taken[i]);
+  if (found < count) {
+    return tess_fail(TESS_ERROR_MEMORY,
+                     "out of host memory: BLAS needs %d MiB of address space for each thread, and "
+                     "is to run %d (see `ulimit -v` and TESSERA_THREADS)",
+                     BUFFER_BYTES >> 20, threads);
+  }
+  reserved_threads = threads;
+  return TESS_OK;
+}
+
+/* OpenBLAS was built for some number of threads, which it names, and has buffers for no more. */
+static int usable_threads(int threads) {
+  static const char KEY[] = "MAX_THREADS=";
+  const char *config = blas.get_config ? blas.get_config() : "";
+  if (strstr(config, "SINGLE_THREADED")) return 1;
+  const char *limit = strstr(config, KEY);
+  const long most = limit ? strtol(limit + strlen(KEY), NULL, 10) : threads;
+  return threads < most ? threads : (int)most;
+}
+
+int tess_cpu_threads(void) { return product_threads; }
+
+/* One thread's buffer waits for the first product, which a job may never make. */
+tess_status tess_cpu_set_threads(int threads) {
+  LOCKED;
+  TESS_TRY(load());
+  threads = usable_threads(threads);
+  if (threads > 1) TESS_TRY(reserve_buffers(threads));
+  /* Whatever loads the library after this finds the rank's share there, not the 1 of its loading.
+   */
+  if (loaded_first && blas.set_threads) blas.set_threads(threads);
+  loaded_first = false;
+  product_threads = threads;
+  return TESS_OK;
+}
+
+const char *tess_cpu_blas_version(void) {
+  LOCKED;
+  return load() == TESS_OK && blas.get_config ? blas.get_config() : "CBLAS";
+}
+
+static void use_threads(int threads) {
+  if (blas.get_threads() != threads) blas.set_threads(threads);
+}
+
+static tess_status begin_product(void) {
+  LOCKED;
+  const int threads = product_threads > 0 ? product_threads : 1;
+  TESS_TRY(load());
+  TESS_TRY(reserve_buffers(threads));
+  if (!blas.set_threads) return TESS_OK;
+  if (running++ == 0) host_threads = blas.get_threads();
+  use_threads(threads);
+  return TESS_OK;
+}
+
+static void end_product(void) {
+  LOCKED;
+  if (blas.set_threads && --running == 0) use_threads(host_threads);
+}
+
+void tess_blas_multiply(const tess_blas_product *p) {
+  const tess_status status = begin_product();
+  if (status != TESS_OK) tess_fatal(status, "%s", tess_failure_message());
+  const enum CBLAS_TRANSPOSE a = p->a_by_rows ? CblasNoTrans : CblasTrans;
+  const enum CBLAS_TRANSPOSE b = p->b_by_rows ? CblasNoTrans : CblasTrans;
+  if (p->dtype == TESS_F32) {
+    blas.sgemm(CblasRowMajor, a, b, p->m, p->n, p->k, 1, p->a, p->a_step, p->b, p->b_step, p->adds,
+               p->c, p->c_step);
+  } else {
+    blas.dgemm(CblasRowMajor, a, b, p->m, p->n, p->k, 1, p->a, p->a_step, p->b, p->b_step, p->adds,
+               p->c, p->c_step);
+  }
+  end_product();
+}
