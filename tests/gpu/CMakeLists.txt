@@ -151,3 +151,5 @@ tessera_test(cuda.loads ENVIRONMENT TESSERA_DEVICE=cuda CUDA_VISIBLE_DEVICES=-1
   ${fault} none)
 
 tessera_test(bundle COMMAND ${here}/bundle_test.sh ${PROJECT_BINARY_DIR} "gpu.training.dp")
+
+include(${here}/cluster.cmake OPTIONAL)

@@ -74,6 +74,8 @@ const char *cudaGetErrorString(cudaError_t error) {
     case cudaErrorNotReady: return "device not ready";
     case cudaErrorIllegalAddress: return "an illegal memory access was encountered";
     case cudaErrorLaunchOutOfResources: return "too many resources requested for launch";
+    case cudaErrorNoKernelImageForDevice:
+      return "no kernel image is available for execution on the device";
     default: return "unknown error";
   }
 }
@@ -118,6 +120,7 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *prop, int device) {
   const int place = (int)tess_emulator_setting("TESSERA_EMULATED_FIRST_DEVICE", 0) + device;
   const int capability = (int)tess_emulator_setting("TESSERA_EMULATED_CAPABILITY", 90);
   *prop = (struct cudaDeviceProp){.major = capability / 10, .minor = capability % 10};
+  prop->multiProcessorCount = (int)tess_emulator_setting("TESSERA_EMULATED_MULTIPROCESSORS", 132);
   snprintf(prop->name, sizeof prop->name, "emulated GPU %d", place);
   memcpy(prop->uuid.bytes, &place, sizeof place);
   return cudaSuccess;

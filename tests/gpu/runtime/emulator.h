@@ -40,6 +40,9 @@ typedef enum tess_emulator_memory {
 /* What holds the whole range, of at least one byte. */
 tess_emulator_memory tess_emulator_memory_of(const void *data, size_t bytes);
 
+/* The start and size of the device or pinned allocation that holds an address, or NULL and 0. */
+void *tess_emulator_allocation_at(const void *address, size_t *bytes);
+
 /* Whether TESSERA_EMULATED_FAULT names this fault now, and a numeric setting. */
 bool tess_emulator_injects(const char *fault);
 long long tess_emulator_setting(const char *variable, long long otherwise);

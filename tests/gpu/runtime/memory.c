@@ -116,6 +116,14 @@ cudaError_t cudaFree(void *devPtr) { return deallocate(devPtr, TESS_EMULATOR_DEV
 
 cudaError_t cudaFreeHost(void *ptr) { return deallocate(ptr, TESS_EMULATOR_PINNED); }
 
+cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
+  LOCKED;
+  CUDA_TRY(standing_error());
+  *total = capacity();
+  *free = *total - device_bytes;
+  return cudaSuccess;
+}
+
 static const allocation *holder_of(const void *data, size_t bytes) {
   for (const allocation *block = allocations; block; block = block->next) {
     const size_t offset = (uintptr_t)data - (uintptr_t)block->data;
@@ -128,6 +136,13 @@ tess_emulator_memory tess_emulator_memory_of(const void *data, size_t bytes) {
   LOCKED;
   const allocation *block = holder_of(data, bytes);
   return block ? block->kind : TESS_EMULATOR_HOST;
+}
+
+void *tess_emulator_allocation_at(const void *address, size_t *bytes) {
+  LOCKED;
+  const allocation *block = holder_of(address, 1);
+  *bytes = block ? block->bytes : 0;
+  return block ? block->data : NULL;
 }
 
 typedef struct transfer {

@@ -217,6 +217,7 @@ cudaError_t tess_emulator_launch(cudaStream_t stream, const char *name, void (*r
                                  const void *closure, size_t bytes) {
   if (!run) tess_emulator_refuse("%s has nothing to run", name);
   if (tess_emulator_injects("launch")) return noted(cudaErrorLaunchOutOfResources);
+  if (tess_emulator_injects("no-kernel-image")) return noted(cudaErrorNoKernelImageForDevice);
   CUDA_TRY(make_room(stream));
   return enqueue(stream, tess_emulator_injects("kernel") ? run_faulty_kernel : run, closure, bytes);
 }
