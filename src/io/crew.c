@@ -2,8 +2,10 @@
 #include "io/crew.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 
 #include "core/status.h"
@@ -29,7 +31,7 @@ struct tess_crew {
   int64_t offered[TESS_LANES], taken[TESS_LANES];
   bool stops;
   tess_status status;
-  char *message;
+  char message[TESS_MESSAGE_BYTES];
 };
 
 static void unlock(tess_crew **crew) { pthread_mutex_unlock(&(*crew)->lock); }
@@ -60,7 +62,6 @@ void tess_crew_free(tess_crew *crew) {
   pthread_mutex_destroy(&crew->lock);
   pthread_cond_destroy(&crew->work_offered);
   pthread_cond_destroy(&crew->work_done);
-  free(crew->message);
   free(crew);
 }
 
@@ -72,15 +73,25 @@ static int64_t done_of(const tess_crew *crew, tess_lane lane) {
   return done;
 }
 
+static tess_status check_memory(const void *memory, int64_t bytes) {
+  if (memory) return TESS_OK;
+  return tess_fail(TESS_ERROR_MEMORY, "out of host memory for %" PRId64 " bytes of a file", bytes);
+}
+
+tess_status tess_crew_scratch(int64_t bytes, char **scratch) {
+  *scratch = malloc((size_t)bytes);
+  return check_memory(*scratch, bytes);
+}
+
 /* One huge page is one piece of a disk's request, where small ones would be hundreds. */
-static char *bounce_of(worker *self) {
+static tess_status make_bounce(worker *self) {
   enum { HUGE_PAGE_BYTES = 2 << 20 };
   _Static_assert((int)TESS_TILE_BYTES <= HUGE_PAGE_BYTES, "a huge page holds the buffer");
-  if (self->bounce) return self->bounce;
+  if (self->bounce) return TESS_OK;
   self->bounce = aligned_alloc(HUGE_PAGE_BYTES, HUGE_PAGE_BYTES);
-  if (!self->bounce) tess_fatal(TESS_ERROR_MEMORY, "out of host memory for a file's tile");
+  TESS_TRY(check_memory(self->bounce, HUGE_PAGE_BYTES));
   madvise(self->bounce, HUGE_PAGE_BYTES, MADV_HUGEPAGE); /* only advice */
-  return self->bounce;
+  return TESS_OK;
 }
 
 /* Under the lock, which it lets go of meanwhile. */
@@ -91,12 +102,13 @@ static void work_once(worker *self, tess_lane lane) {
   if (crew->status == TESS_OK) {
     self->busy = true;
     pthread_mutex_unlock(&crew->lock);
-    const tess_status status = crew->work(crew->owner, lane, self->index, bounce_of(self));
+    tess_status status = make_bounce(self);
+    if (status == TESS_OK) status = crew->work(crew->owner, lane, self->index, self->bounce);
     pthread_mutex_lock(&crew->lock);
     self->busy = false;
     if (status != TESS_OK && crew->status == TESS_OK) {
       crew->status = status;
-      crew->message = tess_format("%s", tess_last_error());
+      snprintf(crew->message, sizeof crew->message, "%s", tess_last_error());
     }
   }
   pthread_cond_signal(&crew->work_done);

@@ -17,6 +17,10 @@ enum { TESS_MOST_THREADS = 8 };
 /* `bounce` is the worker's own, a tile's room that begins on a line. */
 typedef tess_status tess_crew_work(void *owner, tess_lane lane, int64_t index, char *bounce);
 
+/* For work's own scratch, which it frees. A fault would end the job from a thread that may not call
+ * MPI, so this gives TESS_ERROR_MEMORY where tess_allocate would not return. */
+tess_status tess_crew_scratch(int64_t bytes, char **scratch);
+
 typedef struct tess_crew tess_crew;
 tess_crew *tess_crew_create(tess_crew_work *work, void *owner);
 tess_status tess_crew_start(tess_crew *crew, int threads);

@@ -69,6 +69,10 @@ void tess_mpio_write(tess_mpio *mpio, const tess_transfer *transfer, int64_t ind
   keep_failure(mpio, tess_hdf5_check(dataset, "open a dataset"));
   hsize_t count = 0;
   keep_failure(mpio, select_round(transfer, round, in_file, &count));
+  const tess_portion *first = count > 0 ? &transfer->staged.items[round->first_portion] : NULL;
+  const tess_kernels *kernels = transfer->ctx->device->host_kernels;
+  TESS_AUTO_FREE char *converted = NULL;
+  if (first) keep_failure(mpio, tess_portion_convert(first, (int64_t)count, kernels, &converted));
   int64_t failed = mpio->status != TESS_OK;
   tess_comm_all_reduce(transfer->ctx->comm, &failed, 1, TESS_MAX);
   if (failed) return;
@@ -76,10 +80,6 @@ void tess_mpio_write(tess_mpio *mpio, const tess_transfer *transfer, int64_t ind
   const hsize_t extent = count > 0 ? count : 1;
   TESS_AUTO_HID in_memory = H5Screate_simple(1, &extent, NULL);
   if (count == 0) H5Sselect_none(in_memory);
-  const tess_portion *first = count > 0 ? &transfer->staged.items[round->first_portion] : NULL;
-  TESS_AUTO_FREE char *converted =
-      first ? tess_portion_convert(first, (int64_t)count, transfer->ctx->device->host_kernels)
-            : NULL;
   const void *data = first ? (const void *)(converted ? converted : first->data) : &extent;
   const herr_t result = H5Dwrite(dataset, type, in_memory, in_file, mpio->collective, data);
   keep_failure(mpio, tess_hdf5_check(result, "write through MPI-IO"));

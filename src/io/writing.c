@@ -6,7 +6,8 @@
 static tess_status encode_tile(tess_writing *writing, const tess_entry *entry, int64_t tile,
                                const char *data) {
   const tess_run run = {tile, 1};
-  TESS_AUTO_FREE char *encoded = tess_allocate(2, tess_run_bytes(entry, run));
+  TESS_AUTO_FREE char *encoded = NULL;
+  TESS_TRY(tess_crew_scratch(2 * tess_run_bytes(entry, run), &encoded));
   const int64_t offset = writing->outline->head_bytes + writing->encoded_bytes;
   const int64_t bytes =
       writing->format->encode(entry->dtype, data, tess_run_stretch(entry, run).count, encoded);
@@ -16,23 +17,25 @@ static tess_status encode_tile(tess_writing *writing, const tess_entry *entry, i
 }
 
 static tess_status read_source(const tess_writing *writing, const tess_portion *portion,
-                               char *values) {
+                               char **values) {
+  TESS_TRY(tess_crew_scratch(tess_run_bytes(portion->entry, portion->run), values));
   tess_file *source = writing->source;
   const tess_entry *entry = &source->listing.entries[portion->entry->origin];
-  if (tess_file_read_run(source, entry, portion->run, values, NULL) == TESS_OK) return TESS_OK;
+  if (tess_file_read_run(source, entry, portion->run, *values, NULL) == TESS_OK) return TESS_OK;
   return tess_fail_within("cannot read %s", source->path);
 }
 
-char *tess_portion_convert(const tess_portion *portion, int64_t count,
-                           const tess_kernels *kernels) {
-  if (portion->dtype == portion->entry->dtype) return NULL;
-  char *converted = tess_allocate(count, tess_dtype_size(portion->entry->dtype));
+tess_status tess_portion_convert(const tess_portion *portion, int64_t count,
+                                 const tess_kernels *kernels, char **converted) {
+  *converted = NULL;
+  if (portion->dtype == portion->entry->dtype) return TESS_OK;
+  TESS_TRY(tess_crew_scratch(count * tess_dtype_size(portion->entry->dtype), converted));
   kernels->convert(NULL, &(tess_convert){.from = portion->dtype,
                                          .to = portion->entry->dtype,
                                          .shape = TESS_SHAPE(count),
-                                         .result = converted,
+                                         .result = *converted,
                                          .source = {portion->data, {1}}});
-  return converted;
+  return TESS_OK;
 }
 
 /* A portion is written while hashing has it in cache. */
@@ -44,10 +47,9 @@ static tess_status write_portion(tess_writing *writing, const tess_portion *port
                               tess_run_bytes(entry, run),
                               entry->offset + run.tile * TESS_TILE_BYTES};
   const int64_t count = tess_run_stretch(entry, run).count;
-  TESS_AUTO_FREE char *scratch = portion->data
-                                     ? tess_portion_convert(portion, count, writing->host_kernels)
-                                     : TESS_NEW(char, access.bytes);
-  if (!portion->data) TESS_TRY(read_source(writing, portion, scratch));
+  TESS_AUTO_FREE char *scratch = NULL;
+  TESS_TRY(portion->data ? tess_portion_convert(portion, count, writing->host_kernels, &scratch)
+                         : read_source(writing, portion, &scratch));
   const char *values = scratch ? scratch : portion->data;
   for (int64_t tile = run.tile; tile < run.tile + run.tile_count; tile++) {
     const char *data = values + (tile - run.tile) * TESS_TILE_BYTES;

@@ -20,9 +20,11 @@ typedef struct tess_writing {
   int64_t encoded_bytes; /* so far */
 } tess_writing;
 
-/* In any thread. The portion's values in its entry's dtype, which the caller frees; or NULL if they
- * have that dtype already. `count` may reach on into the portions that follow it in memory. */
-char *tess_portion_convert(const tess_portion *portion, int64_t count, const tess_kernels *kernels);
+/* In any thread. Gives the portion's values in its entry's dtype, which the caller frees; or NULL
+ * if they have that dtype already. `count` may reach on into the portions that follow it in memory.
+ */
+tess_status tess_portion_convert(const tess_portion *portion, int64_t count,
+                                 const tess_kernels *kernels, char **converted);
 
 /* Gives a crew, whatever the status, which the writing outlives. Its own lane has been offered. The
  * one piece of work in the flush lane, which is for when all else is done, writes the head, makes

@@ -54,11 +54,30 @@ TEST(extreme_values_print_as_they_are) {
       tess_sharding_in_memory(tess_sharding_split(ctx, 0), TESS_MEMORY_UNPINNED_HOST);
   const tess_shape three = TESS_SHAPE(3);
   expect_printed(tess_from_host(ctx, TESS_F32, three, (float[]){-NAN, -INFINITY, -0.00006F}, away),
-                 "[nan, -inf, -0.0001]", "Array[3] f32");
+                 "[nan, -inf, -6.0000e-05]", "Array[3] f32");
   expect_printed(tess_from_host(ctx, TESS_U64, three, (uint64_t[]){UINT64_MAX, 0, 1}, away),
                  "[18446744073709551615, 0, 1]", "Array[3] u64");
   expect_printed(tess_from_host(ctx, TESS_BOOL, three, (bool[]){true, false, true}, away),
                  "[true, false, true]", "Array[3] bool");
+}
+
+static void expect_pair(double first, double second, const char *values) {
+  expect_printed(tess_from_host(ctx, TESS_F64, TESS_SHAPE(2), (double[]){first, second},
+                                tess_sharding_split(ctx, 0)),
+                 values, "Array[2] f64");
+}
+
+/* Each pair has the notation that NumPy gives it. */
+TEST(floats_print_in_scientific_notation_where_numpy_would) {
+  expect_pair(1.6e-19, 0, "[1.6000e-19, 0.0000e+00]");
+  expect_pair(1e-4, 0, "[0.0001, 0.0000]");
+  expect_pair(9.9e-5, NAN, "[9.9000e-05, nan]");
+  expect_pair(99999999, INFINITY, "[99999999.0000, inf]");
+  expect_pair(-1e8, -1e8, "[-1.0000e+08, -1.0000e+08]");
+  expect_pair(1, 1000, "[1.0000, 1000.0000]");
+  expect_pair(1, -1001, "[1.0000e+00, -1.0010e+03]");
+  expect_pair(5e-324, 1e300, "[4.9407e-324, 1.0000e+300]");
+  expect_pair(0, 0, "[0.0000, 0.0000]");
 }
 
 TEST(only_the_values_that_are_shown_are_fetched) {
