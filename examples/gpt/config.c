@@ -102,7 +102,6 @@ static tess_status parse(const char *text, size_t length, json_t **config) {
   const size_t start =
       length >= strlen(bom) && memcmp(text, bom, strlen(bom)) == 0 ? strlen(bom) : 0;
   json_error_t error;
-  json_decref(*config);
   *config = json_loadb(text + start, length - start, JSON_REJECT_DUPLICATES, &error);
   if (*config) return TESS_OK;
   if (memchr(text, '\0', length)) {
@@ -140,22 +139,22 @@ void gpt_warn_of_config(tess_context *ctx, const json_t *config) {
   }
 }
 
-json_t *gpt_describe(const gpt_flags *flags, const json_t *given) {
+json_t *gpt_describe(const gpt_flags *flags, const json_t *config) {
   /* A new model has had no dropout, and its tokens are not known to hold an end of text. */
-  json_t *config =
-      given ? json_deep_copy(given)
-            : json_pack("{ss sf sf sf sn sn}", "model_type", "gpt2", "attn_pdrop", 0.0,
-                        "embd_pdrop", 0.0, "resid_pdrop", 0.0, "bos_token_id", "eos_token_id");
-  json_object_update_new(config, json_pack("{s[s] ss ss}", "architectures", "GPT2LMHeadModel",
-                                           "dtype", "float32", "torch_dtype", "float32"));
+  json_t *described =
+      config ? json_deep_copy(config)
+             : json_pack("{ss sf sf sf sn sn}", "model_type", "gpt2", "attn_pdrop", 0.0,
+                         "embd_pdrop", 0.0, "resid_pdrop", 0.0, "bos_token_id", "eos_token_id");
+  json_object_update_new(described, json_pack("{s[s] ss ss}", "architectures", "GPT2LMHeadModel",
+                                              "dtype", "float32", "torch_dtype", "float32"));
   for (int i = 0; i < SIZE_COUNT; i++) {
     const gpt_flag *flag = gpt_flag_named(SIZES[i].flag);
     const double number = gpt_flag_number(flags, flag);
     json_object_set_new(
-        config, SIZES[i].key,
+        described, SIZES[i].key,
         flag->type == GPT_REAL ? json_real(number) : json_integer((json_int_t)number));
   }
-  return config;
+  return described;
 }
 
 /* 15 digits show 0.1 as it was typed, and 17 are needed only if that would change a number. */

@@ -7,7 +7,7 @@
 
 #include "flags.h"
 
-/* Collective. Parses a config's bytes into `*config`, in place of the one that was there, and sets
+/* Collective. Parses a config's bytes into `*config`, and sets
  * the model's flags from it, unless that contradicts one that was given. The caller owns `*config`,
  * even after a failure. */
 tess_status gpt_read_config(gpt_flags *flags, tess_array *bytes, json_t **config);

@@ -80,10 +80,8 @@ static bool holds_other_weights(const char *name) {
 
 /* Whether a model can have a file of that name, and this one has none. */
 static bool is_lacking(const gpt_files *files, const char *name) {
-  for (int i = GPT_CONFIG_FILE + 1; i < GPT_FILE_COUNT; i++) {
-    if (strcmp(GPT_FILE_NAMES[i], name) == 0) return !files->bytes[i];
-  }
-  return false;
+  const int number = gpt_file_number(name);
+  return number > GPT_CONFIG_FILE && !files->bytes[number];
 }
 
 /* A model that was trained from nothing has no tokeniser but one that its user put in the folder,

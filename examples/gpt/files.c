@@ -1,8 +1,10 @@
 /* Reading a model's small files, and keeping them in checkpoints. */
 #include "files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
@@ -84,12 +86,31 @@ tess_array *gpt_read_file(tess_context *ctx, const char *folder, int number) {
   return bytes;
 }
 
+int gpt_file_number(const char *name) {
+  int number = GPT_FILE_COUNT - 1;
+  while (number >= 0 && strcmp(GPT_FILE_NAMES[number], name) != 0) number--;
+  return number;
+}
+
+static void warn_of_unknown_files(const tess_context *ctx, const char *folder) {
+  static const char pattern[] = "@(*tokeniz*|*vocab*|*chat_template*|*.tiktoken|*.model|*.spm)";
+  DIR *names = tess_rank(ctx) == 0 ? opendir(folder) : NULL;
+  if (!names) return;
+  for (const struct dirent *entry; (entry = readdir(names));) {
+    const char *name = entry->d_name;
+    if (fnmatch(pattern, name, FNM_EXTMATCH) != 0 || gpt_file_number(name) >= 0) continue;
+    gpt_warn(ctx, "an export will lack \"%s/%s\": copy it if the tokeniser needs it", folder, name);
+  }
+  closedir(names);
+}
+
 void gpt_read_files(tess_context *ctx, const char *folder, gpt_files *files) {
   for (int i = GPT_CONFIG_FILE + 1; i < GPT_FILE_COUNT; i++) {
-    files->bytes[i] = gpt_read_file(ctx, folder, i);
+    if (!files->bytes[i]) files->bytes[i] = gpt_read_file(ctx, folder, i);
     if (files->bytes[i] || tess_last_status() == TESS_ERROR_NOT_FOUND) continue;
     gpt_warn(ctx, "%s; an export will lack it", tess_last_error());
   }
+  warn_of_unknown_files(ctx, folder);
 }
 
 typedef struct entry_name {

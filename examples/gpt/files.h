@@ -18,7 +18,11 @@ typedef struct gpt_files {
 /* The file of that number in the folder, or NULL: TESS_ERROR_NOT_FOUND if it is not there. */
 tess_array *gpt_read_file(tess_context *ctx, const char *folder, int number);
 
-/* Reads those that the folder has, but for the config. One that cannot be read gets a warning. */
+/* The number of the file of that name, or -1. Local. */
+int gpt_file_number(const char *name);
+
+/* Reads those that the folder has and `files` lacks, but for the config. One that cannot be read
+ * gets a warning, as does any other that looks like part of a tokeniser. */
 void gpt_read_files(tess_context *ctx, const char *folder, gpt_files *files);
 
 /* In a checkpoint they are files/NAME. Loading replaces all that `files` held. */

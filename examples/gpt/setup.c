@@ -74,27 +74,31 @@ static tess_status create_model(gpt_job *job, tess_mesh *mesh) {
 }
 
 /* A resume needs no --init, but one that is still there must not be of another model. The files in
- * a checkpoint are those that the run began with, so they go before the folder's. */
+ * a checkpoint are those that the run began with, so the folder only adds to them, and only while
+ * its config is the same. */
 static tess_status read_init(gpt_job *job) {
   gpt_flags *flags = &job->flags;
-  const bool has_files = job->files.bytes[GPT_CONFIG_FILE];
-  tess_array *config = gpt_read_file(job->ctx, flags->init, GPT_CONFIG_FILE);
-  if (!config && job->step == 0) return tess_last_status();
-  if (!config && !has_files) {
+  tess_array *bytes = gpt_read_file(job->ctx, flags->init, GPT_CONFIG_FILE);
+  if (!bytes && job->step == 0) return tess_last_status();
+  if (!bytes && !job->config) {
     gpt_warn(job->ctx,
              "%s. The checkpoint has no copy, so an export will lack the model's settings and its "
              "tokeniser",
              tess_last_error());
   }
-  if (!config) return TESS_OK;
-  if (gpt_read_config(flags, config, &job->config) != TESS_OK) {
-    return tess_fail(tess_last_status(), "cannot use \"%s/config.json\": %s", flags->init,
-                     tess_last_error());
+  if (!bytes) return TESS_OK;
+  json_t *config = NULL;
+  const tess_status status = gpt_read_config(flags, bytes, &config);
+  if (!job->config) {
+    job->config = json_incref(config);
+    job->files.bytes[GPT_CONFIG_FILE] = bytes;
   }
-  if (has_files) return TESS_OK;
-  job->files.bytes[GPT_CONFIG_FILE] = config;
-  gpt_read_files(job->ctx, flags->init, &job->files);
-  return TESS_OK;
+  if (status == TESS_OK && json_equal(config, job->config)) {
+    gpt_read_files(job->ctx, flags->init, &job->files);
+  }
+  json_decref(config);
+  if (status == TESS_OK) return TESS_OK;
+  return tess_fail(status, "cannot use \"%s/config.json\": %s", flags->init, tess_last_error());
 }
 
 /* The model's flags come from the command line, else from --init, else from the checkpoint. A run
@@ -112,9 +116,8 @@ static tess_status choose_model(gpt_job *job) {
     }
   }
   tess_array *stored_config = job->files.bytes[GPT_CONFIG_FILE];
-  if (flags->init) TESS_TRY(read_init(job));
-  /* Whether the flags fit the checkpoint is for the resume to say. */
   if (stored_config) TESS_TRY(gpt_read_config(&stored, stored_config, &job->config));
+  if (flags->init) TESS_TRY(read_init(job));
   if (flags->seq <= flags->positions) return TESS_OK;
   return tess_fail(TESS_ERROR_MISMATCH,
                    "--seq %" PRId64 " is longer than the model's %" PRId64 " positions", flags->seq,

@@ -109,10 +109,14 @@ class Pretrained(JobTest):
         self.write(eos_token_id=7, initializer_range=0.1 + 0.2)
         config = json.loads((self.model / "config.json").read_text())
         flags = {**FROM_CONFIG, "checkpoint_dir": "steps", "keep": 1}
-        self.train(2, steps=1, **flags)
-        shutil.rmtree(self.model)
+        (self.model / "own.tiktoken").touch()
+        self.assertIn('will lack "model/own.tiktoken"', self.train(2, steps=1, **flags).stderr)
+        files["vocab.json"] = b"fetched later"
+        (self.model / "vocab.json").write_bytes(files["vocab.json"])
         self.train(steps=2, **flags)
-        self.train(3, steps=3, export="tuned", **{**flags, "init": None})
+        shutil.rmtree(self.model)
+        self.train(steps=3, **flags)
+        self.train(3, steps=4, export="tuned", **{**flags, "init": None})
         tuned = {path.name: path.read_bytes() for path in (self.folder / "tuned").iterdir()}
         self.assertEqual(json.loads(tuned.pop("config.json")), config)
         del tuned["model.safetensors"]
