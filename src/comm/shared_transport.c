@@ -106,7 +106,8 @@ static char *map_segment(node_peer *peer, int64_t offset, int64_t bytes) {
   if (peer->mappings.count == MOST_MAPPINGS) unmap_segments(peer);
   tess_segment segment = {.bytes = bytes, .file_offset = offset};
   if (!tess_segment_map(&segment, peer->file, false)) {
-    tess_fatal(TESS_ERROR_MEMORY, "cannot map a peer's memory (%s): try TESSERA_TRANSPORT=mpi",
+    tess_fatal(TESS_ERROR_MEMORY,
+               "out of host memory to map a peer's pool (%s): try TESSERA_TRANSPORT=mpi",
                strerror(errno));
   }
   *TESS_APPEND(peer->mappings) = segment;
