@@ -6,6 +6,9 @@
 #include "array/profile.h"
 #include "core/options.h"
 
+/* An open context, whose job a fault outside any frame ends; or NULL. */
+static tess_context *_Atomic stray_fault_context;
+
 static void unlink_handle(tess_handle *handle) {
   handle->previous->next = handle->next;
   handle->next->previous = handle->previous;
@@ -66,6 +69,7 @@ static void close_innermost(tess_context *ctx) {
 }
 
 void tess_scopes_end(tess_context *ctx) {
+  if (stray_fault_context == ctx) stray_fault_context = NULL;
   while (ctx->scope != &ctx->root) close_innermost(ctx);
   empty_level(&ctx->root);
   while (ctx->spare_scopes) {
@@ -146,7 +150,16 @@ static void end_job(void *owner, tess_status status, const char *operation, cons
   _Exit(exit_status);
 }
 
+static void end_job_for_stray(tess_status status, const char *cause) {
+  tess_context *ctx = stray_fault_context;
+  if (ctx) end_job(ctx, status, "a local call", cause);
+}
+
 tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation) {
+  if (ctx->comm && !stray_fault_context) {
+    stray_fault_context = ctx;
+    tess_route_stray_faults(end_job_for_stray);
+  }
   if (ctx->comm) ctx->comm->operation = operation;
   return tess_route_faults((tess_fault_route){end_job, ctx, operation});
 }

@@ -2,6 +2,7 @@
 #include "core/status.h"
 
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -129,13 +130,22 @@ tess_status tess_status_of(const void *handle) {
   return tess_last_status();
 }
 
+static void (*_Atomic end_job_for_stray)(tess_status status, const char *message);
+
+void tess_route_stray_faults(void (*end_job)(tess_status status, const char *message)) {
+  end_job_for_stray = end_job;
+}
+
 void tess_fatal(tess_status status, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
   record(status, format, arguments);
   va_end(arguments);
   const tess_fault_route route = tess_route_faults((tess_fault_route){0});
+  /* Both are taken away, so that a fault while the job is being ended does not start again. */
+  void (*end_job)(tess_status, const char *) = atomic_exchange(&end_job_for_stray, NULL);
   if (route.end_job) route.end_job(route.owner, status, route.operation, last_message);
+  if (end_job) end_job(status, last_message);
   fprintf(stderr, "tessera: %s\n", last_message);
   fflush(NULL);
   _Exit(1);

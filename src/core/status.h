@@ -58,4 +58,7 @@ typedef struct tess_fault_route {
 /* Installs a route and returns the one that it replaces. */
 tess_fault_route tess_route_faults(tess_fault_route route);
 
+/* For any thread's faults that have no route, as in a local call, which opens no frame. */
+void tess_route_stray_faults(void (*end_job)(tess_status status, const char *message));
+
 #endif
