@@ -80,6 +80,7 @@ static void await_ranks(MPI_Comm parent) {
 tess_comm *tess_comm_open(MPI_Comm parent) {
   tess_comm *comm = TESS_NEW(tess_comm, 1);
   comm->operation = "tess_init";
+  comm->process = getpid();
   await_ranks(parent);
   TESS_MPI(MPI_Comm_dup(parent, &comm->world));
   TESS_MPI(MPI_Comm_set_errhandler(comm->world, MPI_ERRORS_RETURN));
@@ -278,6 +279,7 @@ static void limit_abort(int exit_status) {
 }
 
 void tess_comm_abort(tess_comm *comm, int exit_status) {
+  if (getpid() != comm->process) _Exit(exit_status);
   limit_abort(exit_status);
   fflush(NULL);
   let_launcher_read(STDERR_FILENO);

@@ -4,6 +4,7 @@
 #define TESS_COMM_COMM_H
 
 #include <mpi.h>
+#include <sys/types.h>
 
 #include "comm/pace.h"
 #include "comm/transport.h"
@@ -21,6 +22,7 @@ typedef struct tess_comm {
   bool checks;                 /* TESSERA_CHECK: the ranks compare each step before they take it */
   const char *operation;       /* the public call that is running, or that last ran */
   tess_pace pace;
+  pid_t process; /* the rank's own, and not a forked child's */
 
   tess_transport *carrier; /* MPI or NCCL */
   tess_transport *lender;  /* shared memory, or NULL */

@@ -63,6 +63,16 @@ TEST(a_child_frees_only_its_own_memory) {
   assert_unchanged(array);
 }
 
+static bool runs_out_of_memory(tess_array *array) {
+  return tess_zeros(ctx, TESS_U8, TESS_SHAPE(INT64_C(1) << 50), tess_array_sharding(array));
+}
+
+TEST(a_fault_in_a_child_ends_only_the_child) {
+  tess_array *array = sevens();
+  assert_false(holds_in_child(runs_out_of_memory, array));
+  assert_unchanged(array);
+}
+
 static bool executes(tess_array *array) {
   (void)array;
   execlp("true", "true", (char *)NULL);
