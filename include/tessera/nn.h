@@ -30,8 +30,8 @@ TESS_API tess_array *tess_embedding(tess_array *ids, tess_array *table);
 TESS_API tess_array *tess_cross_entropy(tess_array *logits, tess_array *targets);
 
 /* Zeroes each element with that probability and scales the rest by 1 / (1 - probability). The mask
- * is a function of the seed and the global index. In a loss function that index carries on from
- * one micro-batch to the next, so one seed serves the whole batch. */
+ * is a function of the seed and the global index. In a loss function that is the index in the whole
+ * batch's array, so the mask does not depend on the micro-batches or the ranks. */
 TESS_API tess_array *tess_dropout(tess_array *x, double probability, uint64_t seed);
 
 #endif

@@ -37,27 +37,32 @@ TESS_API tess_optimizer *tess_adamw_create(tess_context *ctx, const tess_adamw_o
 TESS_API tess_optimizer *tess_sgd_create(tess_context *ctx, const tess_sgd_options *options);
 
 /* Collective. Tracks a float array, in any sharding but an opaque one, and updates it from now on.
- * A tied weight is added once. */
+ * A tied weight is added once. It may come after steps have been taken. The host waits for the
+ * device. */
 TESS_API tess_status tess_optimizer_add(tess_optimizer *optimizer, const char *name,
                                         tess_array *parameter, double weight_decay);
 
-/* Local, but alike on every rank. Adds PREFIX/step to a state, with PREFIX/first_moment/NAME and
- * PREFIX/second_moment/NAME, or PREFIX/velocity/NAME. The state must hold every parameter already,
- * and the optimiser takes no more afterwards. The state keeps the optimiser alive, and refuses to
- * be saved while tess_optimizer_check_finite fails. */
+/* Local, but alike on every rank. Adds PREFIX/step to a state, with PREFIX/first_moment/NAME,
+ * PREFIX/second_moment/NAME and PREFIX/steps/NAME, or PREFIX/velocity/NAME. The state must hold
+ * every parameter already, and the optimiser takes no more afterwards. The state keeps the
+ * optimiser alive, and refuses to be saved while tess_optimizer_check_finite fails.
+ *
+ * The optimiser that saved a file may have had other parameters. A restore then gives fresh moments
+ * to those that are new, passes over the moments of those that are gone, and warns of both. */
 TESS_API tess_status tess_optimizer_register(tess_optimizer *optimizer, tess_state *state,
                                              const char *prefix);
 
 /* Collective. Updates in place each parameter that a gradient has reached, and forgets the
- * gradients. The host does not wait for the device. */
+ * gradients. Each parameter counts its own steps. The host does not wait for the device. */
 TESS_API tess_status tess_optimizer_step(tess_optimizer *optimizer, double learning_rate);
 
 /* Local. The joint norm of the last step's gradients before clipping, as a replicated f64 scalar.
  */
 TESS_API tess_array *tess_optimizer_gradient_norm(const tess_optimizer *optimizer);
 
-/* Collective. TESS_ERROR_DAMAGED if that norm is not finite, so that the step has spoilt the
- * parameters. Restoring another step clears that. The host waits for the device. */
+/* Collective. TESS_ERROR_DAMAGED if that norm is not finite, or if any value of a parameter or a
+ * moment is not. Restoring a good step clears that. A parameter may keep -inf where it held that
+ * when it was added, as a mask does. It reads every value, and the host waits for the device. */
 TESS_API tess_status tess_optimizer_check_finite(const tess_optimizer *optimizer);
 
 /* Local. A learning rate that rises in a line to `peak` at step `warmup_end`, falls along half a
@@ -67,6 +72,13 @@ TESS_API double tess_cosine_schedule(int64_t step, double peak, double least, in
 
 /* Collective. Gives the mean loss of the batch's rows, as an array of one element. */
 typedef tess_array *(*tess_loss_function)(tess_batch batch, void *argument);
+
+/* Collective. sum / weight, for a loss that is a mean over something other than rows, such as the
+ * tokens that a mask keeps. Within a loss function it also makes `weight` that of the micro-batch,
+ * in place of its rows. Call it once for every micro-batch, or for none. The weight is one element
+ * of any dtype, and no gradient reaches it. A weight of 0 gives a loss and a gradient of 0, and a
+ * negative one gives NaN. The host does not wait for the device. */
+TESS_API tess_array *tess_weighted_loss(tess_array *sum, tess_array *weight);
 
 /* Collective. Both give the whole batch's mean loss, untracked. Each rank works through its rows
  * `micro_batch` at a time, or all at once for 0. No row moves, so the batch's arrays must all be in

@@ -45,6 +45,7 @@ tess_array *tess_array_without_buffer(tess_context *ctx, tess_dtype dtype, tess_
   array->dtype = dtype;
   array->shape = shape;
   array->sharding = tess_retain(sharding);
+  array->lineage = tess_lineage_new(ctx);
   array->held = tess_sharding_box(sharding, shape, ctx->rank, &box);
   array->layout = tess_layout_row_major(box.shape);
   array->count = array->held ? tess_shape_count(box.shape) : 0;
@@ -82,6 +83,7 @@ void tess_array_assign(tess_array *array, const tess_array *value) {
   array->handle = old.handle;
   array->node = old.node;
   array->provenance = old.provenance;
+  array->lineage = old.lineage;
   array->prefetched = NULL;
   tess_retain(array->sharding);
   tess_retain(array->buffer);
@@ -97,6 +99,7 @@ tess_array *tess_array_hold(const tess_array *array) {
   held->handle = tess_handle_make(destroy_array);
   held->handle.context = tess_context_of(array);
   tess_array_assign(held, array);
+  held->lineage = tess_lineage_of_alias(array);
   return held;
 }
 
@@ -114,7 +117,7 @@ tess_status tess_array_await(tess_array *array) {
   if (!array) return tess_passed_null();
   tess_array_arrive(array);
   tess_provenance_note_read(array->provenance);
-  if (!array->invalid) return TESS_OK;
+  if (!array->invalid) return tess_array_check_read(array);
   return tess_fail(TESS_ERROR_DAMAGED,
                    "an array of shape %s is invalid, since a restore into it "
                    "failed: restore it again",
@@ -249,6 +252,7 @@ tess_context *tess_array_context(const tess_array *array) {
 
 tess_sharding *tess_array_sharding(const tess_array *array) {
   if (!array) return NULL;
-  return tess_scope_adopt(tess_context_of(array),
-                          tess_sharding_copy(array->sharding, array->sharding->spec.memory_kind));
+  tess_sharding *copy = tess_sharding_copy(array->sharding, array->sharding->spec.memory_kind);
+  tess_lineage_note_sharding(copy, array);
+  return tess_scope_adopt(tess_context_of(array), copy);
 }

@@ -6,6 +6,7 @@
 #include <tessera/array.h>
 
 #include "array/executor.h"
+#include "array/lineage.h"
 
 struct tess_array {
   tess_handle handle;
@@ -25,6 +26,7 @@ struct tess_array {
   bool strided; /* some rank's tile may not be contiguous */
   bool wrapped; /* the caller's memory: written in place, and never lent */
   bool invalid; /* a failed restore has left wrong values in it */
+  tess_lineage lineage;
 
   tess_move *arriving;    /* the move that is filling it, or NULL */
   struct tess_node *node; /* its place on the tape (a handle), or NULL */
@@ -83,8 +85,8 @@ tess_array *tess_array_contiguous(tess_array *array);
  * strides and all. */
 void tess_array_own(tess_array *array, bool keeps_values);
 
-/* Local. Makes `array` hold what `value` holds, sharding and buffer, but keep its own node and
- * provenance. */
+/* Local. Makes `array` hold what `value` holds, sharding and buffer, but keep its own node,
+ * provenance and lineage. */
 void tess_array_assign(tess_array *array, const tess_array *value);
 
 /* Collective. A ready array in another sharding that fits it, as a new handle that shares the
@@ -115,11 +117,8 @@ const tess_sharding *tess_sharding_granted(const tess_sharding *asked);
 /* Local. A contiguous copy in any kind of memory. */
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind);
 
-/* Local. Overwrites this rank's tile, which is contiguous and the array's own. The second form
- * counts the global index from `first`. */
+/* Local. Overwrites this rank's tile, which is contiguous and the array's own. */
 void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed);
-void tess_array_generate_from(tess_array *array, tess_sequence sequence, double value,
-                              uint64_t seed, int64_t first);
 
 /* Local. A box copy between any two kinds of memory. */
 void tess_copy_between(tess_device *device, int64_t element_size, const tess_copy *box,

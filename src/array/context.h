@@ -40,7 +40,7 @@ struct tess_context {
   uint64_t scopes_opened;
   uint64_t nodes_recorded; /* orders the tape */
   struct tess_solo *solo;  /* NULL unless each rank is working alone: see autograd/tape.h */
-  tess_range micro_batch;  /* its place among the rows of its batch; empty outside one */
+  struct tess_micro_batch *micro_batch; /* the one that a loss function is at, or NULL */
   int frame_depth;
   double longest_save; /* seconds, of any manager's so far */
 };

@@ -10,8 +10,7 @@
 #include "core/shape.h"
 #include "device/staging.h"
 
-void tess_array_generate_from(tess_array *array, tess_sequence sequence, double value,
-                              uint64_t seed, int64_t first) {
+void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed) {
   tess_drop(TESS_TAKE(array->prefetched));
   if (array->count == 0) return;
   const tess_layout whole = tess_layout_row_major(array->shape);
@@ -19,15 +18,11 @@ void tess_array_generate_from(tess_array *array, tess_sequence sequence, double 
                         .dtype = array->dtype,
                         .shape = array->layout.shape,
                         .result = array->data,
-                        .first = first + tess_layout_offset(&whole, array->origin),
+                        .first = tess_layout_offset(&whole, array->origin),
                         .value = value,
                         .seed = seed};
   memcpy(call.index_strides, whole.strides, sizeof call.index_strides);
   TESS_LAUNCH(tess_context_of(array), generate, &call);
-}
-
-void tess_array_generate(tess_array *array, tess_sequence sequence, double value, uint64_t seed) {
-  tess_array_generate_from(array, sequence, value, seed, 0);
 }
 
 /* Values are made plain, and where kernels can write them. */
@@ -39,8 +34,10 @@ static tess_array *create_plain(tess_context *ctx, tess_dtype dtype, tess_shape 
 
 static tess_array *deliver(tess_array *plain, const tess_sharding *sharding) {
   if (plain->sharding == sharding) return plain;
-  if (sharding->spec.partial) return tess_array_move(plain, sharding);
-  return tess_array_copy(plain, sharding->spec.memory_kind);
+  tess_array *result = sharding->spec.partial ? tess_array_move(plain, sharding)
+                                              : tess_array_copy(plain, sharding->spec.memory_kind);
+  result->lineage = plain->lineage;
+  return result;
 }
 
 typedef struct recipe {
@@ -65,10 +62,15 @@ static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shap
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding,
                                   .seed = how.sequence >= TESS_SEQUENCE_UNIFORM ? &how.seed : NULL,
                                   .number = how.value != 0 ? &how.value : NULL));
-  sharding = tess_sharding_granted(sharding);
-  tess_array *plain = create_plain(ctx, dtype, shape, sharding);
-  tess_array_generate(plain, how.sequence, how.value, how.seed);
-  return TESS_YIELD(deliver(plain, sharding));
+  const tess_sharding *granted = tess_sharding_granted(sharding);
+  tess_array *plain = create_plain(ctx, dtype, shape, granted);
+  tess_lineage_infer(plain, sharding);
+  if (how.sequence >= TESS_SEQUENCE_UNIFORM) {
+    tess_array_draw(plain, how.sequence, how.seed);
+  } else {
+    tess_array_generate(plain, how.sequence, how.value, how.seed);
+  }
+  return TESS_YIELD(deliver(plain, granted));
 }
 
 tess_array *tess_zeros(tess_context *ctx, tess_dtype dtype, tess_shape shape,
@@ -112,14 +114,15 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
   }
   TESS_ENTER(ctx);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
-  sharding = tess_sharding_granted(sharding);
-  tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, sharding));
+  const tess_sharding *granted = tess_sharding_granted(sharding);
+  tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, granted));
+  tess_lineage_infer(plain, sharding);
   if (plain->count > 0) {
     const tess_strided whole = tess_strided_row_major((void *)values, shape);
     fill_from(plain, tess_strided_at(&whole, shape.ndim, plain->origin, tess_dtype_size(dtype)),
               TESS_SPACE_PAGEABLE);
   }
-  return TESS_YIELD(deliver(plain, sharding));
+  return TESS_YIELD(deliver(plain, granted));
 }
 
 static tess_status refuse_tile(const tess_array *array, const char *stated, tess_shape value) {
@@ -206,5 +209,7 @@ tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape
   array->data = array->count > 0 ? data : NULL;
   array->strided = strided;
   array->wrapped = true;
-  return TESS_YIELD(given.wrap ? array : tess_array_copy(array, sharding->spec.memory_kind));
+  if (!given.wrap) array = tess_array_copy(array, sharding->spec.memory_kind);
+  if (sharding->form != TESS_FORM_OPAQUE) tess_lineage_infer(array, sharding);
+  return TESS_YIELD(array);
 }

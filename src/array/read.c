@@ -32,6 +32,7 @@ static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
   TESS_ENTER_AS(tess_context_of(array), operation);
   if (array->sharding->spec.partial) TESS_TRY(TESS_CHECK_CALL(tess_context_of(array), &array, 1));
   TESS_TRY(tess_array_await(array));
+  if (writes) TESS_TRY(tess_array_check_write(array));
   tess_array_settle(array);
   if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
   if (writes) {

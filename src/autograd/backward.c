@@ -11,8 +11,7 @@ typedef struct tess_pass {
   int64_t receiver_count;
   uint64_t search;  /* marks the nodes that the graph had at the start */
   uint64_t reached; /* the earliest order that has run */
-  tess_parameter_observer observe;
-  void *argument;
+  tess_observer observer;
 } tess_pass;
 
 static void enqueue(tess_pass *pass, tess_node *node) {
@@ -47,6 +46,9 @@ static tess_status refuse_spent(void) {
 static tess_status deliver(tess_pass *pass, tess_node *receiver, tess_array *gradient) {
   if (!gradient) return tess_passed_null();
   if (receiver->spent) return refuse_spent();
+  if (pass->observer.before_term && !receiver->function) {
+    pass->observer.before_term(receiver, pass->observer.argument);
+  }
   tess_node_receive(receiver, gradient);
   *TESS_PUSH(pass->receivers, pass->receiver_count) = tess_retain(receiver);
   if (receiver->function && !receiver->pass) enqueue(pass, receiver);
@@ -69,8 +71,8 @@ static void absorb_oldest(tess_pass *pass, int64_t count) {
   for (int64_t i = 0; i < count; i++) {
     tess_node *receiver = pass->receivers[i];
     tess_node_absorb(receiver);
-    if (pass->observe && !receiver->function && has_all_its_terms(pass, receiver)) {
-      pass->observe(receiver, pass->argument);
+    if (pass->observer.after_last_use && !receiver->function && has_all_its_terms(pass, receiver)) {
+      pass->observer.after_last_use(receiver, pass->observer.argument);
     }
     tess_drop(receiver);
   }
@@ -125,10 +127,11 @@ static tess_array *one_like(const tess_array *loss) {
   return one;
 }
 
-tess_status tess_backward(tess_array *loss) { return tess_backward_observed(loss, NULL, NULL); }
+tess_status tess_backward(tess_array *loss) {
+  return tess_backward_observed(loss, (tess_observer){0});
+}
 
-tess_status tess_backward_observed(tess_array *loss, tess_parameter_observer observe,
-                                   void *argument) {
+tess_status tess_backward_observed(tess_array *loss, tess_observer observer) {
   if (!loss) return tess_passed_null();
   tess_context *ctx = tess_context_of(loss);
   TESS_ENTER_AS(ctx, "tess_backward");
@@ -143,10 +146,7 @@ tess_status tess_backward_observed(tess_array *loss, tess_parameter_observer obs
                      "the loss is not tracked: it depends on no array that "
                      "tess_track was given, or was computed without a tape");
   }
-  tess_pass pass = {.search = ++ctx->nodes_recorded,
-                    .reached = UINT64_MAX,
-                    .observe = observe,
-                    .argument = argument};
+  tess_pass pass = {.search = ++ctx->nodes_recorded, .reached = UINT64_MAX, .observer = observer};
   TESS_TRY(check_graph(loss->node, pass.search));
   ctx->scope->no_tape = true;
   ctx->scope->forbids_reshards = false;

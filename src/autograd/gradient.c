@@ -138,6 +138,7 @@ tess_array *tess_grad(tess_array *parameter) {
 
 tess_status tess_clear_grad(tess_array *parameter) {
   TESS_TRY(check_parameter(parameter, __func__));
+  TESS_TRY(tess_array_check_write(parameter));
   tess_drop(TESS_TAKE(parameter->node->gradient));
   tess_drop(TESS_TAKE(parameter->node->incoming));
   return TESS_OK;

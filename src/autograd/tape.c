@@ -81,6 +81,7 @@ bool tess_tape_wants(tess_array *const *inputs, int count) {
 tess_node *tess_tape_record(tess_array *result, tess_gradient_function function,
                             tess_array *const *inputs, int count, const void *details,
                             size_t size) {
+  tess_lineage_follow(result, inputs, count);
   if (!result || !tess_dtype_is_float(result->dtype) || !tess_tape_wants(inputs, count)) {
     return NULL;
   }

@@ -52,7 +52,8 @@ typedef struct tess_solo {
 bool tess_tape_wants(tess_array *const *inputs, int count);
 
 /* Records `result` as a function of `inputs`, with a copy of `details`. NULL if there is nothing to
- * record: the tape is off, no input is tracked, or the result is NULL or no float. */
+ * record: the tape is off, no input is tracked, or the result is NULL or no float. The result takes
+ * the inputs' lineage in any case. */
 tess_node *tess_tape_record(tess_array *result, tess_gradient_function function,
                             tess_array *const *inputs, int count, const void *details, size_t size);
 
@@ -81,11 +82,15 @@ const tess_sharding *tess_node_plain(const tess_node *node);
 void tess_node_receive(tess_node *node, tess_array *term);
 void tess_node_absorb(tess_node *node);
 
-/* tess_backward, which calls `observe` with a parameter once the pass is past its last use. It may
- * do so again, since uses within a recomputed function are not known beforehand. */
-typedef void (*tess_parameter_observer)(tess_node *parameter, void *argument);
-tess_status tess_backward_observed(tess_array *loss, tess_parameter_observer observe,
-                                   void *argument);
+/* Told of the parameters that a backward pass reaches. Either function may be NULL. */
+typedef struct tess_observer {
+  void (*before_term)(tess_node *parameter, void *argument);
+  /* Once the pass is past the parameter's last use. It may be called again, since uses within a
+   * recomputed function are not known beforehand. */
+  void (*after_last_use)(tess_node *parameter, void *argument);
+  void *argument;
+} tess_observer;
+tess_status tess_backward_observed(tess_array *loss, tess_observer observer);
 
 /* A parameter's gradient with its pending sum done, in the parameter's tiles and contiguous; or
  * NULL if none has reached it. The parameter keeps it. Collective. */

@@ -84,12 +84,33 @@ static void count_devices(tess_findings *findings, const tess_listing *listing,
                     probe.device, wanted);
 }
 
-static void note_unwanted(tess_findings *findings, const tess_listing *listing,
-                          const tess_entry **entries, int64_t count) {
-  TESS_AUTO_FREE bool *wanted = TESS_NEW(bool, listing->count);
-  for (int64_t i = 0; i < count; i++) {
-    if (entries[i]) wanted[entries[i] - listing->entries] = true;
+/* The entries are sorted by name, so those of a group lie together. */
+static int64_t first_entry_from(const tess_listing *listing, const char *name) {
+  int64_t low = 0, high = listing->count;
+  while (low < high) {
+    const int64_t middle = low + (high - low) / 2;
+    if (strcmp(listing->entries[middle].name, name) < 0) {
+      low = middle + 1;
+    } else {
+      high = middle;
+    }
   }
+  return low;
+}
+
+static void pass_over_surplus(const tess_listing *listing, const char *group, bool *wanted,
+                              tess_coverage *coverage) {
+  TESS_AUTO_FREE char *start = tess_format("%s/", group);
+  for (int64_t i = first_entry_from(listing, start); i < listing->count; i++) {
+    if (strncmp(listing->entries[i].name, start, strlen(start)) != 0) return;
+    if (wanted[i]) continue;
+    wanted[i] = true;
+    if (coverage->surplus++ == 0) coverage->one_surplus = listing->entries[i].name;
+  }
+}
+
+static void note_unwanted(tess_findings *findings, const tess_listing *listing,
+                          const bool *wanted) {
   for (int64_t i = 0; i < listing->count; i++) {
     if (wanted[i]) continue;
     tess_findings_add(findings, "\"%s\" is in the file, and not in the state",
@@ -143,23 +164,49 @@ static void drop_ties(tess_findings *findings, const tess_listing *listing, cons
   }
 }
 
-tess_status tess_match(const tess_listing *listing, const tess_slot *slots, int64_t count,
-                       const tess_restore_options *options, const tess_entry **entries) {
+void tess_matching_clear(tess_matching *matching) {
+  free(matching->slots);
+  free(matching->entries);
+  free(matching->found);
+  free(matching->coverages);
+}
+
+tess_status tess_match(const tess_listing *listing, const tess_state *state,
+                       const tess_restore_options *options, tess_matching *matching) {
+  const tess_entry **entries = matching->entries = TESS_NEW(const tess_entry *, matching->count);
+  matching->found = TESS_NEW(bool, state->count);
+  matching->coverages = TESS_NEW(tess_coverage, state->guard_count);
   TESS_AUTO(json_t) renames = json_object();
   TESS_TRY(index_renames(options, renames));
+  TESS_AUTO_FREE bool *wanted = TESS_NEW(bool, listing->count);
   tess_findings findings = {0};
-  for (int64_t i = 0; i < count; i++) {
-    const tess_slot *slot = &slots[i];
+  for (int64_t i = 0; i < matching->count; i++) {
+    const tess_slot *slot = &matching->slots[i];
     const char *in_state = slot->member->name;
     TESS_AUTO_FREE char *name = name_in_file(in_state, rename_for(in_state, options, renames));
     if (slot->device == 0) count_devices(&findings, listing, slot, name);
     entries[i] = find(listing, slot, name);
-    if (entries[i] && !fits(slot, entries[i], options)) note_misfit(&findings, slot, entries[i]);
-    if (!entries[i] && slot->device <= 0 && !options->allow_missing) {
+    if (entries[i]) {
+      wanted[entries[i] - listing->entries] = matching->found[slot->member - state->members] = true;
+      if (!fits(slot, entries[i], options)) note_misfit(&findings, slot, entries[i]);
+    } else if (slot->device <= 0 && !options->allow_missing && !slot->member->optional) {
       tess_findings_add(&findings, "\"%s\" is missing from the file", name);
     }
   }
-  if (options->exact && listing->entries) note_unwanted(&findings, listing, entries, count);
-  drop_ties(&findings, listing, slots, entries, count);
+  for (int64_t i = 0; i < state->guard_count; i++) {
+    const tess_guard *guard = &state->guards[i];
+    tess_coverage *coverage = &matching->coverages[i];
+    *coverage = (tess_coverage){options, matching->found};
+    for (int k = 0; k < guard->group_count; k++) {
+      const char *group = guard->groups[k];
+      TESS_AUTO_FREE char *name = name_in_file(group, rename_for(group, options, renames));
+      pass_over_surplus(listing, name, wanted, coverage);
+    }
+    if (!guard->allows_restore || guard->allows_restore(guard->owner, coverage) == TESS_OK)
+      continue;
+    tess_findings_add(&findings, "%s", tess_last_error());
+  }
+  if (options->exact) note_unwanted(&findings, listing, wanted);
+  drop_ties(&findings, listing, matching->slots, entries, matching->count);
   return tess_findings_status(&findings, TESS_ERROR_MISMATCH);
 }

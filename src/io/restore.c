@@ -137,6 +137,9 @@ static tess_status check_entries_alike(const restoring *job) {
 
 static tess_status restore_matched(const restoring *job) {
   TESS_TRY(check_entries_alike(job));
+  for (int64_t i = 0; i < job->count; i++) {
+    if (target_of(job, i)) TESS_TRY(tess_array_check_write(target_of(job, i)));
+  }
   const tess_restore_options *options = &job->options;
   int64_t total = 0;
   for (int64_t i = 0; i < job->count; i++) total += value_bytes(job, i);
@@ -162,6 +165,14 @@ static tess_status restore_matched(const restoring *job) {
   return TESS_OK;
 }
 
+static tess_status tell_guards(const tess_state *state, const tess_matching *matching) {
+  for (int64_t i = 0; i < state->guard_count; i++) {
+    const tess_guard *guard = &state->guards[i];
+    if (guard->after_restore) TESS_TRY(guard->after_restore(guard->owner, &matching->coverages[i]));
+  }
+  return TESS_OK;
+}
+
 tess_status tess_file_restore(tess_file *file, tess_state *state,
                               const tess_restore_options *options) {
   if (!file || !state) return tess_passed_null();
@@ -175,15 +186,16 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
   if (tess_state_check_alike(state) != TESS_OK) {
     return tess_fail_within("cannot restore from %s", file->path);
   }
-  TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &job.count);
-  TESS_AUTO_FREE const tess_entry **entries = TESS_NEW(const tess_entry *, job.count);
+  __attribute__((cleanup(tess_matching_clear))) tess_matching matching = {0};
+  job.slots = matching.slots = tess_state_slots(state, &matching.count);
+  job.count = matching.count;
   TESS_AUTO_FREE int64_t *damaged =
       job.options.salvage ? TESS_NEW(int64_t, file->listing.tile_count) : NULL;
-  job.slots = slots;
-  job.entries = entries;
   job.damaged = damaged;
-  const tess_status fits = tess_match(&file->listing, slots, job.count, &job.options, entries);
-  if (tess_comm_agree(file->comm, fits) == TESS_OK && restore_matched(&job) == TESS_OK) {
+  const tess_status fits = tess_match(&file->listing, state, &job.options, &matching);
+  job.entries = matching.entries;
+  if (tess_comm_agree(file->comm, fits) == TESS_OK && restore_matched(&job) == TESS_OK &&
+      tell_guards(state, &matching) == TESS_OK) {
     return TESS_OK;
   }
   return tess_fail_within("cannot restore from %s", file->path);
@@ -247,7 +259,8 @@ tess_array *tess_file_load(tess_file *file, const char *name, const tess_shardin
                        "cannot load \"%s\" from %s: the ranks' entries differ in their dtypes",
                        name, file->path);
   }
-  tess_array *array = tess_array_create(ctx, entry->dtype, entry->shape, sharding);
+  tess_array *array =
+      tess_array_create(ctx, entry->dtype, entry->shape, tess_sharding_granted(sharding));
   /* Other formats have names that a state would refuse. */
   const tess_rename rename = {"array", name};
   tess_state *state = tess_state_create(ctx);

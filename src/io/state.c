@@ -1,12 +1,12 @@
 /* Building a state. */
 #include "io/state.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "core/dtype.h"
 #include "core/options.h"
 #include "core/shape.h"
+#include "io/address_index.h"
 #include "io/names.h"
 
 static void destroy_state(void *self) {
@@ -35,18 +35,8 @@ tess_state *tess_state_create(tess_context *ctx) {
   return tess_scope_adopt(ctx, state);
 }
 
-typedef struct address {
-  char text[24];
-} address;
-
-static address address_of(const tess_array *array) {
-  address key;
-  snprintf(key.text, sizeof key.text, "%p", (const void *)array);
-  return key;
-}
-
 bool tess_state_holds(const tess_state *state, const tess_array *array) {
-  return json_object_get(state->arrays, address_of(array).text) != NULL;
+  return tess_address_find(state->arrays, array) >= 0;
 }
 
 void tess_state_add_guard(tess_state *state, tess_guard guard) {
@@ -82,10 +72,7 @@ static tess_status add(tess_state *state, const char *name, tess_member member) 
   if (member.kind == TESS_ENTRY_OPAQUE) TESS_TRY(check_room_for_devices(member.array, name));
   TESS_TRY(tess_names_add(state->names, name));
   member.name = tess_format("%s", name);
-  if (tess_retain(member.array)) {
-    tess_json_require(json_object_set(state->arrays, address_of(member.array).text, json_true()) ==
-                      0);
-  }
+  if (tess_retain(member.array)) tess_address_set(state->arrays, member.array, state->count);
   *TESS_PUSH(state->members, state->count) = member;
   return TESS_OK;
 }

@@ -15,13 +15,28 @@ typedef struct tess_member {
   void *value;
   int64_t capacity; /* of `value`, in bytes */
   bool snapshot;    /* it is not meant to follow the array that it was made from */
+  bool optional;    /* a file may lack it, if its guard allows */
   bool warned;      /* of its old values */
 } tess_member;
 
-/* Asked before each save, on every rank. A failure refuses the save. */
+/* What a file has of a state, as one guard is told it. */
+typedef struct tess_coverage {
+  const tess_restore_options *options;
+  const bool *found;       /* for each of the state's members */
+  int64_t surplus;         /* entries in the guard's groups that the state does not name */
+  const char *one_surplus; /* the name of one of those */
+} tess_coverage;
+
+/* What the owner of some members has to say of saves and restores. It is asked on every rank, and a
+ * failure refuses the call. Only `allows_restore` is local. The last two may be NULL. */
 typedef struct tess_guard {
   tess_status (*allows_save)(const void *owner);
+  tess_status (*allows_restore)(const void *owner, const tess_coverage *coverage);
+  tess_status (*after_restore)(const void *owner, const tess_coverage *coverage);
   const void *owner; /* a handle, held */
+  /* The owner's list of the groups in which even an exact restore passes over surplus entries. */
+  char *const *groups;
+  int group_count;
 } tess_guard;
 
 struct tess_state {

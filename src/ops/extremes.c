@@ -36,6 +36,7 @@ static tess_array *extreme(const char *operation, tess_array *x, tess_axes axes,
   tess_reducing how = {reduction};
   TESS_TRY_HANDLE(tess_reduce_check(operation, x, axes, &how));
   tess_array *result = narrow_terms(tess_reduce_terms(x, how, NULL), x->dtype);
+  tess_lineage_reduce(result, x, how.axes);
   /* The gradient reads the result, and would otherwise reduce the tape's copy a second time. */
   if (tess_tape_wants(operands, 1)) tess_settled(result);
   tess_node *node = TESS_RECORD(result, extreme_gradient, &how.axes);
@@ -84,9 +85,10 @@ static tess_array *place_of_extreme(const char *operation, tess_array *x, tess_a
   tess_extremes found;
   tess_array *terms = tess_reduce_terms(x, how, &found);
   if (!terms) return NULL;
-  if (!terms->sharding->spec.partial) return TESS_YIELD(found.indices);
-  tess_array *places = first_of_tiles(terms, &found, how.axes);
-  tess_array_settle(places);
+  tess_array *places = found.indices;
+  if (terms->sharding->spec.partial) places = tess_settled(first_of_tiles(terms, &found, how.axes));
+  tess_lineage_reduce(places, x, how.axes);
+  tess_lineage_follow(places, operands, 1);
   return TESS_YIELD(places);
 }
 

@@ -66,6 +66,7 @@ tess_status tess_pointwise_prepare(tess_pointwise *call, tess_dtype dtype,
   if (lead->form == TESS_FORM_IRREGULAR && tess_shape_equal(rule.lead->shape, shape)) {
     call->result = tess_array_create(rule.ctx, dtype, shape,
                                      tess_sharding_placed(rule.ctx, lead, rule.base.memory_kind));
+    tess_rule_place_rows(&rule, call->result, tess_labels_from(0, shape.ndim));
     for (int i = 0; i < used; i++)
       TESS_TRY(place_irregular(call->result, given[i].array, inputs[i]));
     return TESS_OK;

@@ -190,6 +190,7 @@ tess_array *tess_reshape(tess_array *x, tess_shape shape) {
   TESS_OPERATION(x);
   TESS_TRY_HANDLE(infer_extent(x->shape, &shape));
   tess_array *result = reshape(x, shape);
+  tess_lineage_reshape(result, x);
   TESS_RECORD_PLAIN(result, reshape_gradient);
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }

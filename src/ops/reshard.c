@@ -53,8 +53,10 @@ tess_status tess_reshard_into(tess_array *target, tess_array *source) {
                      tess_dtype_name(target->dtype), tess_shape_text(target->shape).text);
   }
   TESS_TRY(check_move(source, target->sharding));
+  TESS_TRY(tess_array_check_write(target));
   if (target->node && target->node->function) tess_drop(TESS_TAKE(target->node));
   if (target == source) return TESS_OK;
+  tess_lineage_overwrite(target, source);
   /* Two wrapped arrays may lie in the same memory. */
   if (target->wrapped && source->wrapped) source = tess_array_copy(source, TESS_MEMORY_DEFAULT);
   tess_array_own(target, false);

@@ -43,6 +43,15 @@ void tess_rule_offer(tess_rule *rule, int label, const tess_mesh *mesh, const te
   rule->taken |= tess_split_mask(&rule->splits[label]);
 }
 
+static void find_rows(tess_rule *rule, const tess_operand *operands, int count) {
+  for (int i = 0; i < count && rule->row_count < TESS_MAX_OPERANDS; i++) {
+    const int axis = tess_lineage_axis(operands[i].array);
+    if (axis < 0) continue;
+    rule->rows[rule->row_count++] =
+        (struct tess_labelled_rows){operands[i].array->lineage, operands[i].labels.of[axis]};
+  }
+}
+
 tess_status tess_rule_choose(tess_rule *rule, const tess_operand *operands, int count,
                              bool keeps_partial) {
   for (int i = 0; i < count && !keeps_partial; i++)
@@ -56,6 +65,7 @@ tess_status tess_rule_choose(tess_rule *rule, const tess_operand *operands, int 
                                .reduction = spec->reduction,
                                .memory_kind = tess_compute_memory(spec->memory_kind)},
                       .taken = spec->partial};
+  find_rows(rule, operands, count);
   for (int i = 0; i < count; i++) {
     const tess_spec grid = tess_grid_of(operands[i].array->sharding);
     for (int axis = 0; axis < operands[i].array->shape.ndim; axis++) {
@@ -95,10 +105,24 @@ tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count) 
   return tess_rule_place(rule, operands, count);
 }
 
+/* Rows that the result keeps come first, and among those, rows that are not guessed. */
+void tess_rule_place_rows(const tess_rule *rule, tess_array *result, tess_labels labels) {
+  for (int i = 0; i < rule->row_count; i++) {
+    const struct tess_labelled_rows *rows = &rule->rows[i];
+    int axis = rows->label == TESS_WHOLE ? -1 : result->shape.ndim - 1;
+    while (axis >= 0 && labels.of[axis] != rows->label) axis--;
+    if (axis >= 0 || i == 0) tess_lineage_place(result, rows->lineage, axis);
+    if (axis >= 0 && !rows->lineage.guessed) return;
+  }
+}
+
 tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,
                              tess_labels labels, tess_reduction reduction) {
   tess_spec spec = spec_of(rule, &labels, shape.ndim);
   spec.partial = rule->taken & ~tess_spec_split_axes(&spec);
   spec.reduction = reduction;
-  return tess_array_create(rule->ctx, dtype, shape, tess_sharding_for(rule->lead, shape, &spec));
+  tess_array *result =
+      tess_array_create(rule->ctx, dtype, shape, tess_sharding_for(rule->lead, shape, &spec));
+  tess_rule_place_rows(rule, result, labels);
+  return result;
 }

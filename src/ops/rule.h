@@ -8,7 +8,7 @@
 #include "ops/operand.h"
 
 enum { TESS_WHOLE = -1 /* the label of an axis that may not be split */ };
-enum { TESS_MAX_LABELS = 2 * TESS_MAX_DIMS };
+enum { TESS_MAX_LABELS = 2 * TESS_MAX_DIMS, TESS_MAX_OPERANDS = 4 };
 
 typedef struct tess_labels {
   int of[TESS_MAX_DIMS];
@@ -31,6 +31,12 @@ typedef struct tess_rule {
   tess_spec base;         /* that mesh, and the reduction that stays pending */
   tess_split splits[TESS_MAX_LABELS];
   uint32_t taken; /* mesh axes */
+  /* In a loss function: the label of each operand that has the micro-batch's rows. */
+  struct tess_labelled_rows {
+    tess_lineage lineage;
+    int label;
+  } rows[TESS_MAX_OPERANDS];
+  int row_count;
 } tess_rule;
 
 /* Collective. Settles the operands and chooses the splits. With `keeps_partial` they are left as
@@ -50,6 +56,9 @@ tess_status tess_rule_prefetch(const tess_rule *rule, const tess_operand *operan
 
 /* Choosing and placing in one, for operands that are settled. */
 tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count);
+
+/* Local. Passes a micro-batch's rows on to a result that tess_rule_result did not make. */
+void tess_rule_place_rows(const tess_rule *rule, tess_array *result, tess_labels labels);
 
 /* Local. An uninitialised result. `reduction` is what the labels that it lacks leave pending. */
 tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,

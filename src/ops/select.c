@@ -2,7 +2,6 @@
 #include <tessera/nn.h>
 #include <tessera/ops.h>
 
-#include "core/integer.h"
 #include "ops/pointwise.h"
 #include "ops/reduce.h"
 
@@ -50,13 +49,6 @@ static tess_status dropout_gradient(tess_node *node, tess_array *gradient) {
   return tess_node_give(node, 0, drop(node->saved[0], gradient, *(const double *)node->details));
 }
 
-/* Micro-batches are given one seed, so each takes up the draws where the one before left off. */
-static int64_t earlier_draws(const tess_array *x) {
-  const tess_range rows = tess_context_of(x)->micro_batch;
-  if (rows.start == 0) return 0;
-  return rows.start * tess_divide_up(tess_shape_count(x->shape), rows.stop - rows.start);
-}
-
 tess_array *tess_dropout(tess_array *x, double probability, uint64_t seed) {
   TESS_OPERATION(x);
   TESS_TRY_HANDLE(tess_operands_check(__func__, TESS_DOMAIN_FLOAT, operands, 1));
@@ -69,7 +61,8 @@ tess_array *tess_dropout(tess_array *x, double probability, uint64_t seed) {
   const tess_sharding *sharding = tess_sharding_granted(x->sharding);
   tess_array *draws =
       tess_array_create(ctx, TESS_F32, x->shape, tess_sharding_placed(ctx, sharding, memory));
-  tess_array_generate_from(draws, TESS_SEQUENCE_UNIFORM, 0, seed, earlier_draws(x));
+  tess_lineage_follow(draws, operands, 1);
+  tess_array_draw(draws, TESS_SEQUENCE_UNIFORM, seed);
   tess_array *kept = tess_with_number(TESS_FORMULA_greater_equal, draws, probability);
   tess_release(draws);
   const double scale = probability < 1 ? 1 / (1 - probability) : 0;

@@ -34,6 +34,7 @@ tess_array *tess_permute(tess_array *x, tess_axes order) {
   tess_array *result = tess_array_view(source, shape, tess_sharding_for(source, shape, &spec),
                                        source->data, layout.strides);
   result->strided |= reorders;
+  tess_lineage_permute(result, x, order);
   TESS_RECORD(result, permute_gradient, &order);
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }
@@ -63,6 +64,7 @@ tess_array *tess_broadcast_to(tess_array *x, tess_shape shape) {
   const tess_layout layout = tess_layout_broadcast(&source->layout, tile.shape);
   tess_array *result = tess_array_view(source, shape, sharding, source->data, layout.strides);
   result->strided |= !tess_shape_equal(shape, x->shape);
+  tess_lineage_broadcast(result, x);
   TESS_RECORD_PLAIN(result, broadcast_gradient);
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }

@@ -38,6 +38,7 @@ tess_optimizer *tess_adamw_create(tess_context *ctx, const tess_adamw_options *g
   const tess_update_rule rule = {.moments = {"first_moment", "second_moment"},
                                  .adamw = options,
                                  .clip_norm = options.clip_norm,
+                                 .reads_step = true,
                                  .apply = apply};
   return tess_optimizer_create(ctx, &rule);
 }

@@ -5,9 +5,11 @@
 
 #include "core/integer.h"
 #include "core/shape.h"
+#include "ops/pointwise.h"
 #include "shard/sharding.h"
 #include "train/ordered_batch.h"
 #include "train/reducer.h"
+#include "train/running_mean.h"
 
 static tess_status check_companion(const tess_array *inputs, tess_array *other, const char *role) {
   TESS_TRY(tess_array_ready(other));
@@ -38,23 +40,22 @@ static tess_status check_work(const tess_batch_work *work) {
   return TESS_OK;
 }
 
-static int64_t rows_of_part(const tess_array *array, int part) {
+static tess_range rows_of_part(const tess_array *array, int part) {
   const tess_spec *spec = &array->sharding->spec;
-  const tess_range range =
-      tess_split_range(spec->mesh, &spec->splits[0], array->shape.dims[0], part);
-  return range.stop - range.start;
+  return tess_split_range(spec->mesh, &spec->splits[0], array->shape.dims[0], part);
 }
 
 static int part_count(const tess_array *array) {
   return tess_split_parts(array->sharding->spec.mesh, &array->sharding->spec.splits[0]);
 }
 
-/* A view of at most `count` rows of every tile, from its row `first` on. */
-static tess_array *rows_of_each_tile(const tess_array *array, int64_t first, int64_t count) {
+/* A view of one range of rows from each tile. They begin at each tile's row `first`. */
+static tess_array *rows_of_each_tile(const tess_array *array, const tess_range *ranges,
+                                     int64_t first) {
   const int parts = part_count(array);
   TESS_AUTO_FREE int64_t *cuts = TESS_NEW(int64_t, parts + 1);
   for (int part = 0; part < parts; part++) {
-    cuts[part + 1] = cuts[part] + tess_clamp(rows_of_part(array, part) - first, 0, count);
+    cuts[part + 1] = cuts[part] + ranges[part].stop - ranges[part].start;
   }
   tess_spec spec = array->sharding->spec;
   spec.splits[0].cuts = spec.splits[0].count > 0 ? cuts : NULL;
@@ -72,45 +73,83 @@ static void begin_reduction(tess_node *parameter, void *reducer) {
 
 static tess_status backward_and_reduce(tess_array *loss) {
   tess_reducer reducer = {0};
-  const tess_status status = tess_backward_observed(loss, begin_reduction, &reducer);
+  const tess_status status = tess_backward_observed(
+      loss, (tess_observer){.after_last_use = begin_reduction, .argument = &reducer});
   tess_reducer_flush(&reducer);
   return status;
 }
 
-/* Those rows' part of the mean loss. */
-static tess_array *run_pass(const tess_batch_work *work, int64_t first, int64_t count, bool last) {
-  const tess_scope scope =
-      tess_scope_open_with(tess_context_of(work->arrays[0]),
-                           TESS_OPTIONS(tess_scope_options, .no_tape = !work->differentiates));
-  TESS_AUTO_FREE tess_array **views = TESS_NEW(tess_array *, work->count);
-  for (int64_t i = 0; i < work->count; i++) {
-    views[i] = rows_of_each_tile(work->arrays[i], first, count);
+/* One pass takes `count` rows of each tile, from its row `first` on. */
+typedef struct pass {
+  int64_t first, count;
+  bool last;
+} pass;
+
+/* The pass's part of the batch's loss: of its mean, or if it is weighted, of its sum. */
+static tess_array *take_loss(tess_batch_work *work, tess_array *const *rows, bool last,
+                             tess_running_mean *mean) {
+  tess_context *ctx = tess_context_of(rows[0]);
+  tess_array *weight;
+  tess_array *loss = tess_compute_loss(work, rows, &weight);
+  if (!loss) return NULL;
+  if (!weight) {
+    loss = tess_mul_scalar(loss,
+                           (double)rows[0]->shape.dims[0] / (double)work->arrays[0]->shape.dims[0]);
+    if (work->differentiates) TESS_TRY_HANDLE((last ? backward_and_reduce : tess_backward)(loss));
+    return tess_detach(loss);
   }
-  const tess_batch rows = tess_batch_of(views, work->count);
-  const double weight = (double)rows.inputs->shape.dims[0] / (double)work->arrays[0]->shape.dims[0];
-  tess_range *place = &scope.context->micro_batch;
-  *place = (tess_range){place->stop, place->stop + rows.inputs->shape.dims[0]};
-  TESS_HAND_OVER(scope.context);
-  tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
-  if (work->differentiates && (last ? backward_and_reduce : tess_backward)(loss) != TESS_OK) {
-    loss = NULL;
+  ctx->scope->forbids_reshards = false;
+  tess_array *share = tess_running_mean_admit(mean, weight);
+  if (last) tess_running_mean_finish(mean);
+  if (work->differentiates) {
+    tess_array *part = tess_times_weight(loss, share);
+    TESS_TRY_HANDLE(last ? backward_and_reduce(part) : tess_running_mean_backward(mean, part));
   }
-  return tess_scope_yield(scope, tess_detach(loss));
+  return tess_times_weight(tess_detach(loss), weight);
 }
 
-static tess_array *run_passes(const tess_batch_work *work) {
+static tess_array *run_pass(tess_batch_work *work, pass which, tess_running_mean *mean) {
+  const tess_array *inputs = work->arrays[0];
+  const tess_scope scope = tess_scope_open_with(
+      tess_context_of(inputs), TESS_OPTIONS(tess_scope_options, .no_tape = !work->differentiates));
+  const int parts = part_count(inputs);
+  TESS_AUTO_FREE tess_range *ranges = TESS_NEW(tess_range, parts);
+  for (int part = 0; part < parts; part++) {
+    const tess_range all = rows_of_part(inputs, part);
+    const int64_t start = tess_least(all.start + which.first, all.stop);
+    ranges[part] = (tess_range){start, tess_least(start + which.count, all.stop)};
+  }
+  TESS_AUTO_FREE tess_array **rows = TESS_NEW(tess_array *, work->count);
+  for (int64_t i = 0; i < work->count; i++) {
+    rows[i] = rows_of_each_tile(work->arrays[i], ranges, which.first);
+  }
+  tess_micro_batch micro_batch = {.ranges = ranges};
+  tess_micro_batch_begin(&micro_batch, inputs, rows, work->count);
+  tess_array *loss = take_loss(work, rows, which.last, mean);
+  tess_micro_batch_end(&micro_batch);
+  return tess_scope_yield(scope, loss);
+}
+
+static tess_array *run_passes(tess_batch_work *work) {
   int64_t most_rows = 0;
   for (int part = 0; part < part_count(work->arrays[0]); part++) {
-    most_rows = tess_most(most_rows, rows_of_part(work->arrays[0], part));
+    const tess_range rows = rows_of_part(work->arrays[0], part);
+    most_rows = tess_most(most_rows, rows.stop - rows.start);
   }
   const int64_t count = work->micro_batch ? tess_least(work->micro_batch, most_rows) : most_rows;
+  __attribute__((cleanup(tess_running_mean_clear))) tess_running_mean mean = {0};
   tess_array *total = NULL;
   for (int64_t first = 0; first < most_rows; first += count) {
-    tess_array *part = run_pass(work, first, count, first + count >= most_rows);
+    tess_array *part = run_pass(work, (pass){first, count, first + count >= most_rows}, &mean);
     total = first == 0 ? part : tess_add(total, part);
-    if (!total) return NULL;
+    if (!total) {
+      tess_running_mean_finish(&mean);
+      return NULL;
+    }
   }
-  return total;
+  if (!work->weighted) return total;
+  tess_context_of(total)->scope->forbids_reshards = false;
+  return tess_over_weight(total, mean.weight);
 }
 
 static tess_array *run_batch(tess_batch_work *work, tess_batch batch, const char *operation) {
@@ -127,9 +166,8 @@ static tess_array *run_batch(tess_batch_work *work, tess_batch batch, const char
   arrays[1] = batch.targets;
   for (int64_t i = 0; i < batch.extra_count; i++) arrays[2 + i] = batch.extras[i];
   TESS_TRY_HANDLE(check_work(work));
-  const tess_range outer = ctx->micro_batch;
   tess_array *loss = ctx->settings.reproducible ? tess_run_batch_in_order(work) : run_passes(work);
-  ctx->micro_batch = outer;
+  if (loss && loss->dtype != work->dtype) loss = tess_cast(loss, work->dtype);
   return TESS_YIELD(loss);
 }
 

@@ -5,7 +5,8 @@
 
 #include <tessera/train.h>
 
-#include "array/array.h"
+#include "io/json.h"
+#include "train/gradient_norm.h"
 
 enum { TESS_MAX_MOMENTS = 2 };
 
@@ -17,7 +18,7 @@ typedef struct tess_update {
   tess_array *gradient;
   tess_array *gradient_scale; /* a replicated f64 scalar, or NULL for 1 */
   double learning_rate, weight_decay;
-  int64_t step; /* from 1 */
+  int64_t step; /* the parameter's own, from 1 */
 } tess_update;
 
 typedef struct tess_update_rule {
@@ -27,9 +28,34 @@ typedef struct tess_update_rule {
     tess_sgd_options sgd;
   };
   double clip_norm;
+  bool reads_step; /* so that a state holds each parameter's */
   /* It runs in a scope of its own, with the tape off. */
   tess_status (*apply)(const struct tess_update_rule *rule, const tess_update *update);
 } tess_update_rule;
+
+enum { TESS_VALUES, TESS_FIRST_MOMENT, TESS_MAX_PARTS = TESS_FIRST_MOMENT + TESS_MAX_MOMENTS };
+
+typedef struct tess_parameter_entry {
+  char *name;
+  tess_array *parts[TESS_MAX_PARTS];
+  double weight_decay;
+  int64_t steps; /* those in which a gradient has reached it */
+  bool masks;    /* this rank's share had a -inf in it when it was added */
+} tess_parameter_entry;
+
+struct tess_optimizer {
+  tess_handle handle;
+  tess_update_rule rule;
+  int part_count;
+  tess_parameter_entry *entries;
+  tess_share *shares; /* one for each entry */
+  int64_t count;
+  json_t *names, *arrays; /* indices of the entries */
+  int64_t step;
+  tess_array *norm;     /* NULL before the first step */
+  bool norm_is_current; /* no restore has come after it */
+  bool registered;
+};
 
 /* It copies the rule. The result belongs to the innermost scope. */
 tess_optimizer *tess_optimizer_create(tess_context *ctx, const tess_update_rule *rule);

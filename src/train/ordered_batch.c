@@ -5,26 +5,28 @@
 #include <tessera/ops.h>
 
 #include "core/integer.h"
-#include "ops/operand.h"
+#include "ops/pointwise.h"
 #include "train/ordered_sum.h"
 
 /* Each use of a parameter has a sum of its own. Two in one sum would be added round by round, and
  * the rounds depend on the number of ranks. */
 typedef struct use {
-  tess_node *parameter; /* held; NULL for the loss */
-  tess_dtype dtype;
+  tess_node *parameter; /* held; NULL for the loss and for its weight */
   tess_shape shape;
   int64_t round; /* the last that gave it a term */
 } use;
 
 typedef struct ordered_batch {
   tess_solo solo; /* first, so that the context leads to the rest */
-  const tess_batch_work *work;
+  tess_batch_work *work;
   int64_t rows, micro_batch;
   int64_t round;
   int givers; /* the ranks that have a micro-batch in this round */
   TESS_VECTOR(use) uses;
   int64_t last_use;
+  int64_t weight_use;   /* if the work is weighted */
+  tess_array *weight;   /* of this rank's micro-batch in this round, or NULL */
+  bool refused_a_write; /* which the loss function may have ignored */
   tess_ordered_sums sums;
 } ordered_batch;
 
@@ -44,7 +46,7 @@ static void add_term(ordered_batch *batch, tess_node *parameter, tess_array *ter
       index = next - batch->uses.items;
   }
   if (index == count) {
-    *TESS_APPEND(batch->uses) = (use){tess_retain(parameter), term->dtype, term->shape};
+    *TESS_APPEND(batch->uses) = (use){tess_retain(parameter), term->shape};
   }
   batch->uses.items[batch->last_use = index].round = batch->round;
   tess_ordered_sums_add(&batch->sums, index, term, batch->givers);
@@ -56,7 +58,10 @@ static tess_status collect_gradient(tess_node *stand_in, tess_array *gradient) {
                      "the loss function uses a tracked result that was computed outside it: in "
                      "reproducible mode it must start from the parameters");
   }
-  add_term((ordered_batch *)tess_context_of(gradient)->solo, stand_in->inputs[0], gradient);
+  ordered_batch *batch = (ordered_batch *)tess_context_of(gradient)->solo;
+  if (batch->weight) gradient = tess_times_weight(gradient, batch->weight);
+  if (!gradient) return tess_passed_null();
+  add_term(batch, stand_in->inputs[0], gradient);
   return TESS_OK;
 }
 
@@ -86,13 +91,16 @@ static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
   return rows;
 }
 
-/* Those rows' part of the mean loss. */
-static tess_array *run_alone(const ordered_batch *batch, tess_batch rows) {
-  const tess_batch_work *work = batch->work;
-  const double weight = (double)rows.inputs->shape.dims[0] / (double)batch->rows;
-  TESS_HAND_OVER(tess_context_of(rows.inputs));
-  tess_array *loss = tess_mul_scalar(work->function(rows, work->argument), weight);
-  return work->differentiates && tess_backward(loss) != TESS_OK ? NULL : tess_detach(loss);
+/* Those rows' part of the batch's loss: of its mean, or if it is weighted, of its sum. A weight is
+ * applied to the wide terms, since a 16-bit backward pass could overflow with it. */
+static tess_array *run_alone(ordered_batch *batch, tess_array *const *rows) {
+  tess_array *loss = tess_compute_loss(batch->work, rows, &batch->weight);
+  if (loss && !batch->weight) {
+    loss = tess_mul_scalar(loss, (double)rows[0]->shape.dims[0] / (double)batch->rows);
+  }
+  if (batch->work->differentiates) TESS_TRY_HANDLE(tess_backward(loss));
+  loss = tess_detach(loss);
+  return batch->weight ? tess_times_weight(loss, batch->weight) : loss;
 }
 
 /* Ranks that have the same shapes fail alike. Otherwise the others may be waiting in a gather. */
@@ -114,32 +122,50 @@ static tess_status run_round(ordered_batch *batch) {
   for (int64_t i = 0; i < count; i++) rows[i] = own_rows(batch, batch->work->arrays[i]);
   batch->solo = (tess_solo){ctx->nodes_recorded, collect_gradient};
   ctx->solo = &batch->solo;
-  ctx->micro_batch = rows_of(batch, ctx->rank);
-  tess_array *loss = run_alone(batch, tess_batch_of(rows, count));
+  const tess_range own = rows_of(batch, ctx->rank);
+  tess_micro_batch micro_batch = {.ranges = &own};
+  tess_micro_batch_begin(&micro_batch, batch->work->arrays[0], rows, count);
+  tess_array *loss = run_alone(batch, rows);
   ctx->solo = NULL;
-  if (!loss) return fail_round(batch, ctx->micro_batch);
-  add_term(batch, NULL, loss);
-  return TESS_OK;
+  if (loss) add_term(batch, NULL, loss);
+  if (loss && batch->weight) {
+    add_term(batch, NULL, batch->weight);
+    batch->weight_use = batch->last_use;
+  }
+  tess_micro_batch_end(&micro_batch);
+  batch->refused_a_write |= micro_batch.refused_a_write;
+  if (loss) return TESS_OK;
+  return micro_batch.refused_a_write ? tess_refuse_write() : fail_round(batch, own);
+}
+
+static tess_array *take_sum(ordered_batch *batch, int64_t index) {
+  const use *which = &batch->uses.items[index];
+  return tess_ordered_sums_take(&batch->sums, index, which->shape);
 }
 
 /* Hands each sum to its parameter, and returns the loss. */
 static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
-  tess_array *loss = NULL;
+  ctx->scope->forbids_reshards = false;
+  const tess_sharding *replicated = tess_sharding_replicated(ctx);
+  tess_array *loss = NULL, *weight = NULL;
+  if (batch->work->weighted)
+    weight = tess_array_move(take_sum(batch, batch->weight_use), replicated);
   for (int64_t i = 0; i < batch->uses.count; i++) {
-    const use *each = &batch->uses.items[i];
+    if (weight && i == batch->weight_use) continue;
     TESS_ENTER(ctx);
-    ctx->scope->forbids_reshards = false;
-    tess_array *sum = tess_ordered_sums_take(&batch->sums, i, each->dtype, each->shape);
-    if (each->parameter) {
-      tess_node_receive(each->parameter, sum);
+    tess_array *sum = take_sum(batch, i);
+    if (weight) sum = tess_over_weight(sum, weight);
+    tess_node *parameter = batch->uses.items[i].parameter;
+    if (parameter) {
+      tess_node_receive(parameter, tess_cast_terms(sum, parameter->dtype));
     } else {
-      loss = TESS_YIELD(tess_array_move(sum, tess_sharding_replicated(ctx)));
+      loss = TESS_YIELD(tess_array_move(sum, replicated));
     }
   }
   return loss;
 }
 
-tess_array *tess_run_batch_in_order(const tess_batch_work *work) {
+tess_array *tess_run_batch_in_order(tess_batch_work *work) {
   tess_context *ctx = tess_context_of(work->arrays[0]);
   if (ctx->solo) {
     return TESS_REFUSE(
@@ -154,5 +180,7 @@ tess_array *tess_run_batch_in_order(const tess_batch_work *work) {
     TESS_TRY_HANDLE(run_round(&batch));
     left -= batch.givers;
   }
+  TESS_TRY_HANDLE(
+      tess_comm_agree(ctx->comm, batch.refused_a_write ? tess_refuse_write() : TESS_OK));
   return deliver_sums(&batch, ctx);
 }

@@ -42,13 +42,12 @@ void tess_ordered_sums_add(tess_ordered_sums *sums, int64_t index, tess_array *t
   oldest->sum = index;
 }
 
-tess_array *tess_ordered_sums_take(tess_ordered_sums *sums, int64_t index, tess_dtype dtype,
-                                   tess_shape shape) {
+tess_array *tess_ordered_sums_take(tess_ordered_sums *sums, int64_t index, tess_shape shape) {
   for (int i = 0; i < TESS_TERMS_IN_FLIGHT; i++) {
     add_arrived(sums, &sums->arriving[(sums->additions + i) % TESS_TERMS_IN_FLIGHT]);
   }
   TESS_AUTO(tess_array) sum = TESS_TAKE(sums->sums.items[index]);
-  return tess_reshape(tess_cast_terms(sum, dtype), shape);
+  return tess_reshape(sum, shape);
 }
 
 void tess_ordered_sums_free(tess_ordered_sums *sums) {

@@ -22,9 +22,8 @@ typedef struct tess_ordered_sums {
  * replicated. */
 void tess_ordered_sums_add(tess_ordered_sums *sums, int64_t index, tess_array *term, int givers);
 
-/* Collective. Gives that sum up, as an array of the innermost scope. */
-tess_array *tess_ordered_sums_take(tess_ordered_sums *sums, int64_t index, tess_dtype dtype,
-                                   tess_shape shape);
+/* Collective. Gives that sum up, as a wide array of the innermost scope. */
+tess_array *tess_ordered_sums_take(tess_ordered_sums *sums, int64_t index, tess_shape shape);
 
 void tess_ordered_sums_free(tess_ordered_sums *sums);
 

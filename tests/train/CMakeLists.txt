@@ -1,6 +1,13 @@
 tessera_suite(optimizer PUBLIC SOURCES optimizer_test.c LIBRARIES tessera_test_folder
   RANKS 1 3 4 MPI_RANKS 2 GPU_RANKS 2)
 tessera_suite(micro_batch PUBLIC SOURCES micro_batch_test.c RANKS 1 4 MPI_RANKS 3 GPU_RANKS 4)
+tessera_suite(optimizer_resume PUBLIC SOURCES resume_test.c LIBRARIES tessera_test_folder
+  RANKS 1 3 GPU_RANKS 2)
+foreach(name weighted_loss randomness)
+  tessera_suite(${name} PUBLIC SOURCES ${name}_test.c RANKS 1 2 3 GPU_RANKS 2)
+  tessera_test(${name}.reproducible RANKS 3 COMMAND $<TARGET_FILE:test_${name}>
+    ENVIRONMENT TESSERA_REPRODUCIBLE=1)
+endforeach()
 tessera_suite(loader PUBLIC SOURCES loader_test.c LIBRARIES tessera_test_folder RANKS 1 2 4)
 
 tessera_test_program(train_check PUBLIC SOURCES check_test.c LIBRARIES tessera_test_folder)

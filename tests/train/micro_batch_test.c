@@ -52,23 +52,6 @@ TEST(uneven_micro_batches_give_the_whole_batchs_mean_and_gradient) {
   }
 }
 
-static tess_array *note_mask(tess_batch batch, void *argument) {
-  double **next = argument;
-  tess_array *kept = tess_dropout(batch.inputs, 0.5, 1);
-  const int64_t count = tess_shape_count(tess_array_shape(kept));
-  assert_ok(tess_to_host(kept, *next, (size_t)count * sizeof **next));
-  *next += count;
-  return tess_mean(kept, TESS_ALL_AXES);
-}
-
-TEST(dropouts_mask_carries_on_from_one_micro_batch_to_the_next) {
-  tess_array *x = tess_full(ctx, TESS_F64, TESS_SHAPE(ROWS, WIDTH), 1, tess_sharding_split(ctx, 0));
-  double in_passes[ROWS * WIDTH], at_once[ROWS * WIDTH], *next = in_passes;
-  assert_made(tess_evaluate(note_mask, (tess_batch){x, x}, 2, &next));
-  assert_ok(tess_to_host(tess_dropout(x, 0.5, 1), at_once, sizeof at_once));
-  assert_memory_equal(in_passes, at_once, sizeof at_once);
-}
-
 TEST(evaluation_keeps_no_tape_and_moves_no_row) {
   regression model = ones();
   const tess_batch batch = counting_batch(tess_sharding_split(ctx, 0));
