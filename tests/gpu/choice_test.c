@@ -45,11 +45,11 @@ static void assert_chose(tess_context *opened, tess_setup expected) {
   assert_made(opened);
   tess_setup setup = {.size = sizeof setup};
   assert_ok(tess_read_setup(opened, &setup));
-  const char *actual[] = {setup.device, setup.device_name, setup.device_note, setup.transport,
-                          setup.transport_note};
-  const char *wanted[] = {expected.device, expected.device_name, expected.device_note,
-                          expected.transport, expected.transport_note};
-  for (int i = 0; i < 5; i++) {
+  const char *actual[] = {setup.device,    setup.device_name,    setup.device_note,
+                          setup.transport, setup.transport_note, setup.device_warning};
+  const char *wanted[] = {expected.device,    expected.device_name,    expected.device_note,
+                          expected.transport, expected.transport_note, expected.device_warning};
+  for (int i = 0; i < 6; i++) {
     CHECK(!wanted[i] || (*wanted[i] ? strstr(actual[i], wanted[i]) != NULL : !*actual[i]),
           "expected '%s', but got '%s'", wanted[i], actual[i]);
   }
@@ -121,6 +121,7 @@ typedef struct lack {
 static const lack LACKS[] = {
     {"TESSERA_EMULATED_FAULT", "no-driver", "there is no NVIDIA driver"},
     {"TESSERA_EMULATED_FAULT", "busy", "busy or unavailable"},
+    {"TESSERA_EMULATED_FAULT", "no-kernel-image", "build it with -DCMAKE_CUDA_ARCHITECTURES=90"},
     {"TESSERA_EMULATED_DEVICES", "0", "no GPU is visible"},
 #if CUDART_VERSION >= 12010
     {"TESSERA_EMULATED_FAULT", "old-driver", "the NVIDIA driver is for CUDA 12.0"},
@@ -148,6 +149,30 @@ TEST(one_rank_without_a_gpu_decides_for_all) {
   assert_chose(open_with("auto", "auto"), ON_CPU("on rank 1, no GPU is visible"));
   if (rank == 2) set("TESSERA_EMULATED_DEVICES", "0");
   assert_refused(!open_with("cuda", "auto"), "on rank 2, no GPU is visible");
+}
+
+static const lack OTHER_MODELS[] = {
+    {"TESSERA_EMULATED_CAPABILITY", "100", "rank 1 has the emulated GPU 1 (sm_100, "},
+    {"TESSERA_EMULATED_MULTIPROCESSORS", "114", "GPU 1 (sm_90, 114 multiprocessors"},
+    {"TESSERA_EMULATED_CUBLAS_VERSION", "110205", "cuBLAS 11.2.5)"}};
+
+TEST(gpus_of_several_models_get_a_warning_and_no_reproducible_mode) {
+  for (const lack *each = OTHER_MODELS; each < OTHER_MODELS + 3; each++) {
+    if (rank > 0) set(each->variable, each->value);
+    assert_chose(open_with("auto", "auto"),
+                 (tess_setup){.device = "cuda", .device_warning = each->words});
+    if (rank > 0) set(each->variable, each->value);
+    set("TESSERA_REPRODUCIBLE", "1");
+    assert_refused(!open_with("auto", "auto"), each->words);
+    assert_int_equal(tess_last_status(), TESS_ERROR_DEVICE);
+  }
+  set("TESSERA_REPRODUCIBLE", "1");
+  assert_chose(open_with("auto", "auto"), (tess_setup){.device = "cuda", .device_warning = ""});
+}
+
+TEST(one_card_that_the_build_has_no_code_for_decides_for_all) {
+  if (rank == 2) set("TESSERA_EMULATED_FAULT", "no-kernel-image");
+  assert_refused(!open_with("cuda", "auto"), "on rank 2, this build has no code that the emulated");
 }
 
 TEST(gpus_that_slurm_allocated_are_not_silently_left_idle) {

@@ -1,6 +1,7 @@
 /* Meets one fault on the last rank, in the middle of a step, while the others go on to wait for it.
  * The fault is "memory", "silence" or one that the stand-ins inject. With a second argument the
- * step is so long that the stream fills, and the host meets the fault inside a launch. */
+ * step is "long", so that the stream fills and the host meets the fault inside a launch, or it
+ * gathers within "pairs" of ranks, on a communicator of their own. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,8 +10,11 @@
 
 enum { LONG_STEP = 3000 };
 
-static tess_status step(tess_context *ctx, int operations) {
-  tess_array *split = tess_iota(ctx, TESS_F32, TESS_SHAPE(100), tess_sharding_split(ctx, 0));
+static tess_status step(tess_context *ctx, bool in_pairs, int operations) {
+  const tess_sharding *sharding = in_pairs
+                                      ? tess_sharding_named(tess_mesh_create(ctx, "x=-1,y=2"), "y")
+                                      : tess_sharding_split(ctx, 0);
+  tess_array *split = tess_iota(ctx, TESS_F32, TESS_SHAPE(100), sharding);
   tess_array *whole = tess_reshard(split, tess_sharding_replicated(ctx));
   for (int i = 0; i < operations; i++) whole = tess_neg(whole);
   double sum = 0;
@@ -19,7 +23,8 @@ static tess_status step(tess_context *ctx, int operations) {
 
 int main(int argc, char **argv) {
   tess_context *ctx = tess_init(&argc, &argv, NULL);
-  if (!ctx || argc < 2 || step(ctx, 1) != TESS_OK) {
+  const bool in_pairs = argc > 2 && strcmp(argv[2], "pairs") == 0;
+  if (!ctx || argc < 2 || step(ctx, in_pairs, 1) != TESS_OK) {
     fprintf(stderr, "before the fault: %s\n", tess_last_error());
     return 1;
   }
@@ -31,6 +36,6 @@ int main(int argc, char **argv) {
   } else if (tess_rank(ctx) == last) {
     setenv("TESSERA_EMULATED_FAULT", argv[1], 1);
   }
-  step(ctx, argc > 2 ? LONG_STEP : 1);
+  step(ctx, in_pairs, argc > 2 && !in_pairs ? LONG_STEP : 1);
   return tess_finalize(ctx) != TESS_OK;
 }

@@ -4,14 +4,12 @@
 
 #include <pthread.h>
 
-#include "comm/nccl/communicators.h"
+#include "comm/nccl/groups.h"
 #include "comm/nccl/watchdog.h"
-#include "device/cuda/gpu.h"
 
 typedef struct nccl_transport {
   tess_transport base;
-  tess_communicators communicators;
-  cudaStream_t stream;
+  tess_nccl_groups groups;
   tess_communicator *busy; /* the one last started, until its work is in the stream */
   tess_watchdog *watchdog;
   pthread_mutex_t lock; /* recursive; NCCL takes one thread at a time on a communicator */
@@ -36,37 +34,28 @@ typedef struct native_call {
   ncclRedOp_t operation;
   size_t element_size, units;
   tess_communicator *communicator;
-  cudaStream_t stream;
 } native_call;
 
-static void begin_group(tess_communicator *communicator, const char *activity) {
-  communicator->activity = activity;
-  tess_communicator_note(communicator, ncclGroupStart());
+static void start(nccl_transport *nccl, tess_communicator *communicator, const char *activity) {
+  tess_communicator_start(communicator, activity);
+  nccl->busy = tess_communicator_ready(communicator) ? NULL : communicator;
 }
 
-/* A failure is raised only now, since NCCL cannot be aborted inside a group. */
-static void end_group(nccl_transport *nccl, tess_communicator *communicator) {
-  tess_communicator_note(communicator, ncclGroupEnd());
-  nccl->busy = tess_communicator_ready(communicator) ? NULL : communicator;
+static void add_messages(tess_communicator *world, tess_nccl_function direction,
+                         const tess_message *messages, int64_t count) {
+  for (const tess_message *each = messages; each < messages + count; each++) {
+    tess_communicator_add(world, (tess_nccl_call){direction, each->data, each->data,
+                                                  (size_t)each->bytes, each->peer, ncclUint8});
+  }
 }
 
 static void exchange(tess_transport *self, const tess_exchange *messages) {
   if (messages->send_count + messages->receive_count == 0) return;
   LOCKED nccl = lock(self);
-  TESS_ON_GPU;
-  tess_communicator *world = nccl->communicators.world;
-  begin_group(world, "an exchange of tiles");
-  for (int64_t i = 0; i < messages->receive_count; i++) {
-    const tess_message *in = &messages->receives[i];
-    tess_communicator_note(world, ncclRecv(in->data, (size_t)in->bytes, ncclUint8, in->peer,
-                                           world->handle, nccl->stream));
-  }
-  for (int64_t i = 0; i < messages->send_count; i++) {
-    const tess_message *out = &messages->sends[i];
-    tess_communicator_note(world, ncclSend(out->data, (size_t)out->bytes, ncclUint8, out->peer,
-                                           world->handle, nccl->stream));
-  }
-  end_group(nccl, world);
+  tess_communicator *world = nccl->groups.world->communicator;
+  add_messages(world, TESS_NCCL_RECEIVE, messages->receives, messages->receive_count);
+  add_messages(world, TESS_NCCL_SEND, messages->sends, messages->send_count);
+  start(nccl, world, "an exchange of tiles");
 }
 
 static bool is_even(const tess_group *group) {
@@ -76,24 +65,22 @@ static bool is_even(const tess_group *group) {
   return true;
 }
 
-static size_t items_of(const native_call *call, int member) {
-  return (size_t)call->group->counts[member] * call->units;
+/* With the count of `member`, which is also the root where the function has one. */
+static void add(const native_call *call, tess_nccl_function function, int member,
+                const void *source, void *target) {
+  const size_t count = (size_t)call->group->counts[member] * call->units;
+  tess_communicator_add(call->communicator, (tess_nccl_call){function, source, target, count,
+                                                             member, call->type, call->operation});
 }
 
 static void broadcast_from(const native_call *call, int root, char *target) {
   const char *source = call->group->own == root ? call->source : target;
   /* A root that wants no copy broadcasts in place, which writes nothing. */
-  tess_communicator_note(
-      call->communicator,
-      ncclBroadcast(source, target ? target : (char *)source, items_of(call, root), call->type,
-                    root, call->communicator->handle, call->stream));
+  add(call, TESS_NCCL_BROADCAST, root, source, target ? target : (char *)source);
 }
 
 static void reduce_to(const native_call *call, int root, const char *source) {
-  char *target = call->group->own == root ? call->target : NULL;
-  tess_communicator_note(call->communicator, ncclReduce(source, target, items_of(call, root),
-                                                        call->type, call->operation, root,
-                                                        call->communicator->handle, call->stream));
+  add(call, TESS_NCCL_REDUCE, root, source, call->group->own == root ? call->target : NULL);
 }
 
 static void broadcast(const native_call *call) {
@@ -103,16 +90,12 @@ static void broadcast(const native_call *call) {
 static void reduce(const native_call *call) { reduce_to(call, call->group->root, call->source); }
 
 static void all_reduce(const native_call *call) {
-  tess_communicator_note(call->communicator,
-                         ncclAllReduce(call->source, call->target, items_of(call, 0), call->type,
-                                       call->operation, call->communicator->handle, call->stream));
+  add(call, TESS_NCCL_ALL_REDUCE, 0, call->source, call->target);
 }
 
 static void all_gather(const native_call *call) {
   if (is_even(call->group)) {
-    tess_communicator_note(call->communicator,
-                           ncclAllGather(call->source, call->target, items_of(call, 0), call->type,
-                                         call->communicator->handle, call->stream));
+    add(call, TESS_NCCL_ALL_GATHER, 0, call->source, call->target);
     return;
   }
   char *part = call->target;
@@ -124,10 +107,7 @@ static void all_gather(const native_call *call) {
 
 static void reduce_scatter(const native_call *call) {
   if (is_even(call->group)) {
-    tess_communicator_note(
-        call->communicator,
-        ncclReduceScatter(call->source, call->target, items_of(call, 0), call->type,
-                          call->operation, call->communicator->handle, call->stream));
+    add(call, TESS_NCCL_REDUCE_SCATTER, 0, call->source, call->target);
     return;
   }
   const char *part = call->source;
@@ -159,7 +139,7 @@ static bool choose_arithmetic(tess_dtype dtype, tess_reduction reduction, native
 
 typedef struct native_pattern {
   const char *activity;
-  void (*issue)(const native_call *call);
+  void (*list)(const native_call *call);
   bool reduces;
 } native_pattern;
 
@@ -180,17 +160,13 @@ static bool collective(tess_transport *self, const tess_collective *wanted) {
                       .target = wanted->target,
                       .type = ncclUint8,
                       .element_size = element_size,
-                      .units = element_size,
-                      .stream = nccl->stream};
-  if (!pattern->issue) return false;
+                      .units = element_size};
+  if (!pattern->list) return false;
   if (pattern->reduces && !choose_arithmetic(wanted->dtype, wanted->reduction, &call)) return false;
-  call.communicator = tess_communicator_of(&nccl->communicators, wanted->group);
+  call.communicator = tess_communicator_of(&nccl->groups, wanted->group);
   if (!call.communicator) return false;
-
-  TESS_ON_GPU;
-  begin_group(call.communicator, pattern->activity);
-  pattern->issue(&call);
-  end_group(nccl, call.communicator);
+  pattern->list(&call);
+  start(nccl, call.communicator, pattern->activity);
   return true;
 }
 
@@ -202,9 +178,7 @@ static bool finished(tess_transport *self) {
 
 static void check(tess_transport *self) {
   LOCKED nccl = lock(self);
-  for (tess_communicator *each = nccl->communicators.world; each; each = each->next) {
-    (void)tess_communicator_ready(each);
-  }
+  tess_nccl_groups_check(&nccl->groups);
 }
 
 static void check_unless_in_use(void *self) {
@@ -218,12 +192,12 @@ static void check_unless_in_use(void *self) {
 static void abort_transport(tess_transport *self) {
   nccl_transport *nccl = (nccl_transport *)self;
   nccl->busy = NULL;
-  tess_communicators_abort(&nccl->communicators);
+  tess_nccl_groups_abort(&nccl->groups);
 }
 
 static void close_transport(tess_transport *self) {
   tess_watchdog_stop(((nccl_transport *)self)->watchdog);
-  tess_communicators_close(&((nccl_transport *)self)->communicators);
+  tess_nccl_groups_close(&((nccl_transport *)self)->groups);
   free(self);
 }
 
@@ -237,8 +211,7 @@ static tess_transport *open_transport(const tess_nccl_settings *settings) {
                                 .check = check,
                                 .abort = abort_transport,
                                 .close = close_transport};
-  nccl->stream = settings->backend->communication.stream;
-  tess_communicators_open(&nccl->communicators, settings);
+  tess_nccl_groups_open(&nccl->groups, settings);
   nccl->lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
   nccl->watchdog = tess_watchdog_start(settings->peers.timeout, check_unless_in_use, nccl);
   return &nccl->base;
@@ -246,7 +219,7 @@ static tess_transport *open_transport(const tess_nccl_settings *settings) {
 
 static tess_connection connection(tess_transport *self, tess_problem *problem) {
   LOCKED nccl = lock(self);
-  return tess_communicator_state(nccl->communicators.world, problem);
+  return tess_communicator_state(nccl->groups.world->communicator, problem);
 }
 
-const tess_nccl_module tess_nccl = {tess_communicators_identify, open_transport, connection};
+const tess_nccl_module tess_nccl = {tess_communicator_identify, open_transport, connection};

@@ -2,11 +2,10 @@
 #include "comm/nccl/watchdog.h"
 
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "comm/nccl/thread.h"
 #include "core/memory.h"
 #include "device/cuda/gpu.h"
 
@@ -42,13 +41,8 @@ tess_watchdog *tess_watchdog_start(double timeout, void (*check)(void *argument)
   tess_watchdog *watchdog = TESS_NEW(tess_watchdog, 1);
   *watchdog =
       (tess_watchdog){tess_cuda_route().owner, timeout, check, argument, eventfd(0, EFD_CLOEXEC)};
-  sigset_t all, before;
-  sigfillset(&all); /* the program's signals are not for this thread */
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const bool started =
-      watchdog->stop >= 0 && pthread_create(&watchdog->thread, NULL, watch, watchdog) == 0;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!started) tess_fatal(TESS_ERROR_COMMUNICATION, "cannot start a thread to watch NCCL");
+  if (watchdog->stop < 0) tess_fatal(TESS_ERROR_COMMUNICATION, "cannot make an eventfd for NCCL");
+  watchdog->thread = tess_nccl_thread_start(watch, watchdog);
   return watchdog;
 }
 

@@ -104,6 +104,7 @@ static void check_call(const call *c, ncclComm_t comm, cudaStream_t stream) {
   if (open_group.calls && (open_group.comm != comm || open_group.stream != stream)) {
     tess_emulator_refuse("%s: the stand-in takes one communicator and stream to a group", name);
   }
+  check_thread(comm);
   check_buffers(c, comm);
   check_against_group(c, comm);
 }
@@ -137,6 +138,7 @@ ncclResult_t ncclGroupEnd(void) {
   check_sends_to_self(&ended);
   ended.comm->unlaunched = ended;
   ended.comm->polls = 0;
+  leave_call_in_thread(ended.comm);
   return ended.comm->blocks ? block_on(ended.comm) : ncclInProgress;
 }
 
@@ -145,6 +147,7 @@ static ncclResult_t submit(call c, ncclComm_t comm, cudaStream_t stream) {
   check_call(&c, comm, stream);
   ncclGroupStart();
   if (tess_emulator_injects("nccl-call")) fail(comm, ncclInvalidArgument, "an injected refusal");
+  connect_for(comm, &c);
   const ncclResult_t failure = comm->failure;
   if (failure != ncclSuccess) {
     group_failure = failure;

@@ -177,4 +177,23 @@ TEST(ignoring_in_progress_is_caught) {
   assert_caught(use_the_stream_without_settling, "a wrong value");
 }
 
+static void connect_again(void) {
+  sum(1);
+  finish();
+  ncclUniqueId id;
+  ncclGetUniqueId(&id);
+  ncclComm_t alone = NULL;
+  ncclCommInitRank(&alone, 1, id, 0);
+}
+
+static void connect_again_in_2_25(void) {
+  setenv("TESSERA_EMULATED_NCCL_VERSION", "22501", 1);
+  connect_again();
+}
+
+TEST(a_second_communicator_in_a_thread_is_caught_before_2_27) {
+  assert_string_equal(outcome_of(connect_again), "");
+  assert_caught(connect_again_in_2_25, "before 2.27 crashes or hangs");
+}
+
 UNIT_MAIN

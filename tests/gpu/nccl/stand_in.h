@@ -11,7 +11,7 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { MOST_RANKS = 16, RING_BYTES = 1 << 18 };
+enum { MOST_RANKS = 16, RING_BYTES = 1 << 18, MOST_CONNECTIONS = 64 };
 
 /* From one rank to another. The counts only grow. */
 typedef struct ring {
@@ -62,12 +62,15 @@ typedef struct group {
 struct ncclComm {
   meeting *meeting;
   int rank, rank_count, device;
-  bool connected, blocks;
+  _Atomic bool connected;
+  bool blocks;
   _Atomic bool ended;
   _Atomic ncclResult_t failure;
   _Atomic int in_flight;
-  group unlaunched; /* accepted, but not yet in its stream */
-  int polls;        /* since the last call that it accepted */
+  group unlaunched;                /* accepted, but not yet in its stream */
+  _Atomic int polls;               /* since the last call that it accepted */
+  uint64_t connections;            /* a bit for each that it has made */
+  void *buffers[MOST_CONNECTIONS]; /* their device memory */
   ncclComm_t older;
 };
 
@@ -82,6 +85,13 @@ void accumulate(const signature *of, void *target, const void *term);
 
 /* Polls until the communicator is no longer in progress, as a blocking one's calls do. */
 ncclResult_t block_on(ncclComm_t comm);
+
+/* Takes the device memory that a call's first use of a peer or of a collective needs. */
+void connect_for(ncclComm_t comm, const call *c);
+
+/* Refuses a use of `comm` by a thread in which an old NCCL has left another's call. */
+void check_thread(ncclComm_t comm);
+void leave_call_in_thread(ncclComm_t comm);
 
 /* Fails the communicator, with words for ncclGetLastError. */
 void fail(ncclComm_t comm, ncclResult_t failure, const char *words);
