@@ -33,6 +33,8 @@ a_node_is_dead() {
 
 # Without --cpus-per-task, the ranks share all the CPUs.
 [[ -z ${SLURM_CPUS_PER_TASK-} ]] || export TESSERA_THREADS=${TESSERA_THREADS:-$SLURM_CPUS_PER_TASK}
+# mpirun starts one task on each other node, which this would confine to one rank's CPUs.
+unset SRUN_CPUS_PER_TASK
 # After a TERM, mpirun would leave the ranks two seconds to save. They do not inherit the block.
 env --block-signal=TERM mpirun --bind-to none "$@" &
 launcher=$!

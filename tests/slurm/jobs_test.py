@@ -108,6 +108,10 @@ class Jobs(unittest.TestCase):
     def has_ended(self):
         return self.field("JobState") in ("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT")
 
+    def cpus_of_step(self, *options):
+        step = "scontrol show step $SLURM_JOB_ID.0 | grep -o ' CPUs=[0-9]*'"
+        return int(self.printed_by_ranks(["--ntasks=1", *options], step)[0].split("=")[1])
+
     def steps(self):
         text = self.metrics.read_text() if self.metrics.exists() else ""
         return [json.loads(line)["step"] for line in text.split("\n")[:-1]]
@@ -252,6 +256,13 @@ class EitherScript:
         self.assert_ends("COMPLETED", restarts=1)
         self.assertEqual(self.comment(), "(null)", self.log())
 
+    @cluster("--nodes", "2", "--set", "KillOnBadExit=1")
+    def test_a_warned_job_on_two_nodes_saves_and_is_requeued(self):
+        self.start_endless(self.script, "--nodes=2", "--ntasks=2")
+        run("scancel", "--signal=USR1", *self.warned, self.job)
+        self.assert_requeued()
+        self.assertEqual(self.comment(), "(null)", self.log())
+
     @cluster("--nodes", "2")
     def test_a_failure_on_sound_nodes_is_not_requeued(self):
         self.submit(self.script, ["--nodes=2", "--ntasks=2"], "sh", "-c", "exit 3")
@@ -299,10 +310,6 @@ class Srun(EitherScript, Jobs):
         run("scancel", "--signal=USR1", "--batch", self.job)
         self.assert_requeued()
 
-    def cpus_of_step(self, *options):
-        step = "scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID | grep -o ' CPUs=[0-9]*'"
-        return int(self.printed_by_ranks(["--ntasks=1", *options], step)[0].split("=")[1])
-
     def test_the_ranks_get_the_cpus_that_the_job_asked_for(self):
         self.assertEqual(self.cpus_of_step("--exclusive"), 4)
         self.assertEqual(self.cpus_of_step("--exclusive", "--cpus-per-task=3"), 3)
@@ -323,6 +330,11 @@ class Srun(EitherScript, Jobs):
 class Mpirun(EitherScript, Jobs):
     script = "mpirun.sh"
     warned = ("--batch",)
+
+    @cluster("--nodes", "2")
+    def test_the_ranks_on_another_node_get_all_its_cpus(self):
+        options = ["--nodes=2", "--ntasks=4", "--ntasks-per-node=2", "--cpus-per-task=2"]
+        self.assertEqual(self.cpus_of_step(*options, "--export=ALL,SRUN_CPUS_PER_TASK=2"), 4)
 
     @cluster("--gpus", "1")
     def test_the_threads_are_limited_only_by_cpus_per_task(self):
