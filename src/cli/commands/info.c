@@ -1,6 +1,5 @@
 /* `tessera info`: what a job would run on here, and what is wrong with the set-up. */
 #include <sched.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -35,11 +34,6 @@ static tess_status check_transport(tess_context *ctx) {
   return tess_fail(TESS_ERROR_COMMUNICATION, "values changed on their way between ranks");
 }
 
-static int64_t number_in(const char *variable) {
-  const char *text = getenv(variable);
-  return text ? strtoll(text, NULL, 10) : 0;
-}
-
 /* As the first rank sees them. */
 static json_t *find_warnings(const tess_setup *setup, int ranks) {
   json_t *warnings = json_array();
@@ -57,12 +51,7 @@ static json_t *find_warnings(const tess_setup *setup, int ranks) {
                                                  "--bind-to none",
                                                  CPU_COUNT(&allowed), (int)cores));
   }
-  const int64_t launched = number_in("SLURM_STEP_NUM_TASKS") + number_in("PMI_SIZE");
-  if (ranks == 1 && (launched > 1 || number_in("OMPI_COMM_WORLD_SIZE") > 1)) {
-    json_array_append_new(warnings, json_string("several processes were launched, but each is "
-                                                "alone: use this MPI's own mpirun, or srun "
-                                                "--mpi=pmix"));
-  }
+  if (*setup->launch_warning) json_array_append_new(warnings, json_string(setup->launch_warning));
   if (*setup->device_warning) json_array_append_new(warnings, json_string(setup->device_warning));
   if (*setup->transport_note) {
     json_array_append_new(
