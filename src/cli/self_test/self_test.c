@@ -80,7 +80,7 @@ static tess_status read_values(const trial *t, tess_array *array, double *values
 
 static tess_status compare(const trial *t, tess_array *actual, tess_array *expected,
                            const char *what) {
-  double got[MOST_VALUES], wanted[MOST_VALUES];
+  double got[MOST_VALUES] = {0}, wanted[MOST_VALUES] = {0};
   TESS_TRY(read_values(t, actual, got));
   TESS_TRY(read_values(t, expected, wanted));
   const int64_t count = tess_shape_count(tess_array_shape(expected));
