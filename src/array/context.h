@@ -12,6 +12,8 @@ typedef struct tess_scope_level {
   uint64_t id;
   bool no_tape, forbids_reshards;
   struct tess_scope_level *outer;
+  struct tess_scope_level *skip; /* some way further out, for finding a scope in a deep nest */
+  int64_t depth;
 } tess_scope_level;
 
 struct tess_context {

@@ -47,9 +47,18 @@ static void empty_level(tess_scope_level *level) {
   while (level->handles.previous != &level->handles) tess_release(level->handles.previous);
 }
 
+/* Two skips of one length are joined into one, so any outer level is a logarithm of steps away. */
+static tess_scope_level *skip_within(tess_scope_level *outer) {
+  const tess_scope_level *next = outer->skip;
+  const bool joins = outer->depth - next->depth == next->depth - next->skip->depth;
+  return joins ? next->skip : outer;
+}
+
 static void begin_level(tess_scope_level *level, tess_scope_level *outer, uint64_t id) {
   *level = (tess_scope_level){.id = id,
                               .outer = outer,
+                              .skip = outer ? skip_within(outer) : level,
+                              .depth = outer ? outer->depth + 1 : 0,
                               .no_tape = outer && outer->no_tape,
                               .forbids_reshards = outer && outer->forbids_reshards};
   level->handles.previous = level->handles.next = &level->handles;
@@ -103,7 +112,7 @@ tess_scope tess_scope_open_with(tess_context *ctx, const tess_scope_options *opt
 static tess_scope_level *find_level(tess_scope scope) {
   if (!scope.context) return NULL;
   tess_scope_level *level = scope.context->scope;
-  while (level->id > scope.id) level = level->outer;
+  while (level->id > scope.id) level = level->skip->id > scope.id ? level->skip : level->outer;
   return level->id == scope.id && level->outer ? level : NULL;
 }
 
@@ -156,7 +165,7 @@ static void end_job_for_stray(tess_status status, const char *cause) {
 }
 
 tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation) {
-  if (ctx->comm && !stray_fault_context) {
+  if (ctx->comm && stray_fault_context != ctx) {
     stray_fault_context = ctx;
     tess_route_stray_faults(end_job_for_stray);
   }

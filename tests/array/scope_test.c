@@ -106,3 +106,24 @@ TEST(an_invalid_array_cannot_be_read_through_an_alias) {
   assert_refused(tess_wait(tess_array_alias(x)), "restore it again");
   assert_int_equal(tess_last_status(), TESS_ERROR_DAMAGED);
 }
+
+TEST(a_scope_is_found_in_few_steps_however_deep_the_nest) {
+  enum { DEPTH = 1 << 14 };
+  const tess_scope_level *start = ctx->scope;
+  TESS_AUTO_FREE tess_scope *open = TESS_NEW(tess_scope, DEPTH);
+  for (int i = 0; i < DEPTH; i++) {
+    const tess_scope closed = tess_scope_open(ctx);
+    tess_scope_close(closed);
+    open[i] = tess_scope_open(ctx);
+    tess_scope_close(closed);
+  }
+  int skips = 0;
+  for (const tess_scope_level *level = ctx->scope; level->outer; level = level->skip) skips++;
+  assert_in_range(skips, 1, 15);
+  for (int depth = DEPTH - 1; depth > 0; depth /= 3) {
+    tess_scope_close(open[depth]);
+    assert_int_equal(ctx->scope->id, open[depth - 1].id);
+  }
+  tess_scope_close(open[0]);
+  assert_ptr_equal(ctx->scope, start);
+}
