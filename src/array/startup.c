@@ -1,5 +1,4 @@
 /* Opening and closing a context: MPI, the settings, the device and the transports. */
-#include <stdio.h>
 #include <string.h>
 #include <tessera/mpi.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include "comm/mpi_transport.h"
 #include "comm/shared_transport.h"
 #include "core/options.h"
+#include "core/text.h"
 #include "device/host_memory.h"
 #include "kernels/cpu/blas.h"
 
@@ -150,7 +150,7 @@ static const char *warn_if_alone(MPI_Comm parent) {
   TESS_MPI(MPI_Comm_size(MPI_COMM_WORLD, &world_size));
   if (world_size > 1 || parent == MPI_COMM_SELF) return "";
   if (!*warning && tess_launcher_started_others(warning)) {
-    fprintf(stderr, "tessera: WARNING: %s\n", warning);
+    tess_warn("WARNING: %s", warning);
   }
   return warning;
 }

@@ -14,7 +14,7 @@ BASE = {"TESSERA_CPU": "baseline"} | {
 }
 TORCHRUN = {"WORLD_SIZE": "2", "RANK": "0", "LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "2"}
 BATCH = {"SLURM_JOB_ID": "7", "SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
-STEP = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "1"}
+STEP = {"SLURM_STEP_NUM_TASKS": "4"}
 
 with_openblas = unittest.skipUnless(os.environ["OPENBLAS"], "the BLAS is not a shared OpenBLAS")
 
