@@ -12,7 +12,8 @@ typedef struct member {
   tess_array *gradient;
 } member;
 
-/* Gradients of one dtype whose sums are over the same axes of one mesh. */
+/* Gradients of one dtype on one mesh, for which each mesh axis does the same: it is summed over, or
+ * splits, or replicates. */
 typedef struct tess_bucket {
   member *members;
   int64_t count;
@@ -48,14 +49,16 @@ static tess_array *begin_sum(tess_reducer *reducer, tess_array *terms) {
   return sum;
 }
 
-/* Ranks that are not summed together have rows of their own. */
+/* Ranks with different tiles have rows of their own. Replicas share a row, so that the executor
+ * knows to give them the same bits. */
 static tess_array *create_terms(const tess_bucket *bucket) {
   const tess_array *first = bucket->members[0].gradient;
   tess_context *ctx = tess_context_of(first);
   tess_spec spec = {.mesh = first->sharding->spec.mesh, .partial = first->sharding->spec.partial};
   tess_split *rows = &spec.splits[0];
+  const uint32_t split_axes = tess_spec_split_axes(&first->sharding->spec);
   for (int axis = 0; axis < spec.mesh->axis_count; axis++) {
-    if (!(spec.partial >> axis & 1)) rows->axes[rows->count++] = (int8_t)axis;
+    if (split_axes >> axis & 1) rows->axes[rows->count++] = (int8_t)axis;
   }
   const tess_shape shape = TESS_SHAPE(tess_split_parts(spec.mesh, rows), bucket->elements);
   return tess_array_create(ctx, first->dtype, shape, tess_sharding_in_scope(ctx, &spec));
@@ -109,14 +112,16 @@ static void send_bucket(tess_reducer *reducer, tess_bucket *bucket) {
   *bucket = reducer->buckets[--reducer->bucket_count];
 }
 
+static bool are_summed_alike(const tess_array *a, const tess_array *b) {
+  const tess_spec *one = &a->sharding->spec, *other = &b->sharding->spec;
+  return a->dtype == b->dtype && tess_mesh_same(one->mesh, other->mesh) &&
+         one->partial == other->partial && tess_spec_split_axes(one) == tess_spec_split_axes(other);
+}
+
 static tess_bucket *bucket_for(tess_reducer *reducer, const tess_array *gradient) {
-  const tess_spec *spec = &gradient->sharding->spec;
   for (int64_t i = 0; i < reducer->bucket_count; i++) {
-    const tess_array *first = reducer->buckets[i].members[0].gradient;
-    if (first->dtype == gradient->dtype && first->sharding->spec.partial == spec->partial &&
-        tess_mesh_same(first->sharding->spec.mesh, spec->mesh)) {
-      return &reducer->buckets[i];
-    }
+    tess_bucket *bucket = &reducer->buckets[i];
+    if (are_summed_alike(bucket->members[0].gradient, gradient)) return bucket;
   }
   tess_bucket *bucket = TESS_PUSH(reducer->buckets, reducer->bucket_count);
   *bucket = (tess_bucket){0};
