@@ -21,7 +21,7 @@ typedef struct head_work {
   int64_t depth, padded; /* the size of a head, and that in whole panels */
   number scale;
   number *keys, *values, *dkeys, *dvalues; /* [sequence, padded] */
-  number *queries, *dy, *rows;             /* [PANEL, padded]; the queries are scaled */
+  number *queries, *dy, *rows, *spare;     /* [PANEL, padded]; the queries are scaled */
   number *queries_t, *dy_t, *sums_t;       /* [depth, PANEL] */
   number *scores, *dscores;                /* [KEY_BLOCK, PANEL] */
 } head_work;
@@ -122,13 +122,54 @@ static void dot_with_keys(const head_work *work, number *block, const number *by
            false);
 }
 
-/* sums_t[:, query] = the sum, over all keys so far, of by_key[key, :] * block[key, query] */
-static void sum_over_keys(const head_work *work, const number *by_key, positions keys,
+static bool are_finite(const head_work *work, const number *rows, int64_t count) {
+  int others = 0;
+  for (const number *row = rows; row < rows + count * work->padded; row += work->padded) {
+#pragma omp simd reduction(| : others)
+    for (int64_t i = 0; i < work->depth; i++) others |= !FORMULA(is_finite)(row[i]);
+  }
+  return !others;
+}
+
+static void zero_non_finite(const head_work *work, number *rows, int64_t count) {
+  for (number *row = rows; row < rows + count * work->padded; row += work->padded) {
+#pragma omp simd
+    for (int64_t i = 0; i < work->depth; i++) row[i] = FORMULA(is_finite)(row[i]) ? row[i] : 0;
+  }
+}
+
+/* Adds what is not finite in the rows of the panel's own positions to the queries that see it. */
+static void add_non_finite(const head_work *work, const number *rows, int64_t count,
+                           const number *block) {
+  for (int64_t key = 0; key < count; key++) {
+    for (int64_t i = 0; i < work->depth; i++) {
+      const number value = rows[key * work->padded + i];
+      if (FORMULA(is_finite)(value)) continue;
+      for (int64_t lane = key; lane < PANEL; lane++) {
+        work->sums_t[i * PANEL + lane] += value * block[key * PANEL + lane];
+      }
+    }
+  }
+}
+
+/* sums_t[:, query] = the sum, over all keys so far, of by_key[key, :] * block[key, query]
+ * A masked zero in the block would make NaN of an infinity, so those stay out of the product. */
+static void sum_over_keys(const head_work *work, number *by_key, positions keys, positions queries,
                           const number *block) {
   const number *a = by_key + keys.first * work->padded;
-  multiply(
-      (panel_product){work->depth, PANEL, keys.count, a, 1, work->padded, block, .c = work->sums_t},
-      keys.first > 0);
+  const panel_product product = {work->depth, PANEL,        keys.count, a,
+                                 1,           work->padded, block,      .c = work->sums_t};
+  number *own = by_key + queries.first * work->padded;
+  if (keys.first + keys.count <= queries.first || are_finite(work, own, queries.count)) {
+    multiply(product, keys.first > 0);
+    return;
+  }
+  const size_t bytes = queries.count * work->padded * sizeof *own;
+  memcpy(work->spare, own, bytes);
+  zero_non_finite(work, own, queries.count);
+  multiply(product, keys.first > 0);
+  memcpy(own, work->spare, bytes);
+  add_non_finite(work, own, queries.count, block + (queries.first - keys.first) * PANEL);
 }
 
 /* by_key[key, :] += the sum over the queries of block[key, query] * rows[query, :] */
@@ -207,7 +248,7 @@ static void forward_panel(const head_work *work, positions queries) {
        keys = keys_from(keys.first + KEY_BLOCK, queries)) {
     score(work, keys, queries);
     weigh(work, keys, &state);
-    sum_over_keys(work, work->values, keys, work->scores);
+    sum_over_keys(work, work->values, keys, queries, work->scores);
   }
   number log_sums[PANEL], inverses[PANEL];
 #pragma omp simd
@@ -235,10 +276,24 @@ static void load_gradients(const head_work *work, positions queries, number *mea
   }
 }
 
+/* For each query, how many of the panel's own positions pass a gradient through it: those up to
+ * itself or, if its dy is all zeros, -infinity, for none of them and none before them. */
+static void find_reaches(const head_work *work, number *reaches) {
+  for (int lane = 0; lane < PANEL; lane++) reaches[lane] = -INFINITY;
+  for (const number *dy = work->dy_t; dy < work->dy_t + work->depth * PANEL; dy += PANEL) {
+#pragma omp simd
+    for (int lane = 0; lane < PANEL; lane++)
+      reaches[lane] = dy[lane] != 0 ? (number)(lane + 1) : reaches[lane];
+  }
+}
+
 static void backward_panel(const head_work *work, positions queries) {
-  number means[PANEL] = {0}, log_sums[PANEL] = {0};
+  number means[PANEL] = {0}, log_sums[PANEL] = {0}, reaches[PANEL];
   load_panel(work, queries);
   load_gradients(work, queries, means);
+  find_reaches(work, reaches);
+  /* A query that is not finite shows in its scores, which come from queries_t. */
+  zero_non_finite(work, work->queries, queries.count);
   memcpy(log_sums, log_sums_of(work, queries.first), queries.count * sizeof *log_sums);
   for (positions keys = keys_from(0, queries); keys.count > 0;
        keys = keys_from(keys.first + KEY_BLOCK, queries)) {
@@ -247,16 +302,23 @@ static void backward_panel(const head_work *work, positions queries) {
     dot_with_keys(work, work->dscores, work->values, keys, work->dy_t);
     for (int64_t key = 0; key < keys.count; key++) {
       number *weights = work->scores + key * PANEL, *dscores = work->dscores + key * PANEL;
+      const number place = (number)(keys.first + key - queries.first);
 #pragma omp simd
       for (int lane = 0; lane < PANEL; lane++) {
-        dscores[lane] = weights[lane] * (dscores[lane] - means[lane]);
+        const number weight = weights[lane], dscore = weight * (dscores[lane] - means[lane]);
+        weights[lane] = place < reaches[lane] ? weight : 0;
+        dscores[lane] = place < reaches[lane] ? dscore : 0;
       }
     }
-    sum_over_keys(work, work->keys, keys, work->dscores);
+    sum_over_keys(work, work->keys, keys, queries, work->dscores);
     sum_over_queries(work, work->dvalues, keys, work->scores, work->dy, queries.count);
     sum_over_queries(work, work->dkeys, keys, work->dscores, work->queries, queries.count);
   }
   sums_to_rows(work);
+  for (int lane = 0; lane < queries.count; lane++) {
+    if (reaches[lane] < 0)
+      memset(work->rows + lane * work->padded, 0, work->depth * sizeof(number));
+  }
   store_rows(work, in_qkv(work, work->call->dqkv, QUERIES, queries), work->rows, work->scale);
 }
 
@@ -288,8 +350,9 @@ static void for_each_head(tess_queue *queue, const tess_attend *call,
   const int64_t block = (int64_t)KEY_BLOCK * PANEL;
   SHARE_WORKSPACE(queue, {&work.keys, all}, {&work.values, all}, {&work.dkeys, all},
                   {&work.dvalues, all}, {&work.queries, panel}, {&work.dy, panel},
-                  {&work.rows, panel}, {&work.queries_t, panel}, {&work.dy_t, panel},
-                  {&work.sums_t, panel}, {&work.scores, block}, {&work.dscores, block});
+                  {&work.rows, panel}, {&work.spare, panel}, {&work.queries_t, panel},
+                  {&work.dy_t, panel}, {&work.sums_t, panel}, {&work.scores, block},
+                  {&work.dscores, block});
   /* Only these two have their padding read, into columns that are dropped. */
   memset(work.queries, 0, panel * sizeof(number));
   memset(work.dy, 0, panel * sizeof(number));

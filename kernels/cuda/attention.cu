@@ -3,7 +3,10 @@
  * The heads are first laid out one after another, so that one product serves many. Then a block of
  * queries at a time meets the keys up to its own end: the later ones are never touched, and the
  * scores take memory that is linear in the sequence. Scores and all sums are wide. The weights are
- * rounded to the dtype, which is what lets the tensor cores multiply them. */
+ * rounded to the dtype, which is what lets the tensor cores multiply them.
+ *
+ * A masked weight of zero would make NaN of an infinity at a later position. So the products that
+ * such weights enter are given zeros in place of whatever is not finite. */
 #include "kernels/cuda/blas.h"
 #include "kernels/cuda/exponentials.cuh"
 
@@ -13,6 +16,8 @@ namespace {
 constexpr int64_t QUERIES = 128;         /* in a block */
 constexpr int64_t MOST_SCORES = 1 << 25; /* at a time, unless one head has more */
 constexpr int64_t SCORE_ALIGNMENT = 8;   /* elements; tensor cores want rows of 16 bytes */
+
+enum Part { QUERY, KEY, VALUE };
 
 /* Some queries of some heads, and their scores. */
 struct Step {
@@ -74,15 +79,18 @@ KERNEL weigh_backward(PARAMETER(Step) step) {
   if (!row.exists) return;
   const int64_t position = row.head / call.heads * call.sequence + row.query;
   const int64_t output = (position * call.heads + row.head % call.heads) * call.head;
-  W mean = 0;
+  W mean = 0, size = 0;
   ROLLED for (int64_t i = output + threadIdx.x; i < output + call.head; i += blockDim.x) {
-    mean = fma(widen<D>(*at<D>(call.y, i)), widen<D>(*at<D>(call.dy, i)), mean);
+    const W dy = widen<D>(*at<D>(call.dy, i));
+    mean = fma(widen<D>(*at<D>(call.y, i)), dy, mean);
+    size += fabs(dy);
   }
   mean = team_sum(mean);
+  const int64_t reach = team_sum(size) == 0 ? 0 : row.query + 1;
 
   const W log_sum = *at<WIDE>(call.log_sums, row.head * call.sequence + row.query);
   each_slice(Span<N>(step.keys(), true), [&](Slice slice) {
-    const int seen = count_within<N>(row.query + 1 - slice.first);
+    const int seen = count_within<N>(reach - slice.first);
     const Pack<WIDE> x = load<WIDE>(at<WIDE>(step.scores, row.start), slice);
     const Pack<WIDE> dweights = load<WIDE>(at<WIDE>(step.dweights, row.start), slice);
     const auto weights = pack_of<WIDE>([&](int i) { return i < seen ? exp(x[i] - log_sum) : 0; });
@@ -90,6 +98,59 @@ KERNEL weigh_backward(PARAMETER(Step) step) {
     store(at<D>(step.dscores, row.start), slice,
           pack_of<D, N>([&](int i) { return i < seen ? weights[i] * (dweights[i] - mean) : 0; }));
   });
+}
+
+template <typename W>
+DEVICE bool is_finite(W x) {
+  return fabs(x) < W(INFINITY);
+}
+
+/* Whole heads, as rows of sequence * head elements. */
+struct Screening {
+  int64_t rows, width;
+  const void *source;
+  void *target; /* may be the source */
+  int *counts;  /* [rows] or NULL: nonzero where a row had an element that is not finite */
+};
+
+template <tess_dtype D>
+KERNEL zero_non_finite(PARAMETER(Screening) job) {
+  constexpr int N = PACK<D>;
+  const int64_t row = row_of_team();
+  if (row >= job.rows) return;
+  int found = 0;
+  const auto screen = [&](Slice slice, const Pack<D> &x) {
+    const int count = sum_over<N>(slice, [&](int i) { return is_finite(x[i]) ? 0 : 1; });
+    found |= count;
+    if (count == 0 && job.target == job.source) return;
+    store(at<D>(job.target, row * job.width), slice,
+          pack_of<D>([&](int i) { return is_finite(x[i]) ? x[i] : 0; }));
+  };
+  read_row<D>(at<D>(job.source, row * job.width), Span<N>(job.width), screen);
+  found = team_sum(found);
+  if (job.counts && threadIdx.x == 0) job.counts[row] = found;
+}
+
+struct Restoring {
+  tess_attend call;
+  const int *counts; /* [batch * heads], from zero_non_finite on the values */
+};
+
+/* A thread takes one column of one head's values, and adds those that were left out of the product
+ * to y at their own positions and all later ones. */
+template <tess_dtype D>
+KERNEL add_non_finite(PARAMETER(Restoring) job) {
+  const tess_attend &call = job.call;
+  const int64_t thread = thread_in_grid(), width = call.heads * call.head;
+  if (thread >= call.batch * width || job.counts[thread / call.head] == 0) return;
+  const int64_t first = thread / width * call.sequence, column = thread % width;
+  Wide<D> sum = 0;
+  ROLLED for (int64_t position = first; position < first + call.sequence; position++) {
+    const Wide<D> value = widen<D>(*at<D>(call.qkv, (position * 3 + VALUE) * width + column));
+    if (!is_finite(value)) sum += value;
+    Stored<D> *y = at<D>(call.y, position * width + column);
+    if (!is_finite(sum)) *y = narrow<D>(widen<D>(*y) + sum);
+  }
 }
 
 /* A matrix for each of a step's heads. */
@@ -110,8 +171,6 @@ struct Heads {
   void *data;
 };
 
-enum Part { QUERY, KEY, VALUE };
-
 class Attention {
  public:
   Attention(tess_queue *queue, const tess_attend &call, const char *name)
@@ -129,20 +188,31 @@ class Attention {
     reserve(&qkv);
     reserve(&y);
     reserve_scores(&step_.scores, &step_.weights);
+    int *counts = nullptr;
+    workspace_.reserve(&counts, all_heads_ * sizeof *counts);
     acquire();
     gather(qkv, call.qkv);
+    void *values = start_of(qkv, VALUE);
+    screen({all_heads_, head_size(), values, values, counts});
     each_step([&] {
       multiply(queries(qkv), keys(qkv, KEY).transposed(), scores(wide_, step_.scores), scale());
       with_float(call.dtype, [&](auto dtype) { launch_rows(weigh<dtype>); });
       multiply(scores(call.dtype, step_.weights), keys(qkv, VALUE), queries(y), 1);
     });
     scatter(y, call.y);
+    with_float(call.dtype, [&](auto dtype) {
+      launch(queue_, name_, add_non_finite<dtype>, grid_of_threads(all_heads_ * call.head),
+             Restoring{call, counts});
+    });
   }
 
   void backward() {
     const tess_attend &call = step_.call;
     Heads qkv = {call.dtype, 3}, dy = {call.dtype, 1}, dqkv = {wide_, 3};
+    /* The queries and keys again. One that is not finite still shows, in its scores. */
+    Heads finite = {call.dtype, 2};
     reserve(&qkv);
+    reserve(&finite);
     reserve(&dy);
     reserve(&dqkv);
     reserve_scores(&step_.scores, &step_.weights);
@@ -150,6 +220,7 @@ class Attention {
     acquire();
     gather(qkv, call.qkv);
     gather(dy, call.dy);
+    screen({finite.parts * all_heads_, head_size(), qkv.data, finite.data, nullptr});
     each_step([&] {
       multiply(queries(qkv), keys(qkv, KEY).transposed(), scores(wide_, step_.scores), scale());
       multiply(queries(dy), keys(qkv, VALUE).transposed(), scores(wide_, step_.dweights), 1);
@@ -157,8 +228,8 @@ class Attention {
       const Matrices weights = scores(call.dtype, step_.weights);
       const Matrices dscores = scores(call.dtype, step_.dscores);
       const bool adds = step_.keys() < call.sequence;
-      multiply(dscores, keys(qkv, KEY), queries(dqkv), scale());
-      multiply(dscores.transposed(), queries(qkv), keys(dqkv, KEY), scale(), adds);
+      multiply(dscores, keys(finite, KEY), queries(dqkv), scale());
+      multiply(dscores.transposed(), queries(finite), keys(dqkv, KEY), scale(), adds);
       multiply(weights.transposed(), queries(dy), keys(dqkv, VALUE), 1, adds);
     });
     scatter(dqkv, call.dqkv);
@@ -212,6 +283,17 @@ class Attention {
     convert(queue_, &change);
   }
 
+  void screen(const Screening &job) const {
+    with_float(step_.call.dtype, [&](auto dtype) {
+      launch(queue_, name_, zero_non_finite<dtype>, grid_of_rows(job.rows, job.width), job);
+    });
+  }
+
+  void *start_of(const Heads &heads, Part part) const {
+    const int64_t offset = part * all_heads_ * head_size();
+    return static_cast<char *>(heads.data) + offset * tess_dtype_size(heads.dtype);
+  }
+
   /* The last block goes first: it meets every key, so it starts all of their gradients. */
   template <typename Run>
   void each_step(Run run) {
@@ -229,8 +311,8 @@ class Attention {
 
   Matrices positions(const Heads &heads, Part part, int64_t first, int64_t count) const {
     const int64_t head = step_.call.head;
-    const int64_t offset = (part * all_heads_ + step_.first_head) * head_size() + first * head;
-    void *data = static_cast<char *>(heads.data) + offset * tess_dtype_size(heads.dtype);
+    const int64_t offset = step_.first_head * head_size() + first * head;
+    void *data = static_cast<char *>(start_of(heads, part)) + offset * tess_dtype_size(heads.dtype);
     return {heads.dtype, count, head, {data, head_size(), head, 1}};
   }
 

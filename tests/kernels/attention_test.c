@@ -142,3 +142,62 @@ TEST(attention_lets_no_later_position_change_an_earlier_bit) {
     }
   }
 }
+
+/* y, and then the gradient of qkv. */
+typedef struct passes {
+  const buffer *y, *dqkv;
+} passes;
+
+static passes run_both_passes(attention_case *c, const buffer *dy) {
+  const buffer *dqkv = new_output(dy->dtype, c->qkv->count);
+  RUN(attention, &c->call);
+  c->call.dy = dy->data;
+  c->call.dqkv = dqkv->data;
+  RUN(attention_backward, &c->call);
+  return (passes){new_copy(c->y), dqkv};
+}
+
+enum { QUERIES, KEYS, VALUES };
+
+typedef struct positions_case {
+  int64_t sequence, cut;
+} positions_case;
+
+/* One element of the second head is `wild` at `cut`, and dy is zero from there on. */
+static void check_wild_position(tess_dtype dtype, positions_case at, int part, exact wild) {
+  const attention_size size = {1, at.sequence, 2, 3};
+  const int64_t width = size.heads * size.head, column = width - 2;
+  attention_case c = draw_attention(dtype, size, 2);
+  name_case("%Lg in part %d at %lld", wild, part, (long long)at.cut);
+  buffer *dy = new_input(dtype, c.y->count, -1, 1);
+  for (int64_t i = at.cut * width; i < dy->count; i++) set(dy, i, 0);
+  const passes tame = run_both_passes(&c, dy);
+  set(c.qkv, (at.cut * 3 + part) * width + column, wild);
+  const passes found = run_both_passes(&c, dy);
+
+  assert_memory_equal(found.y->host, tame.y->host, at.cut * width * tess_dtype_size(dtype));
+  for (int64_t i = 0; i < c.qkv->count; i++) {
+    assert_element_near(found.dqkv, i, i < at.cut * 3 * width ? get(tame.dqkv, i) : 0, 0);
+  }
+  for (int64_t i = at.cut * width; part == VALUES && i < c.y->count; i++) {
+    assert_element(found.y, i, i % width == column ? wild : get(tame.y, i));
+  }
+  if (isnan(wild)) assert_true(isnan(get(found.y, at.cut * width + column)));
+  release_buffers();
+}
+
+TEST(attention_lets_no_later_infinity_or_nan_spoil_an_earlier_output_or_its_gradient) {
+  const exact wild[] = {INFINITY, NAN, -INFINITY};
+  const positions_case cases[] = {{2, 1}, {9, 5}, {40, 33}};
+  FOR_FLOATS(dtype) {
+    for (int part = QUERIES; part <= VALUES; part++) {
+      for (int i = 0; i < COUNT(cases); i++) {
+        check_wild_position(dtype, cases[i], part, wild[(i + dtype) % COUNT(wild)]);
+      }
+    }
+  }
+  for (int part = QUERIES; part <= VALUES; part++) {
+    check_wild_position(TESS_F32, (positions_case){140, 70}, part, NAN);
+    check_wild_position(TESS_BF16, (positions_case){140, 133}, part, INFINITY);
+  }
+}
