@@ -1,5 +1,6 @@
 /* Each formula beside its derivative. formulas.h includes this once for each NUMBER_T, with the
- * type in which its arithmetic wraps, and for floats with LIBM. Special values follow NumPy. */
+ * type in which its arithmetic wraps, and for floats with LIBM. Special values follow NumPy, and
+ * their gradients PyTorch. */
 #define T NUMBER_T
 #define W WRAPPING_T
 #define F(name) TESS_JOIN(tess_##name, SUFFIX)
@@ -57,7 +58,7 @@ UNARY_GRADIENT(square, x) { return g * (2 * x); }
 UNARY_GRADIENT(relu, y) { return y <= 0 ? 0 : g; }
 
 TESS_INLINE T F(abs)(T x) { return LIBM(fabs)(x); }
-UNARY_GRADIENT(abs, x) { return g * F(sign)(x); }
+UNARY_GRADIENT(abs, x) { return g * (x > 0 ? 1 : x < 0 ? -1 : (T)0); }
 
 TESS_INLINE T F(sqrt)(T x) { return LIBM(sqrt)(x); }
 UNARY_GRADIENT(sqrt, y) { return g / (2 * y); }

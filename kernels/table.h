@@ -148,6 +148,7 @@ typedef struct tess_product {
   tess_matrices a, b, c;
   const void *bias; /* [n] or NULL; with it, c's column stride is 1 */
   bool accumulates;
+  bool is_wide; /* c is of the wide dtype; not with a bias or `accumulates` */
 } tess_product;
 
 /* Floats, contiguous. The forward pass writes y, mean and inverse_deviation; the backward pass
@@ -160,7 +161,8 @@ typedef struct tess_normalize {
   void *y;
   void *mean, *inverse_deviation; /* [rows], wide */
   const void *dy;
-  void *dx, *dscale, *dshift;
+  void *dx;
+  void *dscale, *dshift; /* [width], wide */
 } tess_normalize;
 
 /* Floats, contiguous [rows, width]. Forward: x to y. Backward: y and dy to dx. */
@@ -175,7 +177,9 @@ typedef struct tess_softmax_rows {
 
 /* Causal, floats, contiguous, scaled by 1 / sqrt(head). Workspace is at most linear in the
  * sequence. The forward pass writes y and log_sums; the backward pass reads qkv, those two and dy.
- * With finite values, no bit of an earlier position's y depends on a later position. */
+ * No bit of an earlier position's y depends on a later position, whatever that holds. A position
+ * whose dy is all zeros adds nothing to any gradient, even if its values or its y are not finite.
+ */
 typedef struct tess_attend {
   tess_dtype dtype;
   int64_t batch, sequence, heads, head;
@@ -197,7 +201,8 @@ typedef struct tess_indices {
 
 /* take, of any dtype: picked[o, j, i] = table[o, indices[j] - first, i]. An index that another
  * tile has gives the term that adds nothing (-0.0 or 0), and one outside the axis NaN (or 0).
- * take_backward, of floats, overwrites the table with the sums, in rising j, of what was picked. */
+ * take_backward, of f32 and f64, adds what was picked to the table, in rising j. Its time does not
+ * depend on the entries that were not picked. */
 typedef struct tess_gather {
   tess_dtype dtype;
   tess_lanes lanes; /* of the table */

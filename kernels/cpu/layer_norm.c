@@ -92,6 +92,6 @@ void TYPED(layer_norm_backward)(tess_queue *queue, const tess_normalize *call) {
   const span row = {call->dtype, 0, width};
   work.scale = read_wide(row, call->scale, scale_room);
   backward_range(&work, 0, call->rows, sums);
-  write_wide(row, call->dscale, sums);
-  write_wide(row, call->dshift, sums + width);
+  memcpy(call->dscale, sums, width * sizeof *sums);
+  memcpy(call->dshift, sums + width, width * sizeof *sums);
 }

@@ -8,14 +8,14 @@
 
 enum { BLOCK = IS_FLOAT ? 1024 : 128 };
 
-static matrix matrix_of(const tess_product *call, const tess_matrices *all, int64_t index,
-                        int64_t rows, int64_t columns) {
+static matrix matrix_of(tess_dtype dtype, const tess_matrices *all, int64_t index, int64_t rows,
+                        int64_t columns) {
   const bool by_rows = all->column_stride == 1;
   const int64_t step =
       by_rows ? tess_most(all->row_stride, columns) : tess_most(all->column_stride, rows);
-  const span first = {call->dtype, index * all->batch_stride, 0};
+  const span first = {dtype, index * all->batch_stride, 0};
   void *data = rows * columns == 0 ? NULL : span_in(first, all->data);
-  return (matrix){call->dtype, data, rows, columns, step, by_rows};
+  return (matrix){dtype, data, rows, columns, step, by_rows};
 }
 
 static matrix transposed(matrix x) {
@@ -132,9 +132,9 @@ static bool suits_blas(matrix x) {
 void TYPED(product)(tess_queue *queue, const tess_product *call) {
   if (call->m == 0 || call->n == 0) return;
   for (int64_t index = 0; index < call->batch; index++) {
-    matrix a = matrix_of(call, &call->a, index, call->m, call->k);
-    matrix b = matrix_of(call, &call->b, index, call->k, call->n);
-    matrix c = matrix_of(call, &call->c, index, call->m, call->n);
+    matrix a = matrix_of(call->dtype, &call->a, index, call->m, call->k);
+    matrix b = matrix_of(call->dtype, &call->b, index, call->k, call->n);
+    matrix c = matrix_of(call->is_wide ? WIDE : call->dtype, &call->c, index, call->m, call->n);
     if (!c.by_rows) {
       const matrix first = transposed(b);
       b = transposed(a);

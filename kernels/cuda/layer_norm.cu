@@ -121,7 +121,7 @@ KERNEL sum_chunks(PARAMETER(ParameterSums) job) {
   }
 }
 
-/* A warp wide. There may be very many chunks, so they are added in f64. */
+/* A warp wide, for a wide dtype. There may be very many chunks, so they are added in f64. */
 template <tess_dtype D>
 KERNEL merge_chunks(PARAMETER(ParameterSums) job) {
   const int64_t width = job.call.width;
@@ -129,13 +129,13 @@ KERNEL merge_chunks(PARAMETER(ParameterSums) job) {
   const int64_t chunks = column < 2 * width ? job.columns.chunks : 0;
   double sum[1] = {};
   for (int64_t chunk = threadIdx.y; chunk < chunks; chunk += BLOCK / WARP) {
-    sum[0] += *at<WIDENED<D>>(job.parts, chunk * 2 * width + column);
+    sum[0] += *at<D>(job.parts, chunk * 2 * width + column);
   }
   down_block(sum, [](double a, double b) { return a + b; });
   if (threadIdx.y > 0 || chunks == 0) return;
   Stored<D> *target =
       column < width ? at<D>(job.call.dscale, column) : at<D>(job.call.dshift, column - width);
-  *target = narrow<D>(static_cast<Wide<D>>(sum[0]));
+  *target = static_cast<Stored<D>>(sum[0]);
 }
 
 }  // namespace
@@ -157,7 +157,7 @@ void layer_norm_backward(tess_queue *queue, const tess_normalize *call) {
     workspace.acquire(queue);
     const Grid merging = {tess_divide_up(2 * call->width, WARP), WARP, BLOCK * sizeof(double)};
     launch(queue, name, sum_chunks<dtype>, job.columns.grid(2 * PACK<dtype> * WIDE_BYTES), job);
-    launch(queue, name, merge_chunks<dtype>, merging, job);
+    launch(queue, name, merge_chunks<WIDENED<dtype>>, merging, job);
     launch(queue, name, input_gradient<dtype>, grid_of_rows(call->rows, call->width), *call);
   });
 }

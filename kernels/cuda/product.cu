@@ -97,14 +97,18 @@ void spread_bias(tess_queue *queue, const tess_product *call) {
 
 void product(tess_queue *queue, const tess_product *call) {
   if (call->batch == 0 || call->m == 0 || call->n == 0) return;
-  if (!tess_dtype_is_float(call->dtype) || call->k == 0) return multiply_here(queue, call, nullptr);
-  if (call->bias && call->accumulates) return multiply_in_workspace(queue, call);
+  const tess_dtype c_dtype = call->is_wide ? tess_dtype_widened(call->dtype) : call->dtype;
   tess_product rest = *call;
+  if (!tess_dtype_is_float(call->dtype) || call->k == 0) {
+    rest.dtype = c_dtype; /* it differs only where a and b have no elements */
+    return multiply_here(queue, &rest, nullptr);
+  }
+  if (call->bias && call->accumulates) return multiply_in_workspace(queue, call);
   if (call->bias) {
     spread_bias(queue, call);
     rest.accumulates = true;
   }
-  tess_cuda_gemm(queue, "product", &rest, call->dtype, 1);
+  tess_cuda_gemm(queue, "product", &rest, c_dtype, 1);
 }
 
 }  // namespace tess

@@ -66,8 +66,7 @@ DEVICE int64_t count_before(const Pick *sorted, int64_t count, Pick pick) {
 struct Scattering {
   tess_gather call;
   Pick *sorted, *spare;
-  int64_t run;     /* how many picks in a row are in order */
-  int64_t *starts; /* [extent + 1]: where each entry's picks begin */
+  int64_t run; /* how many picks in a row are in order */
   Walk<3> walk;
 };
 
@@ -103,36 +102,36 @@ KERNEL merge_runs(PARAMETER(Scattering) job) {
   job.spare[first + before] = mine;
 }
 
-KERNEL find_starts(PARAMETER(Scattering) job) {
-  const int64_t entry = thread_in_grid();
-  if (entry > job.call.lanes.extent) return;
-  job.starts[entry] = count_before(job.sorted, job.call.indices.count, {entry, 0});
-}
-
-/* A frequent token has thousands of terms, so the loads of several are in flight together. */
+/* The walk is over the sorted picks, and the first of an entry's picks adds them all. A frequent
+ * token has thousands, so the loads of several are in flight together. */
 template <tess_dtype D>
-KERNEL sum_picks(PARAMETER(Scattering) job) {
+KERNEL add_picks(PARAMETER(Scattering) job) {
   constexpr int N = PACK<D>, DEPTH = 8;
   const Place<3> place = job.walk.place<N>(thread_in_grid());
-  const Slice first = place.of[OTHER];
-  if (first.count == 0) return;
-  const int64_t entry = place.of[MIDDLE].first, stop = job.starts[entry + 1];
-  Wide<D> sums[N] = {};
-  ROLLED for (int64_t start = job.starts[entry]; start < stop; start += DEPTH) {
+  if (place.of[OWN].count == 0) return;
+  const int64_t inner = job.call.lanes.inner, own = place.of[MIDDLE].first;
+  const int64_t entry = job.sorted[own].entry;
+  if (entry < 0 || (own > 0 && job.sorted[own - 1].entry == entry)) return;
+  const int64_t stop = count_before(job.sorted, job.call.indices.count, {entry + 1, 0});
+  const Slice first = {place.of[OWN].first - own * inner, 1, place.of[OWN].count};
+  const Slice target = {place.of[OTHER].first + entry * inner, 1, first.count};
+  const Pack<D> before = load<D>(job.call.table, target);
+  Wide<D> sums[N];
+  UNROLLED for (int i = 0; i < N; i++) sums[i] = before[i];
+  ROLLED for (int64_t start = own; start < stop; start += DEPTH) {
     const int terms = count_within<DEPTH>(stop - start);
     int64_t js[DEPTH];
     Pack<D> packs[DEPTH];
     UNROLLED for (int k = 0; k < DEPTH; k++) js[k] = k < terms ? job.sorted[start + k].j : 0;
     UNROLLED for (int k = 0; k < DEPTH; k++) {
-      const Slice row = {first.first + js[k] * job.call.lanes.inner, 1,
-                         k < terms ? first.count : 0};
+      const Slice row = {first.first + js[k] * inner, 1, k < terms ? first.count : 0};
       packs[k] = load<D>(job.call.picked, row);
     }
     UNROLLED for (int k = 0; k < DEPTH; k++) {
       UNROLLED for (int i = 0; i < N; i++) sums[i] += packs[k][i];
     }
   }
-  store(job.call.table, place.of[OWN], pack_of<D>([&](int i) { return sums[i]; }));
+  store(job.call.table, target, pack_of<D>([&](int i) { return sums[i]; }));
 }
 
 }  // namespace
@@ -150,14 +149,13 @@ void take(tess_queue *queue, const tess_gather *call) {
 
 void take_backward(tess_queue *queue, const tess_gather *call) {
   const tess_lanes lanes = call->lanes;
-  if (lanes.outer == 0 || lanes.extent == 0 || lanes.inner == 0) return;
-  const char *name = "take_backward";
   const int64_t count = call->indices.count;
+  if (lanes.outer == 0 || lanes.extent == 0 || lanes.inner == 0 || count == 0) return;
+  const char *name = "take_backward";
   Scattering job = {*call};
   Workspace workspace;
   workspace.reserve(&job.sorted, count * sizeof(Pick));
   workspace.reserve(&job.spare, count * sizeof(Pick));
-  workspace.reserve(&job.starts, (lanes.extent + 1) * sizeof(int64_t));
   workspace.acquire(queue);
 
   launch(queue, name, sort_runs, {tess_divide_up(count, BLOCK), BLOCK, BLOCK * sizeof(Pick)}, job);
@@ -167,10 +165,9 @@ void take_backward(tess_queue *queue, const tess_gather *call) {
     job.spare = job.sorted;
     job.sorted = merged;
   }
-  launch(queue, name, find_starts, grid_of_threads(lanes.extent + 1), job);
-  with_float(call->dtype, [&](auto dtype) {
-    job.walk = walk_beside(lanes, count, PACK<dtype>);
-    launch(queue, name, sum_picks<dtype>, grid_of_threads(job.walk.packs), job);
+  with_dtype<TESS_F32, TESS_F64>(call->dtype, [&](auto dtype) {
+    job.walk = walk_beside({lanes.outer, count, lanes.inner}, lanes.extent, PACK<dtype>);
+    launch(queue, name, add_picks<dtype>, grid_of_threads(job.walk.packs), job);
   });
 }
 

@@ -67,6 +67,12 @@ static bool would_part_replicas(const tess_move *move) {
          tess_dtype_is_float(move->dtype);
 }
 
+/* NCCL rounds a 16-bit sum after each term. The stages add in f32, and round once. */
+static bool would_round_parts(const tess_move *move) {
+  const tess_plan *plan = move->plan;
+  return plan->stages[0].terms > 2 && tess_dtype_widened(move->dtype) != move->dtype;
+}
+
 /* Within a node, reading the peers in place beats any collective. The members decide alike. */
 static bool suits_native(const tess_context *ctx, const tess_move *move) {
   const tess_group *group = &move->plan->group;
@@ -76,7 +82,7 @@ static bool suits_native(const tess_context *ctx, const tess_move *move) {
   if (rounds && ctx->settings.reproducible) return false;
   if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
   if (ctx->device->backend && !ctx->comm->carrier->on_device) return false;
-  if (would_part_replicas(move)) return false;
+  if (would_part_replicas(move) || would_round_parts(move)) return false;
   bool all_near = lender && move->source.pooled;
   bool any_data = false;
   for (int i = 0; i < group->size; i++) {

@@ -43,12 +43,16 @@ static tess_status refuse_spent(void) {
                    "through part of this one: compute it again");
 }
 
-static tess_status deliver(tess_pass *pass, tess_node *receiver, tess_array *gradient) {
-  if (!gradient) return tess_passed_null();
-  if (receiver->spent) return refuse_spent();
+static void announce_term(const tess_pass *pass, tess_node *receiver) {
   if (pass->observer.before_term && !receiver->function) {
     pass->observer.before_term(receiver, pass->observer.argument);
   }
+}
+
+static tess_status deliver(tess_pass *pass, tess_node *receiver, tess_array *gradient) {
+  if (!gradient) return tess_passed_null();
+  if (receiver->spent) return refuse_spent();
+  announce_term(pass, receiver);
   tess_node_receive(receiver, gradient);
   *TESS_PUSH(pass->receivers, pass->receiver_count) = tess_retain(receiver);
   if (receiver->function && !receiver->pass) enqueue(pass, receiver);
@@ -61,6 +65,17 @@ tess_status tess_node_give_to(tess_node *node, tess_node *receiver, tess_array *
 
 tess_status tess_node_give(tess_node *node, int input, tess_array *gradient) {
   return tess_node_give_to(node, node->inputs[input], gradient);
+}
+
+tess_running_sum tess_node_running_sum(tess_node *node, int input, tess_dtype dtype,
+                                       const tess_sharding *sharding) {
+  tess_node *receiver = node->inputs[input];
+  announce_term(node->pass, receiver);
+  const tess_running_sum running = tess_node_take_gradient(receiver, sharding);
+  if (running.sum) return running;
+  tess_array *zeros = tess_array_create(node->handle.context, dtype, receiver->shape, sharding);
+  tess_array_generate(zeros, TESS_SEQUENCE_CONSTANT, 0, 0);
+  return (tess_running_sum){zeros, true};
 }
 
 static bool has_all_its_terms(const tess_pass *pass, const tess_node *node) {
@@ -87,8 +102,7 @@ static tess_status run_node(tess_pass *pass, tess_node *node) {
   tess_context *ctx = node->handle.context;
   tess_span_begin(ctx->profile, node->operation, 1, 0);
   const tess_scope scope = tess_scope_open(ctx);
-  tess_node_absorb(node);
-  const tess_status status = node->function(node, node->gradient);
+  const tess_status status = node->function(node, tess_node_final_gradient(node));
   tess_scope_close(scope);
   tess_context_end_span(ctx);
   tess_node_spend(node);

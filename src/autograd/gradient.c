@@ -1,4 +1,5 @@
 /* A node's gradient: where its terms are kept, how they add up, and how a parameter's is read. */
+#include "array/plan_cache.h"
 #include "autograd/tape.h"
 #include "core/dtype.h"
 
@@ -31,36 +32,70 @@ static const tess_sharding *home_of(const tess_node *node, const tess_spec *term
   return tess_sharding_in_scope(ctx, &(tess_spec){.mesh = term->mesh, .partial = term->partial});
 }
 
+static bool spans_ranks(const tess_spec *term) {
+  return tess_mesh_span(term->mesh, term->partial) > 1;
+}
+
+tess_dtype tess_node_term_dtype(const tess_node *node, const tess_spec *term) {
+  return node->feeds_parameter || spans_ranks(term) ? tess_dtype_widened(node->dtype) : node->dtype;
+}
+
+/* Local. Each rank converts its own tile, even if that is a term of a pending sum. */
+static tess_array *converted(tess_array *array, tess_dtype dtype) {
+  if (array->dtype == dtype) return array;
+  tess_context *ctx = tess_context_of(array);
+  const tess_array *source = tess_array_reachable(array);
+  tess_array *result = tess_array_create(ctx, dtype, source->shape, source->sharding);
+  const tess_convert call = {source->dtype, dtype, result->layout.shape, result->data,
+                             tess_array_strided(source)};
+  if (result->count > 0) TESS_LAUNCH(ctx, convert, &call);
+  return result;
+}
+
+/* Makes `array` hold a value that was made from it, and drops that value's own handle. */
+static void replace(tess_array *array, tess_array *value) {
+  if (value == array) return;
+  tess_array_assign(array, value);
+  tess_release(value);
+}
+
+static void widen(tess_array *term) {
+  replace(term, converted(term, tess_dtype_widened(term->dtype)));
+}
+
+static void conform(tess_array *term, const tess_sharding *sharding) {
+  if (!tess_sharding_same(term->sharding, sharding)) replace(term, tess_array_move(term, sharding));
+}
+
 void tess_node_receive(tess_node *node, tess_array *term) {
   tess_node_absorb(node);
   tess_array_arrive(term);
   const tess_scope scope = tess_scope_open(node->handle.context);
+  if (spans_ranks(&term->sharding->spec)) term = converted(term, tess_dtype_widened(term->dtype));
   node->incoming =
       tess_array_hold(tess_array_move_begin(term, home_of(node, &term->sharding->spec)));
   tess_scope_close(scope);
 }
 
-static void conform(tess_array *term, const tess_sharding *sharding) {
-  if (tess_sharding_same(term->sharding, sharding)) return;
-  tess_array *moved = tess_array_move(term, sharding);
-  tess_array_assign(term, moved);
-  tess_release(moved);
-}
-
 /* Of two terms in one sharding. The sum takes the buffer of either, if nothing else has it. */
 static void add_into(tess_array *total, tess_array *term) {
   tess_context *ctx = tess_context_of(total);
-  const bool swaps = !tess_array_is_sole_owner(total) && tess_array_is_sole_owner(term);
-  tess_array *first = swaps ? term : total;
-  tess_array *sum = tess_array_is_sole_owner(first)
-                        ? first
-                        : tess_array_create(ctx, total->dtype, total->shape, total->sharding);
-  const tess_strided terms[] = {tess_array_strided(first),
-                                tess_array_strided(swaps ? total : term)};
+  tess_array *sum = tess_array_is_sole_owner(total) ? total : term;
+  if (!tess_array_is_sole_owner(sum)) {
+    sum = tess_array_create(ctx, total->dtype, total->shape, total->sharding);
+  }
+  const tess_strided terms[] = {tess_array_strided(total), tess_array_strided(term)};
   const tess_combine box = {sum->layout.shape, tess_array_strided(sum), terms, 2};
   if (sum->count > 0) TESS_LAUNCH(ctx, combine, sum->dtype, TESS_SUM, &box, 1);
-  if (sum != total) tess_array_assign(total, sum);
+  tess_array_assign(total, sum);
   total->strided = false;
+}
+
+/* Where two terms that are at home can be added. */
+static const tess_sharding *common_to(const tess_sharding *total, const tess_sharding *term) {
+  const tess_sharding *common = total->spec.partial ? total : term;
+  if (!tess_mesh_same(total->spec.mesh, term->spec.mesh)) return common;
+  return with_partial(total->handle.context, common, total->spec.partial | term->spec.partial);
 }
 
 void tess_node_absorb(tess_node *node) {
@@ -75,15 +110,42 @@ void tess_node_absorb(tess_node *node) {
   const tess_scope scope = tess_scope_open(ctx);
   tess_array *total = node->gradient;
   tess_array_arrive(total);
-  const tess_spec *had = &total->sharding->spec, *got = &term->sharding->spec;
-  const tess_sharding *common = had->partial ? total->sharding : term->sharding;
-  if (tess_mesh_same(had->mesh, got->mesh)) {
-    common = with_partial(ctx, common, had->partial | got->partial);
-  }
+  widen(total);
+  widen(term);
+  const tess_sharding *common = common_to(total->sharding, term->sharding);
   conform(total, common);
   conform(term, common);
   add_into(total, term);
   tess_scope_close(scope);
+}
+
+tess_running_sum tess_node_take_gradient(tess_node *node, const tess_sharding *sharding) {
+  tess_context *ctx = node->handle.context;
+  const tess_sharding *home = home_of(node, &sharding->spec);
+  tess_node_absorb(node);
+  if (!node->gradient || home->form != TESS_FORM_GRID ||
+      tess_plan_between(ctx, sharding, home, node->shape)->pattern != TESS_PATTERN_IDENTITY) {
+    return (tess_running_sum){0};
+  }
+  const tess_sharding *common = common_to(node->gradient->sharding, home);
+  const tess_plan *plan = tess_plan_between(ctx, sharding, common, node->shape);
+  if (plan->pattern > TESS_PATTERN_LOCAL) return (tess_running_sum){0};
+  const tess_running_sum running = {tess_scope_adopt(ctx, TESS_TAKE(node->gradient)),
+                                    !plan->zeroes_target};
+  tess_array_arrive(running.sum);
+  widen(running.sum);
+  conform(running.sum, common);
+  tess_array_own(running.sum, true);
+  return running;
+}
+
+tess_array *tess_node_final_gradient(tess_node *node) {
+  tess_node_absorb(node);
+  tess_array *gradient = node->gradient;
+  if (node->is_linear || gradient->dtype == node->dtype) return gradient;
+  tess_array_settle(gradient);
+  replace(gradient, converted(gradient, node->dtype));
+  return gradient;
 }
 
 tess_array *tess_parameter_gradient(tess_array *parameter) {
@@ -93,10 +155,9 @@ tess_array *tess_parameter_gradient(tess_array *parameter) {
   const tess_scope scope = tess_scope_open(node->handle.context);
   tess_array_arrive(node->gradient);
   conform(node->gradient, tess_node_plain(node));
-  tess_array *contiguous = tess_array_contiguous(node->gradient);
-  if (contiguous != node->gradient) tess_array_assign(node->gradient, contiguous);
+  replace(node->gradient, tess_array_contiguous(node->gradient));
   tess_scope_close(scope);
-  return node->gradient;
+  return converted(node->gradient, node->dtype);
 }
 
 static tess_status check_parameter(const tess_array *array, const char *operation) {

@@ -38,6 +38,7 @@ tess_array *tess_recompute(tess_function function, tess_array *x, void *argument
     const recipe again = {function, argument};
     tess_node *node = tess_node_attach(result, recompute_gradient, &x, 1, &again, sizeof again);
     node->operation = __func__;
+    tess_node_set_linear(node);
     tess_node_save(node, x);
   }
   return tess_scope_yield(scope, result);

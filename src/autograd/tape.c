@@ -1,6 +1,7 @@
 /* Nodes: recording them, and letting them go. */
 #include "autograd/tape.h"
 
+#include "array/provenance.h"
 #include "core/dtype.h"
 
 void tess_node_spend(tess_node *node) {
@@ -44,6 +45,7 @@ static tess_node *create_node(tess_context *ctx, tess_dtype dtype, tess_shape sh
   node->shape = shape;
   node->sharding = tess_retain(ctx->solo && function ? tess_sharding_replicated(ctx) : sharding);
   node->function = function;
+  node->feeds_parameter = !function;
   return node;
 }
 
@@ -54,7 +56,7 @@ static tess_node *as_input(tess_node *node) {
   tess_node *stand_in =
       create_node(node->handle.context, node->dtype, node->shape, NULL, solo->collect);
   *TESS_PUSH(stand_in->inputs, stand_in->input_count) = tess_retain(node);
-  return stand_in;
+  return tess_node_set_linear(stand_in);
 }
 
 tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
@@ -88,11 +90,20 @@ tess_node *tess_tape_record(tess_array *result, tess_gradient_function function,
   return tess_node_attach(result, function, inputs, count, details, size);
 }
 
+tess_node *tess_node_set_linear(tess_node *node) {
+  if (!node) return NULL;
+  node->is_linear = true;
+  for (int i = 0; i < node->input_count; i++) {
+    node->feeds_parameter |= node->inputs[i] && node->inputs[i]->feeds_parameter;
+  }
+  return node;
+}
+
 void tess_node_save(tess_node *node, const tess_array *array) {
   if (node) *TESS_PUSH(node->saved, node->saved_count) = array ? tess_array_hold(array) : NULL;
 }
 
 tess_array *tess_detach(tess_array *array) {
   if (!array) return tess_passed_null(), NULL;
-  return tess_array_alias(array);
+  return tess_provenance_link(tess_array_alias(array), array, TESS_DERIVED_BY_DETACH);
 }

@@ -4,8 +4,11 @@
 #include "array/provenance.h"
 #include "ops/pointwise.h"
 
+/* It is not rounded to 16 bits here, since more terms may be added to it. */
 static tess_status cast_gradient(tess_node *node, tess_array *gradient) {
-  return tess_node_give(node, 0, tess_cast_terms(gradient, node->inputs[0]->dtype));
+  const tess_dtype own = node->inputs[0]->dtype;
+  if (gradient->dtype != own) gradient = tess_cast_terms(gradient, tess_dtype_widened(own));
+  return tess_node_give(node, 0, gradient);
 }
 
 /* A split weight stays split even while ranks work alone, so that the tape keeps no whole copy. */
@@ -28,7 +31,7 @@ static tess_array *convert(tess_array *x, tess_dtype dtype, bool keeps_terms) {
                                   call.inputs[0]};
     if (call.result->count > 0) TESS_LAUNCH(tess_context_of(x), convert, &convert);
   }
-  tess_tape_record(call.result, cast_gradient, &x, 1, NULL, 0);
+  tess_node_set_linear(tess_tape_record(call.result, cast_gradient, &x, 1, NULL, 0));
   return call.result;
 }
 

@@ -1,7 +1,7 @@
 /* Moves by their usual names: each works out a target sharding, and reshards. */
 #include <tessera/collectives.h>
 
-#include "ops/operand.h"
+#include "ops/reduce.h"
 
 static tess_status check_together(const char *operation, const tess_context *ctx) {
   if (!ctx->solo) return TESS_OK;
@@ -30,6 +30,14 @@ static tess_status find_axis(const char *operation, const tess_array *x, const c
 /* What the mesh axis does to the array beforehand. */
 typedef enum role { SPLITS, IS_PARTIAL } role;
 
+/* An operation may already have done a 16-bit sum, so as not to round its terms. */
+static uint32_t axes_in_role(const tess_array *x, role wanted) {
+  const tess_spec *spec = &x->sharding->spec;
+  if (wanted == SPLITS) return tess_spec_split_axes(spec);
+  const bool may_be_done = tess_needs_wide_terms(tess_context_of(x), x->dtype);
+  return may_be_done ? ~tess_spec_split_axes(spec) : spec->partial;
+}
+
 /* Takes the mesh axis out of that role, and has it split `axis`, or replicate if that is NULL. */
 static tess_array *change_role(const char *operation, tess_array *x, const char *name, role had,
                                int *axis) {
@@ -39,7 +47,7 @@ static tess_array *change_role(const char *operation, tess_array *x, const char 
   if (axis) TESS_TRY_HANDLE(tess_axis_resolve(x->shape, axis));
   tess_spec spec = x->sharding->spec;
   const uint32_t bit = 1U << mesh_axis;
-  if (!((had == SPLITS ? tess_spec_split_axes(&spec) : spec.partial) & bit)) {
+  if (!(axes_in_role(x, had) & bit)) {
     tess_fail(
         TESS_ERROR_ARGUMENT, "%s takes a mesh axis %s, and \"%s\" is not one", operation,
         had == SPLITS ? "that splits the array" : "over which a reduction is pending (partial)",
@@ -95,7 +103,7 @@ static tess_status broadcast_gradient(tess_node *node, tess_array *gradient) {
   tess_context *ctx = tess_context_of(gradient);
   const tess_node *input = node->inputs[0];
   const tess_array *tile = tess_array_move(gradient, node->sharding);
-  tess_array *whole = tess_array_zeros(ctx, input->dtype, input->shape, tess_node_plain(input));
+  tess_array *whole = tess_array_zeros(ctx, tile->dtype, input->shape, tess_node_plain(input));
   tess_box own;
   tess_sharding_box(whole->sharding, whole->shape, ctx->rank, &own);
   if (tess_box_equal(&own, node->details)) tess_array_copy_tile(whole, tile);
@@ -125,6 +133,6 @@ tess_array *tess_broadcast(tess_array *x, int root) {
   tile->strided = false;
   tile->wrapped = x->wrapped;
   tess_array *result = tess_reshard(tile, tess_sharding_replicated(ctx));
-  tess_tape_record(result, broadcast_gradient, &x, 1, &box, sizeof box);
+  tess_node_set_linear(tess_tape_record(result, broadcast_gradient, &x, 1, &box, sizeof box));
   return TESS_YIELD(result);
 }

@@ -4,6 +4,7 @@
 #include <tessera/ops.h>
 
 #include "core/integer.h"
+#include "ops/pointwise.h"
 #include "ops/reduce.h"
 
 typedef struct label_list {
@@ -93,17 +94,19 @@ static void multiply_tiles(const tess_operand *a, const tess_operand *b, const t
   const label_list rows = labels_in(c, ~in_b), columns = labels_in(c, ~in_a);
   const stack left = stack_of(a, (const label_list *[]){&batch, &rows, &inner});
   const stack target = stack_of(c, (const label_list *[]){&batch, &rows, &columns});
-  tess_product call = {.dtype = c->array->dtype,
+  tess_product call = {.dtype = a->array->dtype,
                        .batch = target.extents.dims[0],
                        .m = target.extents.dims[1],
                        .n = target.extents.dims[2],
                        .k = left.extents.dims[2],
                        .a = factor(left),
                        .b = factor(stack_of(b, (const label_list *[]){&batch, &inner, &columns})),
-                       .bias = bias};
+                       .bias = bias,
+                       .is_wide = c->array->dtype != a->array->dtype};
   stack written = target;
   if (!as_matrices(&target, &call.c)) {
-    written.tile = tess_array_create(ctx, call.dtype, target.tile->shape, target.tile->sharding);
+    written.tile =
+        tess_array_create(ctx, c->array->dtype, target.tile->shape, target.tile->sharding);
     as_matrices(&written, &call.c);
   }
   TESS_LAUNCH(ctx, product, &call);
@@ -118,23 +121,55 @@ static tess_labels bias_labels(const tess_contraction *terms, int ndim) {
   return labels;
 }
 
-static tess_array *multiply(tess_array *a, tess_array *b, tess_array *bias,
-                            const tess_contraction *terms) {
+static tess_spec result_spec(const tess_rule *rule, const tess_contraction *terms) {
+  return tess_rule_spec(rule, terms->shape.ndim, terms->result, TESS_SUM);
+}
+
+/* Of placed factors, which it releases, in their dtype or in its wide one. */
+static tess_array *multiply(const tess_rule *rule, const tess_operand *factors,
+                            const tess_contraction *terms, tess_dtype dtype, tess_array *bias) {
+  tess_array *result = tess_rule_result(rule, dtype, terms->shape, terms->result, TESS_SUM);
+  if (result->count > 0) {
+    multiply_tiles(&factors[0], &factors[1], &(tess_operand){result, terms->result},
+                   bias ? tess_array_contiguous(bias)->data : NULL);
+  }
+  tess_release(factors[0].array);
+  tess_release(factors[1].array);
+  return result;
+}
+
+static tess_array *product_of(tess_array *a, tess_array *b, tess_array *bias,
+                              const tess_contraction *terms) {
   tess_operand operands[3] = {{a, terms->a}, {b, terms->b}, {bias}};
   if (bias) operands[2].labels = bias_labels(terms, bias->shape.ndim);
   tess_rule rule;
   TESS_TRY_HANDLE(tess_rule_apply(&rule, operands, bias ? 3 : 2));
-  tess_array *result = tess_rule_result(&rule, a->dtype, terms->shape, terms->result, TESS_SUM);
-  const bool fuses = bias && tess_mesh_span(rule.base.mesh, result->sharding->spec.partial) == 1;
-  if (result->count > 0) {
-    multiply_tiles(&operands[0], &operands[1], &(tess_operand){result, terms->result},
-                   fuses ? tess_array_contiguous(operands[2].array)->data : NULL);
+  const tess_dtype dtype = a->dtype;
+  bias = operands[2].array;
+  if (tess_mesh_span(rule.base.mesh, result_spec(&rule, terms).partial) == 1) {
+    tess_array *whole = multiply(&rule, operands, terms, dtype, bias);
+    return bias ? tess_settled(whole) : whole;
   }
-  tess_release(operands[0].array);
-  tess_release(operands[1].array);
-  if (!bias) return result;
-  tess_array_settle(result);
-  return fuses ? result : tess_add(result, operands[2].array);
+  const bool widens = tess_needs_wide_terms(rule.ctx, dtype);
+  tess_array *sum =
+      multiply(&rule, operands, terms, widens ? tess_dtype_widened(dtype) : dtype, NULL);
+  if (widens || bias) tess_array_settle(sum);
+  if (bias) sum = tess_add(sum, tess_cast_terms(bias, sum->dtype));
+  return tess_cast_terms(sum, dtype);
+}
+
+/* Gives one factor the product of the gradient and the other factor, which the node has saved. */
+static tess_status give_factor(tess_node *node, int factor, tess_array *gradient) {
+  const tess_contraction *forward = node->details;
+  const tess_node *input = node->inputs[factor];
+  const tess_contraction terms = {forward->result, factor == 0 ? forward->b : forward->a,
+                                  factor == 0 ? forward->a : forward->b, input->shape};
+  tess_operand operands[] = {{gradient, terms.a}, {node->saved[1 - factor], terms.b}};
+  tess_rule rule;
+  TESS_TRY(tess_rule_apply(&rule, operands, TESS_COUNT(operands)));
+  const tess_spec spec = result_spec(&rule, &terms);
+  const tess_dtype dtype = tess_node_term_dtype(input, &spec);
+  return tess_node_give(node, factor, multiply(&rule, operands, &terms, dtype, NULL));
 }
 
 /* The weight arrives while its gradient is computed, which then travels while the activation's is.
@@ -148,22 +183,17 @@ static tess_status contract_gradient(tess_node *node, tess_array *gradient) {
     TESS_TRY(tess_rule_choose(&rule, factors, 2, false));
     TESS_TRY(tess_rule_prefetch(&rule, &factors[1]));
   }
-  if (node->inputs[1]) {
-    const tess_contraction for_b = {terms->result, terms->a, terms->b, node->inputs[1]->shape};
-    TESS_TRY(tess_node_give(node, 1, multiply(gradient, node->saved[0], NULL, &for_b)));
-  }
+  if (node->inputs[1]) TESS_TRY(give_factor(node, 1, gradient));
   if (node->input_count == 3 && node->inputs[2]) {
     TESS_TRY(tess_node_give(node, 2, tess_sum_to(gradient, node->inputs[2]->shape)));
   }
-  if (!node->inputs[0]) return TESS_OK;
-  const tess_contraction for_a = {terms->result, terms->b, terms->a, node->inputs[0]->shape};
-  return tess_node_give(node, 0, multiply(gradient, node->saved[1], NULL, &for_a));
+  return node->inputs[0] ? give_factor(node, 0, gradient) : TESS_OK;
 }
 
 tess_array *tess_contract(tess_array *const *operands, int count, const tess_contraction *terms) {
   TESS_TRY_HANDLE(tess_shape_check(terms->shape));
   tess_array *a = operands[0], *b = operands[1];
-  tess_array *result = multiply(a, b, count == 3 ? operands[2] : NULL, terms);
+  tess_array *result = product_of(a, b, count == 3 ? operands[2] : NULL, terms);
   tess_node *node =
       tess_tape_record(result, contract_gradient, operands, count, terms, sizeof *terms);
   tess_node_save(node, b->node ? a : NULL);

@@ -51,9 +51,10 @@ static void launch(expression e, tess_formula_part part, tess_dtype dtype,
 
 static tess_array *evaluate(expression e, tess_array *const *inputs, int count) {
   const tess_dtype dtype = inputs[0]->dtype;
+  const bool keeps_terms = is_linear(e) && !tess_needs_wide_terms(tess_context_of(*inputs), dtype);
   tess_pointwise call;
   TESS_TRY_HANDLE(tess_pointwise_prepare(&call, traits[e.formula].is_predicate ? TESS_BOOL : dtype,
-                                         inputs, count, is_linear(e)));
+                                         inputs, count, keeps_terms));
   launch(e, TESS_PART_VALUE, dtype, &call);
   return call.result;
 }
@@ -110,7 +111,7 @@ static tess_status product_gradient(tess_node *node, tess_array *gradient) {
 
 static void record(tess_array *result, expression e, tess_array *const *operands, int count) {
   if (is_linear(e) || e.formula == TESS_FORMULA_add) {
-    tess_tape_record(result, linear_gradient, operands, count, &e, sizeof e);
+    tess_node_set_linear(tess_tape_record(result, linear_gradient, operands, count, &e, sizeof e));
   } else if (e.formula == TESS_FORMULA_mul && count == 2) {
     tess_node *node = tess_tape_record(result, product_gradient, operands, count, NULL, 0);
     tess_node_save(node, operands[0]->node ? operands[1] : NULL);
@@ -183,10 +184,23 @@ static tess_array *bound(const char *operation, expression e, double open_end, t
   return apply(operation, is_open ? (expression){TESS_FORMULA_add, true, 0} : e, &x, 1);
 }
 
+/* The node has saved where x lay within the bounds, or on one. */
+static tess_status clip_gradient(tess_node *node, tess_array *gradient) {
+  return tess_node_give(node, 0, tess_select_values(node->saved[0], gradient, NULL));
+}
+
 tess_array *tess_clip(tess_array *x, double least, double most) {
   TESS_OPERATION(x);
-  /* The result is then constant, and must not get the share of the gradient that a tie does. */
-  if (least == most && tess_dtype_is_float(x->dtype)) least = INFINITY;
-  x = bound(__func__, (expression){TESS_FORMULA_maximum, true, least}, -INFINITY, x);
-  return TESS_YIELD(bound(__func__, (expression){TESS_FORMULA_minimum, true, most}, INFINITY, x));
+  TESS_TRY_HANDLE(tess_operand_settle(x));
+  tess_array *values = tess_array_alias(x);
+  tess_array *raised =
+      bound(__func__, (expression){TESS_FORMULA_maximum, true, least}, -INFINITY, values);
+  tess_array *result =
+      bound(__func__, (expression){TESS_FORMULA_minimum, true, most}, INFINITY, raised);
+  tess_node *node = TESS_RECORD_PLAIN(result, clip_gradient);
+  if (node) {
+    tess_array *not_raised = tess_equal(values, raised);
+    tess_node_save(node, tess_logical_and(not_raised, tess_equal(raised, result)));
+  }
+  return TESS_YIELD(result);
 }

@@ -5,7 +5,7 @@
 #include "core/integer.h"
 #include "core/options.h"
 #include "device/staging.h"
-#include "ops/operand.h"
+#include "ops/pointwise.h"
 
 /* One axis of the array, and how each of its parts grows. */
 typedef struct growth {
@@ -101,6 +101,7 @@ static tess_status halo_gradient(tess_node *node, tess_array *gradient) {
   tess_context *ctx = tess_context_of(gradient);
   const tess_node *input = node->inputs[0];
   const tess_spec *inner = &input->sharding->spec;
+  gradient = tess_cast_terms(gradient, tess_dtype_widened(gradient->dtype));
   tess_array *grown = tess_array_move(gradient, tess_node_plain(node));
   for (int axis = 0; axis < input->shape.ndim; axis++) {
     const growth g = growth_of(ctx, inner, input->shape, node->details, axis);
@@ -110,7 +111,7 @@ static tess_status halo_gradient(tess_node *node, tess_array *gradient) {
     spec.splits[axis] = inner->splits[axis];
     shape.dims[axis] = input->shape.dims[axis];
     tess_array *sum =
-        tess_array_zeros(ctx, input->dtype, shape, tess_sharding_in_scope(ctx, &spec));
+        tess_array_zeros(ctx, grown->dtype, shape, tess_sharding_in_scope(ctx, &spec));
     for (int64_t offset = 0; add_overlaps(sum, grown, &g, offset); offset++) continue;
     for (int64_t offset = -1; add_overlaps(sum, grown, &g, offset); offset--) continue;
     grown = sum;
@@ -176,6 +177,6 @@ tess_array *tess_halo(tess_array *x, const tess_halo_options *options) {
   if (reaches_outside) tess_array_generate(result, TESS_SEQUENCE_CONSTANT, asked.fill, 0);
   tess_array_move_to_map(x, map, result->buffer, tess_array_strided(result));
   result = tess_array_move(result, sharding);
-  TESS_RECORD(result, halo_gradient, &asked);
+  tess_node_set_linear(TESS_RECORD(result, halo_gradient, &asked));
   return TESS_YIELD(result);
 }

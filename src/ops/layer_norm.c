@@ -27,9 +27,10 @@ static tess_status layer_norm_gradient(tess_node *node, tess_array *gradient) {
   if (!dy || !scale) return tess_passed_null();
   const tess_sharding *terms = tess_sharding_in_scope(
       ctx, &(tess_spec){.mesh = spec->mesh, .partial = tess_spec_split_axes(spec)});
+  const tess_dtype wide = tess_dtype_widened(x->dtype);
   tess_array *gradients[] = {tess_array_create(ctx, x->dtype, x->shape, x->sharding),
-                             tess_array_create(ctx, x->dtype, scale->shape, terms),
-                             tess_array_create(ctx, x->dtype, scale->shape, terms)};
+                             tess_array_create(ctx, wide, scale->shape, terms),
+                             tess_array_create(ctx, wide, scale->shape, terms)};
   tess_normalize call = call_on(x);
   call.scale = scale->data;
   call.mean = node->saved[SAVED_MEAN]->data;

@@ -131,7 +131,7 @@ tess_status tess_pass_gradient(tess_node *node, tess_array *gradient) {
 tess_array *tess_in_grid(tess_array *operand) {
   if (!operand || operand->sharding->form == TESS_FORM_GRID) return operand;
   tess_array *moved = tess_operand_for_view(operand);
-  tess_tape_record(moved, tess_pass_gradient, &operand, 1, NULL, 0);
+  tess_node_set_linear(tess_tape_record(moved, tess_pass_gradient, &operand, 1, NULL, 0));
   return moved;
 }
 

@@ -86,24 +86,29 @@ tess_status tess_reduce_check(const char *operation, tess_array *x, tess_axes ax
                    tess_shape_text(x->shape).text);
 }
 
+/* Where it has to be rounded, that is done before it is broadcast. */
 static tess_status sum_gradient(tess_node *node, tess_array *gradient) {
   const tess_node *input = node->inputs[0];
   const tess_reducing *how = node->details;
-  tess_array *kept = tess_reshape(tess_cast_terms(gradient, input->dtype),
-                                  tess_shape_keeping(input->shape, how->axes));
+  gradient = tess_cast_terms(gradient, tess_node_term_dtype(input, &gradient->sharding->spec));
+  tess_array *kept = tess_reshape(gradient, tess_shape_keeping(input->shape, how->axes));
   return tess_node_give(node, 0, tess_broadcast_to(kept, input->shape));
 }
 
 static tess_array *wide_sum(tess_array *x, uint32_t axes, uint32_t kept_axes) {
   const tess_reducing how = {TESS_SUM, axes, kept_axes};
   tess_array *sum = tess_reduce_terms(x, how, NULL);
-  tess_tape_record(sum, sum_gradient, &x, 1, &how, sizeof how);
+  tess_node_set_linear(tess_tape_record(sum, sum_gradient, &x, 1, &how, sizeof how));
   return sum;
 }
 
 tess_array *tess_settled(tess_array *result) {
   if (result) tess_array_settle(result);
   return result;
+}
+
+bool tess_needs_wide_terms(const tess_context *ctx, tess_dtype dtype) {
+  return dtype == TESS_F16 || (dtype == TESS_BF16 && ctx->settings.reproducible);
 }
 
 /* The sum is done before the division, so a mean of integers is exact under any sharding. */
@@ -127,7 +132,7 @@ tess_array *tess_sum_to(tess_array *gradient, tess_shape shape) {
     if (shape.dims[axis] != gradient->shape.dims[added + axis]) kept_axes |= 1U << (added + axis);
   }
   const uint32_t axes = kept_axes | ((1U << added) - 1);
-  return tess_cast_terms(wide_sum(gradient, axes, kept_axes), gradient->dtype);
+  return wide_sum(gradient, axes, kept_axes);
 }
 
 static tess_status check_sum(const char *operation, tess_domain domain, tess_array *x,
@@ -170,8 +175,7 @@ static tess_status norm_gradient(tess_node *node, tess_array *gradient) {
   tess_array *ratio = tess_div(gradient, norm);
   ratio = tess_select_values(tess_with_number(TESS_FORMULA_not_equal, norm, 0), ratio, NULL);
   ratio = tess_reshape(ratio, tess_shape_keeping(x->shape, *(const uint32_t *)node->details));
-  tess_array *wide = tess_mul(tess_cast_terms(x, norm->dtype), ratio);
-  return tess_node_give(node, 0, tess_cast_terms(wide, x->dtype));
+  return tess_node_give(node, 0, tess_mul(tess_cast_terms(x, norm->dtype), ratio));
 }
 
 tess_array *tess_norm(tess_array *x, tess_axes axes) {

@@ -191,6 +191,6 @@ tess_array *tess_reshape(tess_array *x, tess_shape shape) {
   TESS_TRY_HANDLE(infer_extent(x->shape, &shape));
   tess_array *result = reshape(x, shape);
   tess_lineage_reshape(result, x);
-  TESS_RECORD_PLAIN(result, reshape_gradient);
+  tess_node_set_linear(TESS_RECORD_PLAIN(result, reshape_gradient));
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }

@@ -31,7 +31,7 @@ static tess_array *reshard(const char *operation, tess_array *array, const tess_
   if (sharding->form == TESS_FORM_OPAQUE) return TESS_YIELD(tess_array_copy(array, memory_kind));
   tess_array *result = move(tess_operand_source(array, sharding), sharding);
   if (result->wrapped) result = tess_array_copy(result, memory_kind);
-  tess_tape_record(result, tess_pass_gradient, &array, 1, NULL, 0);
+  tess_node_set_linear(tess_tape_record(result, tess_pass_gradient, &array, 1, NULL, 0));
   return TESS_YIELD(tess_provenance_link_by_buffer(result, array));
 }
 

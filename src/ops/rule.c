@@ -116,11 +116,17 @@ void tess_rule_place_rows(const tess_rule *rule, tess_array *result, tess_labels
   }
 }
 
-tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,
-                             tess_labels labels, tess_reduction reduction) {
-  tess_spec spec = spec_of(rule, &labels, shape.ndim);
+tess_spec tess_rule_spec(const tess_rule *rule, int ndim, tess_labels labels,
+                         tess_reduction reduction) {
+  tess_spec spec = spec_of(rule, &labels, ndim);
   spec.partial = rule->taken & ~tess_spec_split_axes(&spec);
   spec.reduction = reduction;
+  return spec;
+}
+
+tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,
+                             tess_labels labels, tess_reduction reduction) {
+  const tess_spec spec = tess_rule_spec(rule, shape.ndim, labels, reduction);
   tess_array *result =
       tess_array_create(rule->ctx, dtype, shape, tess_sharding_for(rule->lead, shape, &spec));
   tess_rule_place_rows(rule, result, labels);

@@ -60,7 +60,10 @@ tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count);
 /* Local. Passes a micro-batch's rows on to a result that tess_rule_result did not make. */
 void tess_rule_place_rows(const tess_rule *rule, tess_array *result, tess_labels labels);
 
-/* Local. An uninitialised result. `reduction` is what the labels that it lacks leave pending. */
+/* Local. The spec of a result, and an uninitialised result. `reduction` is what the labels that it
+ * lacks leave pending. */
+tess_spec tess_rule_spec(const tess_rule *rule, int ndim, tess_labels labels,
+                         tess_reduction reduction);
 tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,
                              tess_labels labels, tess_reduction reduction);
 

@@ -3,6 +3,7 @@
 
 #include "array/provenance.h"
 #include "core/integer.h"
+#include "ops/pointwise.h"
 #include "ops/rule.h"
 
 /* The indices start, start + step, ... of one axis. */
@@ -66,22 +67,30 @@ static tess_status slice_gradient(tess_node *node, tess_array *gradient) {
   tess_spec spec = gradient->sharding->spec;
   spec.splits[p->axis] = grid.splits[p->axis];
   if (spec.splits[p->axis].count > 0) spec.mesh = grid.mesh;
-  tess_array *whole =
-      tess_array_zeros(ctx, input->dtype, input->shape, tess_sharding_in_scope(ctx, &spec));
-  tess_array_copy_tile(slice_view(whole, p), gradient);
-  return tess_node_give(node, 0, whole);
+  const tess_running_sum running =
+      tess_node_running_sum(node, 0, gradient->dtype, tess_sharding_in_scope(ctx, &spec));
+  const tess_array *part = slice_view(running.sum, p);
+  const tess_strided terms[] = {tess_array_strided(part),
+                                tess_array_strided(tess_cast_terms(gradient, part->dtype))};
+  const tess_combine box = {part->layout.shape, terms[0], terms, 2};
+  if (running.adds_here && part->count > 0)
+    TESS_LAUNCH(ctx, combine, part->dtype, TESS_SUM, &box, 1);
+  return tess_node_give(node, 0, running.sum);
 }
 
 tess_array *tess_slice(tess_array *x, int axis, int64_t start, int64_t stop, int64_t step) {
   TESS_OPERATION(x);
   TESS_TRY_HANDLE(tess_axis_resolve(x->shape, &axis));
   if (step == 0) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the step of a slice cannot be 0");
-  const tess_array *source = tess_operand_for_view(x);
+  const tess_spec grid = tess_grid_of(x->sharding);
+  const tess_array *source = tess_operand_move(x, tess_sharding_for(x, x->shape, &grid));
   if (!source) return NULL;
   const progression p = progression_of(axis, x->shape.dims[axis], start, stop, step);
   const bool is_all = p.step == 1 && p.count == x->shape.dims[axis];
   tess_array *result = slice_view(source, &p);
-  TESS_RECORD(result, is_all ? tess_pass_gradient : slice_gradient, &p);
+  /* No result aliases the caller's memory, and only the slice need be copied. */
+  if (result->wrapped) result = tess_array_copy(result, grid.memory_kind);
+  tess_node_set_linear(TESS_RECORD(result, is_all ? tess_pass_gradient : slice_gradient, &p));
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }
 
@@ -148,7 +157,8 @@ tess_array *tess_concatenate(tess_array *const *arrays, int count, int axis) {
   tess_array *result =
       tess_array_create(ctx, arrays[0]->dtype, shape, tess_sharding_in_scope(ctx, &spec));
   for (int i = 0; i < count; i++) TESS_TRY_HANDLE(fill_part(result, axis, arrays[i], starts[i]));
-  tess_tape_record(result, concatenate_gradient, arrays, count, details,
-                   ((size_t)count + 2) * sizeof *details);
+  const size_t size = ((size_t)count + 2) * sizeof *details;
+  tess_node_set_linear(
+      tess_tape_record(result, concatenate_gradient, arrays, count, details, size));
   return TESS_YIELD(result);
 }

@@ -3,6 +3,7 @@
 #include <tessera/nn.h>
 #include <tessera/ops.h>
 
+#include "ops/pointwise.h"
 #include "ops/rule.h"
 
 typedef struct picking {
@@ -43,6 +44,7 @@ static tess_status take_gradient(tess_node *node, tess_array *gradient) {
   const picking *how = node->details;
   const tess_node *input = node->inputs[how->table];
   const int ndim = input->shape.ndim, index_ndim = node->saved[0]->shape.ndim;
+  gradient = tess_cast_terms(gradient, tess_dtype_widened(gradient->dtype));
   tess_operand operands[] = {{gradient, picked_labels(ndim, how->axis, index_ndim)},
                              {node->saved[0], tess_labels_from(INDEX_LABELS, index_ndim)}};
   const tess_spec grid = tess_grid_of(input->sharding);
@@ -50,12 +52,14 @@ static tess_status take_gradient(tess_node *node, tess_array *gradient) {
   TESS_TRY(tess_rule_choose(&rule, operands, 2, false));
   tess_rule_offer(&rule, how->axis, grid.mesh, &grid.splits[how->axis]);
   TESS_TRY(tess_rule_place(&rule, operands, 2));
-  tess_array *table =
-      tess_rule_result(&rule, input->dtype, input->shape, tess_labels_from(0, ndim), TESS_SUM);
+  const tess_spec spec = tess_rule_spec(&rule, ndim, tess_labels_from(0, ndim), TESS_SUM);
+  const tess_sharding *sharding = tess_sharding_in_scope(rule.ctx, &spec);
+  const tess_running_sum table = tess_node_running_sum(node, how->table, gradient->dtype, sharding);
   const tess_array *picked = tess_array_contiguous(operands[0].array);
-  const tess_gather call = gather_of(how, table, tess_array_contiguous(operands[1].array), picked);
-  if (table->count > 0) TESS_LAUNCH(rule.ctx, take_backward, &call);
-  return tess_node_give(node, how->table, table);
+  const tess_gather call =
+      gather_of(how, table.sum, tess_array_contiguous(operands[1].array), picked);
+  if (table.adds_here && table.sum->count > 0) TESS_LAUNCH(rule.ctx, take_backward, &call);
+  return tess_node_give(node, how->table, table.sum);
 }
 
 static tess_array *pick(const char *operation, tess_array *const *arrays, picking how) {
@@ -82,7 +86,8 @@ static tess_array *pick(const char *operation, tess_array *const *arrays, pickin
   tess_array *result = tess_rule_result(&rule, table->dtype, shape, labels, TESS_SUM);
   const tess_gather call = gather_of(&how, table, indices, result);
   if (result->count > 0) TESS_LAUNCH(rule.ctx, take, &call);
-  tess_node_save(tess_tape_record(result, take_gradient, arrays, 2, &how, sizeof how), indices);
+  tess_node *node = tess_tape_record(result, take_gradient, arrays, 2, &how, sizeof how);
+  tess_node_save(tess_node_set_linear(node), indices);
   return result;
 }
 

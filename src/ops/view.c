@@ -35,7 +35,7 @@ tess_array *tess_permute(tess_array *x, tess_axes order) {
                                        source->data, layout.strides);
   result->strided |= reorders;
   tess_lineage_permute(result, x, order);
-  TESS_RECORD(result, permute_gradient, &order);
+  tess_node_set_linear(TESS_RECORD(result, permute_gradient, &order));
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }
 
@@ -65,6 +65,6 @@ tess_array *tess_broadcast_to(tess_array *x, tess_shape shape) {
   tess_array *result = tess_array_view(source, shape, sharding, source->data, layout.strides);
   result->strided |= !tess_shape_equal(shape, x->shape);
   tess_lineage_broadcast(result, x);
-  TESS_RECORD_PLAIN(result, broadcast_gradient);
+  tess_node_set_linear(TESS_RECORD_PLAIN(result, broadcast_gradient));
   return TESS_YIELD(tess_provenance_link(result, x, TESS_DERIVED_AS_VIEW));
 }

@@ -1,5 +1,6 @@
 /* Every gradient against central differences of the serial reference. */
 #include <inttypes.h>
+#include <string.h>
 
 #include "ops/table.h"
 
@@ -67,6 +68,8 @@ static int compare_call(const call *c) {
   const operation *op = c->operation;
   const serial y = op->family->reference(c);
   if (!tess_dtype_is_float(y.dtype)) return 0;
+  /* Two bounds in one place hide their kinks from the differences. tape_test.c has that case. */
+  if (!strcmp(op->name, "tess_clip") && c->with.number == c->with.limit) return 0;
   const uint64_t mesh_seed = draw_bits(&trial_seed);
   tess_array *arrays[MOST_OPERANDS] = {0};
   spread_operands(c, mesh_seed, arrays);

@@ -144,10 +144,18 @@ MESH_TEST(tied_extremes_share_the_gradient) {
   EXPECT_VALUES(tess_grad(x), 0.5, 0.5, 0, 1, 1);
 }
 
-MESH_TEST(a_clip_to_one_value_has_no_gradient) {
-  tess_array *x = one_two_three();
-  differentiate(tess_clip(x, 2, 2));
-  EXPECT_VALUES(tess_grad(x), 0, 0, 0);
+static tess_array *gradient_of_clip(double least, double most) {
+  tess_array *x = tracked(VECTOR(TESS_F64, 0, 1, 2, 3, 4, NAN, INFINITY));
+  differentiate(tess_clip(x, least, most));
+  return tess_grad(x);
+}
+
+/* As in PyTorch's clamp. */
+MESH_TEST(a_clip_passes_the_whole_gradient_at_a_bound_and_none_at_a_nan) {
+  EXPECT_VALUES(gradient_of_clip(1, 3), 0, 1, 1, 1, 0, 0, 0);
+  EXPECT_VALUES(gradient_of_clip(2, 2), 0, 0, 1, 0, 0, 0, 0);
+  EXPECT_VALUES(gradient_of_clip(3, 1), 0, 0, 0, 0, 0, 0, 0);
+  EXPECT_VALUES(gradient_of_clip(3, INFINITY), 0, 0, 0, 1, 1, 0, 1);
 }
 
 MESH_TEST(a_norm_of_zero_and_a_side_not_chosen_give_no_nan) {

@@ -85,7 +85,8 @@ static void check_reduction(tess_dtype dtype, tess_reduction reduction, int64_t 
   static const char *const specs[] = {"partial(r)", "partial(r,max)", "partial(r,min)"};
   const bool real = dtype >= TESS_F16;
   const bool nccl_has_it = dtype != TESS_BOOL && dtype != TESS_I16 && dtype != TESS_U16;
-  const bool native = nccl_has_it && (!real || reduction == TESS_SUM);
+  const bool would_round_parts = (dtype == TESS_F16 || dtype == TESS_BF16) && ranks > 2;
+  const bool native = nccl_has_it && (!real || reduction == TESS_SUM) && !would_round_parts;
   uint64_t seed = 7 + (uint64_t)length;
   double terms[MOST_RANKS * MOST_VALUES], expected[MOST_VALUES];
   for (int64_t i = 0; i < ranks * length; i++) {

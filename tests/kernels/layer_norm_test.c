@@ -51,8 +51,8 @@ static void check_backward(norm_case *c) {
   const int64_t width = c->width;
   const buffer *dy = new_input(dtype, c->rows * width, -1, 1);
   const buffer *dx = new_output(dtype, dy->count);
-  const buffer *dscale = new_output(dtype, width);
-  const buffer *dshift = new_output(dtype, width);
+  const buffer *dscale = new_output(tess_dtype_widened(dtype), width);
+  const buffer *dshift = new_output(tess_dtype_widened(dtype), width);
   c->mean->is_input = c->inverse->is_input = true;
   c->call.shift = c->call.y = NULL;
   c->call.dy = dy->data;

@@ -230,6 +230,7 @@ TEST(map_gradients_are_defined_at_kinks_and_far_out) {
       {TESS_FORMULA_minimum, TESS_PART_GRADIENT_B, 3, -0.0, 0, 1.5},
       {TESS_FORMULA_maximum, TESS_PART_GRADIENT_A, INFINITY, 1, 2, 0},
       {TESS_FORMULA_abs, TESS_PART_GRADIENT_A, 3, 0, 0, 0},
+      {TESS_FORMULA_abs, TESS_PART_GRADIENT_A, 3, NAN, 0, 0},
       {TESS_FORMULA_relu, TESS_PART_GRADIENT_A, INFINITY, 0, 0, 0},
       {TESS_FORMULA_floor, TESS_PART_GRADIENT_A, NAN, 1, 0, 0},
       {TESS_FORMULA_pow, TESS_PART_GRADIENT_A, 3, 0, 0, 0},

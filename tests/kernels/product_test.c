@@ -14,7 +14,8 @@ enum {
   C_BY_COLUMNS = 4,
   ACCUMULATES = 8,
   BIASED = 16,
-  VARIANTS = 32
+  VARIANTS = 32,
+  WIDE_RESULT = 32 /* goes with the orientations alone */
 };
 
 typedef struct operand {
@@ -49,12 +50,13 @@ static exact plus_product(tess_dtype dtype, exact sum, exact a, exact b) {
 
 static void check_product(tess_dtype dtype, extents size, int variant) {
   if (variant & BIASED) variant &= ~C_BY_COLUMNS;
+  const tess_dtype c_dtype = variant & WIDE_RESULT ? tess_dtype_widened(dtype) : dtype;
   const operand a =
       draw_operand(dtype, TESS_SHAPE(size.batch, size.m, size.k), variant & A_BY_COLUMNS, true);
   const operand b =
       draw_operand(dtype, TESS_SHAPE(size.batch, size.k, size.n), variant & B_BY_COLUMNS, true);
   const operand c =
-      draw_operand(dtype, TESS_SHAPE(size.batch, size.m, size.n), variant & C_BY_COLUMNS, false);
+      draw_operand(c_dtype, TESS_SHAPE(size.batch, size.m, size.n), variant & C_BY_COLUMNS, false);
   const buffer *bias = new_input(dtype, variant & BIASED ? size.n : 0, -9, 9);
   c.elements->is_input = false;
   for (int64_t i = 0; i < c.elements->count && !(variant & ACCUMULATES); i++) {
@@ -64,7 +66,7 @@ static void check_product(tess_dtype dtype, extents size, int variant) {
   name_case("%lld x %lld x %lld, variant %d", (long long)size.m, (long long)size.n,
             (long long)size.k, variant);
   RUN(product, &(tess_product){dtype, size.batch, size.m, size.n, size.k, a.layout, b.layout,
-                               c.layout, bias->data, variant & ACCUMULATES});
+                               c.layout, bias->data, variant & ACCUMULATES, variant & WIDE_RESULT});
   for (int64_t flat = 0; flat < size.batch * size.m * size.n; flat++) {
     const int64_t matrix = flat / size.n / size.m, i = flat / size.n % size.m, j = flat % size.n;
     const int64_t place = place_at(&c, matrix, i, j);
@@ -102,6 +104,16 @@ TEST(product_crosses_blocks_and_rounds_halves_once) {
     for (int i = 0; i < COUNT(sizes); i++) {
       for (int variant = i; variant < VARIANTS; variant += 7)
         check_product(dtype, sizes[i], variant);
+    }
+  }
+}
+
+TEST(a_wide_product_of_halves_is_not_rounded) {
+  const extents sizes[] = {{2, 3, 4, 0}, {3, 7, 19, 11}, {1, 1030, 2, 3}, {1, 2, 1030, 3}};
+  for (int i = 0; i < COUNT(sizes); i++) {
+    for (int orientation = 0; orientation < ACCUMULATES; orientation++) {
+      check_product(TESS_F16, sizes[i], WIDE_RESULT | orientation);
+      check_product(TESS_BF16, sizes[i], WIDE_RESULT | orientation);
     }
   }
 }

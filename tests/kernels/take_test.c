@@ -55,19 +55,20 @@ TEST(take_marks_other_tiles_entries_and_bad_indices) {
   }
 }
 
-TEST(take_backward_sums_in_rising_order_and_rounds_once) {
-  FOR_FLOATS(dtype) {
+TEST(take_backward_adds_to_the_table_in_rising_order) {
+  for (tess_dtype dtype = TESS_F32; dtype <= TESS_F64; dtype++) {
     for (int size = 0; size < COUNT(sizes); size++) {
       const tess_lanes lanes = sizes[size].lanes;
       buffer *values;
       const tess_indices indices = draw_indices(sizes[size], &values);
-      const buffer *table = new_output(dtype, lanes.outer * lanes.extent * lanes.inner);
+      const buffer *before = new_input(dtype, lanes.outer * lanes.extent * lanes.inner, -9, 9);
+      const buffer *table = new_copy(before);
       const buffer *picked = new_input(dtype, lanes.outer * indices.count * lanes.inner, -1, 2);
       name_case("size %d", size);
       RUN(take_backward, &(tess_gather){dtype, lanes, indices, table->data, picked->data});
       for (int64_t i = 0; i < table->count; i++) {
         const int64_t outer = i / lanes.inner / lanes.extent;
-        double sum = 0;
+        double sum = (double)get(before, i);
         for (int64_t j = 0; j < indices.count; j++) {
           if (global_index(&indices, values, j) != FIRST + i / lanes.inner % lanes.extent) continue;
           sum += (double)get(picked, (outer * indices.count + j) * lanes.inner + i % lanes.inner);

@@ -85,8 +85,8 @@ static void layer_norm(const model *m, bool backward) {
                                operand(TESS_F32, rows),
                                operand(m->dtype, count),
                                operand(m->dtype, count),
-                               operand(m->dtype, m->width),
-                               operand(m->dtype, m->width)};
+                               operand(TESS_F32, m->width),
+                               operand(TESS_F32, m->width)};
   if (backward) {
     MEASURE(passes(m, 3, count), layer_norm_backward, &call);
   } else {
@@ -128,13 +128,15 @@ static void cross_entropy(const model *m, bool backward) {
 static void embedding(const model *m, bool backward) {
   if (!wanted("%s take%s", m->name, backward ? " backward" : "")) return;
   const int64_t picked = tokens_of(m) * m->width, table = m->vocabulary * m->width;
-  const tess_gather call = {m->dtype,
+  const tess_dtype dtype = backward ? tess_dtype_widened(m->dtype) : m->dtype;
+  const tess_gather call = {dtype,
                             {1, m->vocabulary, m->width},
                             token_ids(m),
-                            operand(m->dtype, table),
-                            operand(m->dtype, picked)};
+                            operand(dtype, table),
+                            operand(dtype, picked)};
   if (backward) {
-    MEASURE(passes(m, 1, table + picked), take_backward, &call);
+    MEASURE(passes(m, 3, picked * tess_dtype_size(dtype) / tess_dtype_size(m->dtype)),
+            take_backward, &call);
   } else {
     MEASURE(passes(m, 2, picked), take, &call);
   }
