@@ -13,6 +13,40 @@ TEST(every_dtype_holds_iota_and_a_constant) {
   }
 }
 
+static tess_array *rows_stated_as(tess_shape shape, int64_t origin, const tess_sharding *sharding,
+                                  bool wraps) {
+  static int32_t rows[64];
+  return tess_from_tile(ctx, TESS_I32, TESS_SHAPE(2 * ranks + 1, 2), rows, sharding,
+                        TESS_OPTIONS(tess_tile_options, .shape = &shape,
+                                     .origin = (int64_t[]){origin, 0}, .wrap = wraps));
+}
+
+/* A split gives the odd row to the first rank. */
+TEST(a_stated_tile_that_is_not_the_shardings_is_refused_on_every_rank) {
+  tess_sharding *split = tess_sharding_split(ctx, 0);
+  const int64_t rows = 2 + (rank == 0), first = 2 * rank + (rank > 0);
+  const bool last = rank == ranks - 1;
+  for (int wraps = 0; wraps < 2; wraps++) {
+    assert_made(rows_stated_as(TESS_SHAPE(rows, 2), first, split, wraps));
+    assert_refused(!rows_stated_as(TESS_SHAPE(rows + last, 2), first, split, wraps),
+                   "has the shape");
+    assert_refused(!rows_stated_as(TESS_SHAPE(2 * rows), first, split, wraps), "has the shape");
+    assert_refused(!rows_stated_as(TESS_SHAPE(rows, 2), first + last, split, wraps),
+                   "has the origin");
+    assert_refused(
+        !rows_stated_as((tess_shape){.ndim = last ? 99 : 2, {rows, 2}}, first, split, wraps),
+        "axes");
+  }
+  if (ranks == 1) return;
+  assert_refused(!rows_stated_as(TESS_SHAPE(2 + last, 2), 2L * rank, split, true),
+                 "gives rank 0 shape [3, 2] at [0, 0]");
+  tess_sharding *alone = tess_sharding_single(ctx, 0);
+  assert_made(
+      rows_stated_as(rank == 0 ? TESS_SHAPE(2 * ranks + 1, 2) : TESS_SHAPE(0), 0, alone, true));
+  assert_refused(!rows_stated_as(TESS_SHAPE(2 * ranks + 1, 2), 0, alone, true),
+                 "gives rank 1 no tile");
+}
+
 TEST(random_values_do_not_follow_the_layout) {
   tess_array *(*const makers[])(tess_context *, tess_dtype, tess_shape, uint64_t,
                                 const tess_sharding *) = {tess_random_uniform, tess_random_normal};

@@ -215,6 +215,16 @@ class Commands(Case):
         np.save("long.npy", moved)
         self.tessera("diff", "long.npy", "b.h5", "--name", "close/long")
 
+    def test_small_numbers_are_shown_and_compared_in_scientific_notation(self):
+        np.save("a.npy", np.array([1.6e-19, 0]))
+        np.save("b.npy", np.array([3.2e-19, 0]))
+        self.assertIn("[1.6000e-19, 0.0000e+00]", self.tessera("show", "a.npy").stdout)
+        self.assertEqual(self.tessera("show", "a.npy", "--count", 1).stdout, "[0] 1.6e-19\n")
+        self.assertIn(
+            "by up to 1.6e-19; at [0], 1.6e-19 and 3.2e-19",
+            self.tessera("diff", "a.npy", "b.npy", status=1).stdout,
+        )
+
     def test_convert_goes_round_every_format(self):
         array = sample("i32", (300, 1001))
         np.save("a.npy", array.copy("F"))

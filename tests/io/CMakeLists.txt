@@ -11,10 +11,30 @@ tessera_suite(io_background SOURCES background_test.c ${files} RANKS 2 MPI_RANKS
 tessera_suite(io_damage SOURCES damage_test.c ${files} RANKS 1 3 GPU_RANKS 2)
 tessera_suite(io_device SOURCES device_test.c ${files} GPU_RANKS 3)
 tessera_suite(io_file SOURCES file_test.c ${files} RANKS 2)
+tessera_suite(io_views SOURCES views_test.c ${files} RANKS 1 3 GPU_RANKS 2)
+tessera_suite(io_agreement SOURCES agreement_test.c ${files} RANKS 3)
+tessera_suite(io_neighbours SOURCES neighbours_test.c ${files} RANKS 2)
+
+# Its imitation of MPI-IO's drivers must be seen by HDF5 too.
+tessera_suite(io_striping SOURCES striping_test.c ${files} RANKS 2)
+set_target_properties(test_io_striping PROPERTIES ENABLE_EXPORTS ON)
+tessera_test(io_striping.romio RANKS 2 COMMAND $<TARGET_FILE:test_io_striping> "*romio*"
+  ENVIRONMENT OMPI_MCA_io=^ompio)
 
 # Its stand-ins for the system's calls must be seen by MPI and HDF5 too.
 tessera_suite(io_fault SOURCES fault_test.c failing_disk.c ${files} RANKS 2)
 set_target_properties(test_io_fault PROPERTIES ENABLE_EXPORTS ON)
+
+# A fork shares none of a pool that is private. The run on two ranks reads what the first found.
+tessera_test_program(io_allocation SOURCES allocation_test.c allocation_job.c failing_memory.c
+  LIBRARIES tessera_test_folder)
+set_target_properties(test_io_allocation PROPERTIES ENABLE_EXPORTS ON)
+set(sites SURVIVED_SITES=${CMAKE_CURRENT_BINARY_DIR}/survived_sites)
+tessera_test(io_allocation.1 RANKS 1 COMMAND $<TARGET_FILE:test_io_allocation>
+  ENVIRONMENT ${sites} TESSERA_TRANSPORT=mpi)
+tessera_test(io_allocation.2 RANKS 2 COMMAND $<TARGET_FILE:test_io_allocation> ENVIRONMENT ${sites})
+set_tests_properties(io_allocation.1 PROPERTIES FIXTURES_SETUP survived_sites)
+set_tests_properties(io_allocation.2 PROPERTIES FIXTURES_REQUIRED survived_sites)
 
 tessera_test_program(io_large SOURCES large_test.c ${files})
 tessera_test(io_large RANKS 2 COMMAND $<TARGET_FILE:test_io_large> LABELS large)

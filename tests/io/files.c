@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <tessera/mpi.h>
 #include <unistd.h>
@@ -160,4 +161,22 @@ void regrow_job(void) {
   ctx = whole_job;
   ranks = tess_rank_count(ctx);
   assert_ok(tess_barrier(ctx));
+}
+
+static int real_stderr;
+
+void capture_warnings(void) {
+  const int capture = memfd_create("warnings", 0);
+  real_stderr = dup(STDERR_FILENO);
+  assert_int_equal(dup2(capture, STDERR_FILENO), STDERR_FILENO);
+  close(capture);
+}
+
+const char *captured_warnings(void) {
+  static char text[1 << 15];
+  const ssize_t length = pread(STDERR_FILENO, text, sizeof text - 1, 0);
+  dup2(real_stderr, STDERR_FILENO);
+  close(real_stderr);
+  text[length > 0 ? length : 0] = '\0';
+  return text;
 }

@@ -43,6 +43,10 @@ char *read_file(const char *path, int64_t *bytes);
 bool shrink_job(int count);
 void regrow_job(void);
 
+/* Local. What this rank writes to standard error between the two calls. It lasts until the next. */
+void capture_warnings(void);
+const char *captured_warnings(void);
+
 /* The call fails with that status, and with the words in its message. */
 #define assert_fails(call, status, words)                                 \
   do {                                                                    \
