@@ -40,6 +40,16 @@ static tess_array *deliver(tess_array *plain, const tess_sharding *sharding) {
   return result;
 }
 
+/* The shape and values of an opaque array are each rank's own, and may be wrong on one alone. */
+static tess_status agree_if_opaque(tess_context *ctx, const tess_sharding *sharding,
+                                   tess_status mine) {
+  const bool is_own =
+      sharding && sharding->form == TESS_FORM_OPAQUE && ctx && ctx->comm && !ctx->solo;
+  if (!is_own) return mine;
+  TESS_ENTER_AS(ctx, "making an opaque array");
+  return tess_comm_agree(ctx->comm, mine);
+}
+
 typedef struct recipe {
   const char *operation;
   tess_sequence sequence;
@@ -49,7 +59,8 @@ typedef struct recipe {
 
 static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                             const tess_sharding *sharding, recipe how) {
-  TESS_TRY_HANDLE(tess_array_check_new(ctx, dtype, shape, sharding));
+  TESS_TRY_HANDLE(
+      agree_if_opaque(ctx, sharding, tess_array_check_new(ctx, dtype, shape, sharding)));
   if (how.sequence >= TESS_SEQUENCE_UNIFORM && !tess_dtype_is_float(dtype)) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s makes floats, not %s", how.operation,
                        tess_dtype_name(dtype));
@@ -105,13 +116,17 @@ static void fill_from(tess_array *array, tess_strided source, tess_space space) 
                     array->buffer->space, space);
 }
 
+static tess_status check_values(tess_shape shape, const void *values) {
+  if (values || tess_shape_count(shape) == 0) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "tess_from_host was given no values for shape %s",
+                   tess_shape_text(shape).text);
+}
+
 tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                            const void *values, const tess_sharding *sharding) {
-  TESS_TRY_HANDLE(tess_array_check_new(ctx, dtype, shape, sharding));
-  if (!values && tess_shape_count(shape) > 0) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_from_host was given no values for shape %s",
-                       tess_shape_text(shape).text);
-  }
+  const tess_status fits = tess_array_check_new(ctx, dtype, shape, sharding);
+  TESS_TRY_HANDLE(
+      agree_if_opaque(ctx, sharding, fits == TESS_OK ? check_values(shape, values) : fits));
   TESS_ENTER(ctx);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
   const tess_sharding *granted = tess_sharding_granted(sharding);

@@ -103,9 +103,7 @@ static void mark_targets(const restoring *job, bool invalid) {
 static tess_status fill_arrays(const restoring *job) {
   mark_targets(job, false);
   for (int64_t i = 0; i < job->count; i++) {
-    if (!target_of(job, i)) continue;
-    TESS_TRY(tess_array_await(target_of(job, i)));
-    tess_array_own(target_of(job, i), false);
+    if (target_of(job, i)) tess_array_own(target_of(job, i), false);
   }
   tess_parcel *parcels = TESS_NEW(tess_parcel, job->count);
   int64_t count = 0;

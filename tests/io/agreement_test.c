@@ -94,6 +94,16 @@ TEST(a_poll_where_one_rank_has_nowhere_to_put_the_answer) {
   assert_patterned(tess_load(ctx, path_of("polled.h5"), "a", tess_sharding_split(ctx, 0)), 1);
 }
 
+TEST(an_opaque_array_whose_shape_or_values_are_bad_on_one_rank) {
+  tess_sharding *opaque = tess_sharding_opaque(ctx, NULL);
+  const float values[2] = {0};
+  assert_refused(!tess_zeros(ctx, TESS_F32, TESS_SHAPE(is_odd_one() ? -1 : 2), opaque), "rank 1");
+  assert_refused(
+      !tess_from_host(ctx, TESS_F32, TESS_SHAPE(2), is_odd_one() ? NULL : values, opaque),
+      "rank 1: tess_from_host");
+  assert_in_step();
+}
+
 static tess_status leave_as_it_is(const tess_tile *inputs, const tess_tile *output,
                                   void *argument) {
   (void)inputs, (void)output, (void)argument;

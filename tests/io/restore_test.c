@@ -235,4 +235,23 @@ TEST(only_a_save_s_own_names_count_as_partial) {
   for (int i = 0; i < TESS_COUNT(others); i++) assert_int_equal(tess_partial_stem(others[i]), 0);
 }
 
+TEST(the_first_rename_that_fits_applies_whether_it_is_a_name_a_group_or_the_root) {
+  int64_t saved[] = {1, 2, 3}, read = 0;
+  tess_state *state = tess_state_create(ctx);
+  assert_ok(tess_state_add_integer(state, "one", &saved[0]));
+  assert_ok(tess_state_add_integer(state, "two/c", &saved[1]));
+  assert_ok(tess_state_add_integer(state, "three/a/b/c", &saved[2]));
+  assert_ok(tess_save(state, path_of("order.h5"), NULL));
+  state = tess_state_create(ctx);
+  assert_ok(tess_state_add_integer(state, "a/b/c", &read));
+  const tess_rename renames[] = {
+      {"a/b/", "none"}, {"a/b/c", "one"}, {"a/b", "two"}, {"", "three"}, {"a/b/c", "one"}};
+  for (int first = 0; first < 4; first++) {
+    assert_ok(tess_restore(state, path_of("order.h5"),
+                           TESS_OPTIONS(tess_restore_options, .renames = renames + first,
+                                        .rename_count = COUNT(renames) - first)));
+    assert_int_equal(read, first > 0 ? first : 1);
+  }
+}
+
 SUITE_MAIN

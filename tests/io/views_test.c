@@ -127,6 +127,12 @@ TEST(restoring_into_a_view_of_another_array_warns_if_that_is_used_again) {
     reading_warns(base, "\"view\"");
     reading_warns(base, NULL);
   }
+  tess_array *base = ones();
+  tess_state *of_base = state_of("view", base, NULL);
+  save_warns(of_base, NULL);
+  restore_warns(state_of("view", tess_detach(base), NULL), NULL);
+  restore_warns(of_base, NULL);
+  reading_warns(base, NULL);
 }
 
 static tess_array *wrap(float *memory) {
