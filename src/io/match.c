@@ -85,23 +85,10 @@ static void count_devices(tess_findings *findings, const tess_listing *listing,
 }
 
 /* The entries are sorted by name, so those of a group lie together. */
-static int64_t first_entry_from(const tess_listing *listing, const char *name) {
-  int64_t low = 0, high = listing->count;
-  while (low < high) {
-    const int64_t middle = low + (high - low) / 2;
-    if (strcmp(listing->entries[middle].name, name) < 0) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
-  }
-  return low;
-}
-
 static void pass_over_surplus(const tess_listing *listing, const char *group, bool *wanted,
                               tess_coverage *coverage) {
   TESS_AUTO_FREE char *start = tess_format("%s/", group);
-  for (int64_t i = first_entry_from(listing, start); i < listing->count; i++) {
+  for (int64_t i = tess_listing_seek(listing, start); i < listing->count; i++) {
     if (strncmp(listing->entries[i].name, start, strlen(start)) != 0) return;
     if (wanted[i]) continue;
     wanted[i] = true;
@@ -206,7 +193,7 @@ tess_status tess_match(const tess_listing *listing, const tess_state *state,
       continue;
     tess_findings_add(&findings, "%s", tess_last_error());
   }
-  if (options->exact) note_unwanted(&findings, listing, wanted);
+  if (options->exact && listing->entries) note_unwanted(&findings, listing, wanted);
   drop_ties(&findings, listing, matching->slots, entries, matching->count);
   return tess_findings_status(&findings, TESS_ERROR_MISMATCH);
 }
