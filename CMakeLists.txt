@@ -25,7 +25,7 @@ target_compile_definitions(tessera_private INTERFACE TESSERA_VERSION="${PROJECT_
 target_link_libraries(tessera_private INTERFACE ${TESSERA_DEPENDENCIES})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
-list(FILTER sources EXCLUDE REGEX "/src/(cli|device/cuda|comm/nccl)/")
+list(FILTER sources EXCLUDE REGEX "/src/(cli|device/cuda|comm/transport/nccl)/")
 add_library(tessera_objects OBJECT ${sources})
 target_link_libraries(tessera_objects PUBLIC tessera_private)
 

@@ -52,7 +52,7 @@ target_include_directories(tessera_nccl_header SYSTEM INTERFACE
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_compile_definitions(tessera_nccl_header INTERFACE __CUDA_BF16_TYPES_EXIST__=)
 
-file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/comm/nccl/*.c)
+file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/comm/transport/nccl/*.c)
 add_library(tessera_module_objects OBJECT ${module_sources}
   src/core/dtype.c src/core/layout.c src/core/memory.c src/core/shape.c)
 target_include_directories(tessera_module_objects PRIVATE include src .)

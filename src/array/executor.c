@@ -76,17 +76,17 @@ static bool would_round_parts(const tess_move *move) {
 /* Within a node, reading the peers in place beats any collective. The members decide alike. */
 static bool suits_native(const tess_context *ctx, const tess_move *move) {
   const tess_group *group = &move->plan->group;
-  tess_transport *lender = ctx->comm->lender;
+  tess_shared_memory *shared = ctx->comm->shared_memory;
   /* A native sum takes its terms in an order of its own, which may vary along the tile. */
   const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
   if (rounds && ctx->settings.reproducible) return false;
   if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
-  if (ctx->device->backend && !ctx->comm->carrier->on_device) return false;
+  if (ctx->device->backend && !ctx->comm->network->on_device) return false;
   if (would_part_replicas(move) || would_round_parts(move)) return false;
-  bool all_near = lender && move->source.pooled;
+  bool all_near = shared && move->source.pooled;
   bool any_data = false;
   for (int i = 0; i < group->size; i++) {
-    all_near = all_near && lender->reaches(lender, group->ranks[i]);
+    all_near = all_near && tess_shared_memory_reaches(shared, group->ranks[i]);
     any_data = any_data || group->counts[i] > 0;
   }
   return any_data && !all_near;
@@ -103,7 +103,7 @@ static bool start_native(tess_context *ctx, const tess_move *move) {
                                 .group = &plan->group,
                                 .source = has_source ? move->source.tile.data : NULL,
                                 .target = has_target ? move->target.tile.data : NULL};
-  if (!ctx->comm->carrier->collective(ctx->comm->carrier, &call)) return false;
+  if (!ctx->comm->network->collective(ctx->comm->network, &call)) return false;
   ctx->counters.native_moves++;
   for (int stage = 0; stage < plan->stage_count; stage++) {
     const tess_stage_work work = work_of(move, stage);
@@ -119,7 +119,7 @@ static bool issue(tess_executor *executor, tess_move *move) {
     move->native = start_native(ctx, move);
     move->stages_started = move->native;
   }
-  if (move->native) return ctx->comm->carrier->finished(ctx->comm->carrier);
+  if (move->native) return ctx->comm->network->finished(ctx->comm->network);
   while (move->stages_started == 0 || tess_stage_advance(executor->runner)) {
     if (move->stages_started == move->plan->stage_count) return true;
     const tess_stage_work work = work_of(move, move->stages_started++);

@@ -4,6 +4,7 @@
 #define TESS_ARRAY_EXECUTOR_H
 
 #include "array/context.h"
+#include "comm/transport/shared_memory.h"
 
 /* One side of a move. Its buffer is device or pinned memory; NULL where the rank has no tile. The
  * flags are the same on every rank. */

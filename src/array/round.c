@@ -11,7 +11,7 @@ enum { SLOT_ALIGNMENT = 16 };
 void tess_round_reset(tess_round *round, const tess_stage_work *work) {
   round->work = *work;
   round->size = tess_dtype_size(work->dtype);
-  round->lends = round->ctx->comm->lender && work->source->pooled;
+  round->lends = round->ctx->comm->shared_memory && work->source->pooled;
   round->index = 0;
   round->count = 1;
 }

@@ -36,10 +36,10 @@ void tess_round_reset(tess_round *round, const tess_stage_work *work);
 void tess_round_free_lists(tess_round *round);
 
 static inline tess_route tess_round_route(const tess_round *round, const tess_piece *piece) {
-  tess_transport *lender = round->ctx->comm->lender;
+  tess_shared_memory *shared = round->ctx->comm->shared_memory;
   if (piece->peer == round->ctx->rank) return TESS_ROUTE_OWN;
-  return round->lends && lender->reaches(lender, piece->peer) ? TESS_ROUTE_LENT
-                                                              : TESS_ROUTE_CARRIED;
+  return round->lends && tess_shared_memory_reaches(shared, piece->peer) ? TESS_ROUTE_LENT
+                                                                         : TESS_ROUTE_CARRIED;
 }
 
 /* Lists the round's messages, and packs those that cannot be sent as they lie. Returns the bytes

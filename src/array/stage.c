@@ -40,35 +40,35 @@ static void list_peers(tess_stage_runner *runner, const tess_piece *pieces, int6
 }
 
 static void lend_to_all(tess_stage_runner *runner) {
-  tess_transport *lender = runner->ctx->comm->lender;
+  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
   const tess_move_side *source = runner->round.work.source;
   for (int64_t i = 0; i < runner->borrowers.count; i++) {
-    lender->lend(lender, runner->borrowers.items[i], source->buffer, &source->tile);
+    tess_shared_memory_offer(shared, runner->borrowers.items[i], source->buffer, &source->tile);
   }
 }
 
 static bool borrow_all(tess_stage_runner *runner) {
-  tess_transport *lender = runner->ctx->comm->lender;
+  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
   for (; runner->borrowed < runner->lenders.count; runner->borrowed++) {
     const int peer = runner->lenders.items[runner->borrowed];
-    if (!lender->borrow(lender, peer, &runner->round.loans[peer])) return false;
+    if (!tess_shared_memory_acquire(shared, peer, &runner->round.loans[peer])) return false;
   }
   return true;
 }
 
 static void give_all_back(tess_stage_runner *runner) {
-  tess_transport *lender = runner->ctx->comm->lender;
+  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
   for (int64_t i = 0; i < runner->lenders.count; i++) {
-    lender->give_back(lender, runner->lenders.items[i]);
+    tess_shared_memory_release(shared, runner->lenders.items[i]);
   }
   runner->lenders.count = 0;
 }
 
 static bool all_returned(tess_stage_runner *runner) {
-  tess_transport *lender = runner->ctx->comm->lender;
+  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
   for (; runner->borrowers.count > 0; runner->borrowers.count--) {
     const int peer = runner->borrowers.items[runner->borrowers.count - 1];
-    if (!lender->returned(lender, peer)) return false;
+    if (!tess_shared_memory_is_released(shared, peer)) return false;
   }
   return true;
 }
@@ -120,7 +120,7 @@ void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
  * first round, while its messages are on their way. */
 static bool step(tess_stage_runner *runner) {
   tess_device *device = runner->ctx->device;
-  tess_transport *carrier = runner->ctx->comm->carrier;
+  tess_transport *network = runner->ctx->comm->network;
   tess_round *round = &runner->round;
   const bool plain = round->work.stage->terms == 1;
   const bool copies_own = plain && round->index == 0;
@@ -133,10 +133,10 @@ static bool step(tess_stage_runner *runner) {
     case SENDING:
       if (!tess_device_reached(device, &runner->packed)) return false;
       if (runner->carries) {
-        carrier->exchange(carrier, &(tess_exchange){round->sends.items, round->receives.items,
+        network->exchange(network, &(tess_exchange){round->sends.items, round->receives.items,
                                                     round->sends.count, round->receives.count});
       }
-      if (copies_own && !carrier->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
+      if (copies_own && !network->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
       break;
     case BORROWING:
       if (!borrow_all(runner)) return false;
@@ -144,9 +144,9 @@ static bool step(tess_stage_runner *runner) {
       if (plain) give_all_back(runner);
       break;
     default:
-      if (runner->carries && !carrier->finished(carrier)) return false;
+      if (runner->carries && !network->finished(network)) return false;
       /* Nothing may be queued behind an NCCL call until the call itself is in the queue. */
-      if (copies_own && carrier->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
+      if (copies_own && network->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
       if (!plain) tess_round_reduce(round);
       if (plain && runner->carries) tess_round_unpack(round);
       if (++round->index < round->count) {
@@ -184,16 +184,17 @@ int64_t tess_stage_sent(const tess_stage *stage) {
 void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends) {
   const tess_stage *stage = work->stage;
   const int64_t size = tess_dtype_size(work->dtype);
-  tess_transport *lender = ctx->comm->lender;
+  tess_shared_memory *shared = ctx->comm->shared_memory;
   tess_counters *counters = &ctx->counters;
-  int64_t *carried = ctx->comm->carrier->on_device ? &counters->nccl_bytes : &counters->mpi_bytes;
+  int64_t *carried = ctx->comm->network->on_device ? &counters->nccl_bytes : &counters->mpi_bytes;
   counters->sent_bytes += tess_stage_sent(stage) * size;
   for (int64_t i = 0; i < stage->receive_count; i++) {
     const int peer = stage->receives[i].peer;
     const int64_t bytes = tess_shape_count(stage->receives[i].shape) * size;
     if (peer == ctx->rank) continue;
     counters->received_bytes += bytes;
-    *(lends && lender->reaches(lender, peer) ? &counters->shared_bytes : carried) += bytes;
+    *(lends && tess_shared_memory_reaches(shared, peer) ? &counters->shared_bytes : carried) +=
+        bytes;
   }
 }
 
@@ -202,7 +203,7 @@ tess_stage_runner *tess_stage_runner_create(tess_context *ctx) {
   runner->ctx = ctx;
   runner->round = (tess_round){.ctx = ctx,
                                .queue = ctx->device->communication,
-                               .staged = ctx->device->backend && !ctx->comm->carrier->on_device,
+                               .staged = ctx->device->backend && !ctx->comm->network->on_device,
                                .loans = TESS_NEW(tess_strided, ctx->rank_count)};
   runner->local = (tess_round){.ctx = ctx, .queue = ctx->device->compute};
   runner->listed = TESS_NEW(bool, ctx->rank_count);

@@ -9,8 +9,8 @@
 #include "array/plan_cache.h"
 #include "array/profile.h"
 #include "comm/gpu.h"
-#include "comm/mpi_transport.h"
-#include "comm/shared_transport.h"
+#include "comm/transport/mpi_transport.h"
+#include "comm/transport/shared_memory.h"
 #include "core/options.h"
 #include "core/text.h"
 #include "device/host_memory.h"
@@ -105,12 +105,12 @@ static tess_status open_device_and_transports(tess_context *ctx, const choices *
   ctx->device_note = gpu.device_note;
   ctx->transport_note = gpu.transport_note;
   TESS_TRY(status);
-  comm->carrier = gpu.nccl ? gpu.nccl : tess_mpi_transport_open(comm, ctx->settings.scratch_bytes);
+  comm->network = gpu.nccl ? gpu.nccl : tess_mpi_transport_open(comm, ctx->settings.scratch_bytes);
   /* NCCL starts each call on a new thread, which may have no core but ours. */
   if (gpu.nccl) comm->pace.shares_core = true;
-  if (!gpu.backend && chosen->transport == TESS_CARRY_AUTO) {
-    comm->lender = tess_shared_transport_open(comm, &ctx->shared_file);
-    if (!comm->lender) {
+  if (!gpu.backend && chosen->transport == TESS_SEND_AUTO) {
+    comm->shared_memory = tess_shared_memory_open(comm, &ctx->shared_file);
+    if (!comm->shared_memory) {
       free(ctx->transport_note);
       ctx->transport_note = tess_format("%s", tess_last_error());
     }
@@ -137,7 +137,7 @@ static void describe(tess_context *ctx) {
                    .device_note = ctx->device_note ? ctx->device_note : "",
                    .device_warning = ctx->device->backend ? ctx->device->backend->warning : "",
                    .cpu_level = level,
-                   .transport = ctx->comm->lender ? "shared+mpi" : ctx->comm->carrier->name,
+                   .transport = ctx->comm->shared_memory ? "shared+mpi" : ctx->comm->network->name,
                    .transport_note = ctx->transport_note ? ctx->transport_note : "",
                    .mpi_version = ctx->mpi_version,
                    .blas_version = tess_cpu_blas_version()};
@@ -216,6 +216,12 @@ static tess_status await_stragglers(tess_comm *comm) {
   return status;
 }
 
+static void close_transports(tess_comm *comm) {
+  if (comm->shared_memory) tess_shared_memory_close(TESS_TAKE(comm->shared_memory));
+  tess_transport *network = TESS_TAKE(comm->network);
+  if (network) network->close(network);
+}
+
 static tess_status close_context(tess_context *ctx) {
   const tess_fault_route outer = tess_context_route_faults(ctx, "tess_finalize");
   tess_status status = await_stragglers(ctx->comm);
@@ -233,7 +239,7 @@ static tess_status close_context(tess_context *ctx) {
   }
   if (ctx->comm) {
     tess_comm_barrier(ctx->comm);
-    tess_comm_close_transports(ctx->comm);
+    close_transports(ctx->comm);
   } else {
     tess_topology_free(ctx->topology);
   }

@@ -90,16 +90,8 @@ tess_comm *tess_comm_open(MPI_Comm parent) {
   return comm;
 }
 
-void tess_comm_close_transports(tess_comm *comm) {
-  tess_transport *transports[] = {TESS_TAKE(comm->lender), TESS_TAKE(comm->carrier)};
-  for (int i = 0; i < TESS_COUNT(transports); i++) {
-    if (transports[i]) transports[i]->close(transports[i]);
-  }
-}
-
 void tess_comm_close(tess_comm *comm) {
   if (!comm) return;
-  tess_comm_close_transports(comm);
   TESS_MPI(MPI_Comm_free(&comm->world));
   tess_topology_free(comm->topology);
   free(comm);
@@ -113,7 +105,7 @@ void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argumen
   if (done(argument)) return;
   for (;;) {
     if (comm->progress) comm->progress(comm->progress_owner);
-    if (comm->carrier && comm->carrier->check) comm->carrier->check(comm->carrier);
+    if (comm->network && comm->network->check) comm->network->check(comm->network);
     if (pacer.sleeps || pacer.polls % POLLS_PER_CHECK == POLLS_PER_CHECK - 1) {
       tess_watch_keep(comm, &watch);
     }
@@ -284,7 +276,7 @@ void tess_comm_abort(tess_comm *comm, int exit_status) {
   fflush(NULL);
   let_launcher_read(STDERR_FILENO);
   let_launcher_read(STDOUT_FILENO);
-  if (comm->carrier && comm->carrier->abort) comm->carrier->abort(comm->carrier);
+  if (comm->network && comm->network->abort) comm->network->abort(comm->network);
   /* Given any other communicator, MPICH leaves the launcher unaware and the job running. */
   MPI_Abort(MPI_COMM_WORLD, exit_status);
   _Exit(exit_status);

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 #include "comm/pace.h"
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 
 /* Of the messages on a context's communicator. */
 enum { TESS_TAG_MESSAGE, TESS_TAG_ROLL_CALL, TESS_TAG_ANSWER };
@@ -24,19 +24,17 @@ typedef struct tess_comm {
   tess_pace pace;
   pid_t process; /* the rank's own, and not a forked child's */
 
-  tess_transport *carrier; /* MPI or NCCL */
-  tess_transport *lender;  /* shared memory, or NULL */
+  tess_transport *network;                  /* sends the tiles that are not read in place */
+  struct tess_shared_memory *shared_memory; /* or NULL */
 
   /* Called in every wait, so that moves in flight keep going. */
   void (*progress)(void *owner);
   void *progress_owner;
 } tess_comm;
 
-/* Collective over `parent`. It has no transports yet. */
+/* Collective over `parent`. Whoever gives it transports closes them first. */
 tess_comm *tess_comm_open(MPI_Comm parent);
 void tess_comm_close(tess_comm *comm);
-/* For closing them before the device that they use. */
-void tess_comm_close_transports(tess_comm *comm);
 
 /* Polls until `done`. Past the timeout it ends the job, saying that it waited for `what`, and
  * which ranks have not arrived. */

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "comm/gpu_link.h"
+#include "comm/transport/nccl_module.h"
 #include "core/clock.h"
 #include "core/options.h"
 #include "core/status.h"
@@ -49,7 +49,7 @@ static tess_status check_wishes(const choice *c) {
         TESS_ERROR_ARGUMENT, "the ranks ask for different %s",
         most[0] != -most[1] ? "devices (TESSERA_DEVICE)" : "transports (TESSERA_TRANSPORT)");
   }
-  if (c->device == TESS_WANT_CPU && c->transport == TESS_CARRY_NCCL) {
+  if (c->device == TESS_WANT_CPU && c->transport == TESS_SEND_NCCL) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the transport nccl needs a GPU, but the device is cpu");
   }
   return TESS_OK;
@@ -81,7 +81,7 @@ static tess_status go_without_gpu(const choice *c, const char *reason, tess_gpu 
   if (c->device == TESS_WANT_CUDA) {
     return tess_fail(TESS_ERROR_DEVICE, "the device cuda cannot be used: %s", reason);
   }
-  if (c->transport == TESS_CARRY_NCCL) {
+  if (c->transport == TESS_SEND_NCCL) {
     return tess_fail(TESS_ERROR_DEVICE, "the transport nccl needs a GPU: %s", reason);
   }
   if (most_over_ranks(c->comm, slurm_allocated_gpus())) {
@@ -153,8 +153,8 @@ static tess_transport *connect_nccl(const choice *c, tess_nccl_settings *setting
 }
 
 static tess_status choose_transport(const choice *c, tess_gpu *gpu) {
-  const bool automatic = c->transport == TESS_CARRY_AUTO;
-  if (c->transport == TESS_CARRY_MPI || (automatic && c->comm->rank_count == 1)) return TESS_OK;
+  const bool automatic = c->transport == TESS_SEND_AUTO;
+  if (c->transport == TESS_SEND_MPI || (automatic && c->comm->rank_count == 1)) return TESS_OK;
   tess_problem sharing = {""}, problem = {""};
   const bool shared = ranks_share_a_gpu(c, &sharing);
   if (shared && automatic) {

@@ -167,7 +167,7 @@ TEST(scratch_stays_under_the_cap) {
                            iota_terms(tight, shape)};
   const tess_sharding *targets[] = {tess_sharding_split(tight, 1), tess_sharding_replicated(tight),
                                     tess_sharding_single(tight, 0)};
-  const bool staged = tight->device->backend && !tight->comm->carrier->on_device;
+  const bool staged = tight->device->backend && !tight->comm->network->on_device;
   tess_pool *pool = tight->device->pools[staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE];
   for (int i = 0; i < TESS_COUNT(sources) * TESS_COUNT(targets); i++) {
     assert_ok(tess_trim(tight));

@@ -84,7 +84,7 @@ TEST(a_blocking_move_returns_only_when_its_source_and_result_may_change) {
 }
 
 TEST(a_peer_follows_segments_that_come_and_go) {
-  if (!ctx->comm->lender) skip();
+  if (!ctx->comm->shared_memory) skip();
   for (int i = 0; i < 6; i++) {
     const tess_scope scope = tess_scope_open(ctx);
     assert_iota(tess_reshard(rows_of(ctx, 20 + i), tess_sharding_split(ctx, 1)));

@@ -69,7 +69,7 @@ static tess_event *record_and_count(tess_backend *self, tess_queue *queue) {
 /* NCCL's thread takes a while over a call, so moves queue up. How often does such a move then wait
  * for work that was given to the compute queue after it began? */
 static int late_waits_of_a_queued_move(const tess_sharding *to) {
-  tess_transport *nccl = ctx->comm->carrier;
+  tess_transport *nccl = ctx->comm->network;
   tess_backend *backend = ctx->device->backend;
   const tess_sharding *whole = tess_sharding_replicated(ctx);
   tess_array *rows = tess_iota(ctx, TESS_I32, TESS_SHAPE(SIDE, SIDE), tess_sharding_split(ctx, 0));

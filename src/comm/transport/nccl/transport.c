@@ -1,11 +1,11 @@
 /* The NCCL transport: each move is one NCCL group on the communication stream. What is only moved
  * goes as bytes, so that every dtype does. */
-#include "comm/nccl/transport.h"
+#include "comm/transport/nccl/transport.h"
 
 #include <pthread.h>
 
-#include "comm/nccl/groups.h"
-#include "comm/nccl/watchdog.h"
+#include "comm/transport/nccl/groups.h"
+#include "comm/transport/nccl/watchdog.h"
 
 typedef struct nccl_transport {
   tess_transport base;

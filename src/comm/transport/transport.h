@@ -1,10 +1,10 @@
-/* The table that every transport fills. A transport either carries messages and collectives (MPI,
- * NCCL) or lends tiles for a peer to read in place (shared memory).
+/* The table that a transport fills. A transport sends tiles, in messages or as one collective.
+ * Reading a neighbour's tiles in place has its own interface, in shared_memory.h.
  *
  * The executor runs one move at a time, in the same order on every rank, so nothing here has tags.
  * No entry blocks on a peer, except to connect a group on its first use. Faults end the job. */
-#ifndef TESS_COMM_TRANSPORT_H
-#define TESS_COMM_TRANSPORT_H
+#ifndef TESS_COMM_TRANSPORT_TRANSPORT_H
+#define TESS_COMM_TRANSPORT_TRANSPORT_H
 
 #include "device/device.h"
 #include "shard/plan.h"
@@ -46,14 +46,6 @@ struct tess_transport {
   bool (*collective)(tess_transport *self, const tess_collective *collective);
   /* Polls what was last started: whether it is complete or, on a device, in the queue. */
   bool (*finished)(tess_transport *self);
-
-  /* Lending. A tile in the pool is lent to a peer, who borrows it (false until it is there), reads
-   * it and gives it back. A rank has one loan at a time to each peer. */
-  bool (*reaches)(tess_transport *self, int peer);
-  void (*lend)(tess_transport *self, int peer, const tess_buffer *buffer, const tess_strided *tile);
-  bool (*borrow)(tess_transport *self, int peer, tess_strided *tile);
-  void (*give_back)(tess_transport *self, int peer);
-  bool (*returned)(tess_transport *self, int peer);
 
   /* Each may be NULL. `check` is called in every wait, and ends the job on an asynchronous error.
    * `abort` is called as the job ends on a fault. */

@@ -1,5 +1,5 @@
 /* NCCL's calls as values. */
-#include "comm/nccl/calls.h"
+#include "comm/transport/nccl/calls.h"
 
 static ncclResult_t issue(const tess_nccl_call *c, ncclComm_t handle, cudaStream_t stream) {
   switch (c->function) {

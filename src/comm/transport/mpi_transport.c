@@ -1,5 +1,5 @@
 /* Messages and native collectives over MPI, all non-blocking so that every wait has a deadline. */
-#include "comm/mpi_transport.h"
+#include "comm/transport/mpi_transport.h"
 
 #include <limits.h>
 #include <string.h>

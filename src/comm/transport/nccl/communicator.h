@@ -3,13 +3,13 @@
  * From 2.27 on, NCCL's own non-blocking mode sees to that. Before, that mode keeps a call's state
  * in the calling thread, where the next call on another communicator, ours or the program's,
  * crashes or hangs on it. There the communicator is a blocking one, on a thread of its own. */
-#ifndef TESS_COMM_NCCL_COMMUNICATOR_H
-#define TESS_COMM_NCCL_COMMUNICATOR_H
+#ifndef TESS_COMM_TRANSPORT_NCCL_COMMUNICATOR_H
+#define TESS_COMM_TRANSPORT_NCCL_COMMUNICATOR_H
 
 #include <pthread.h>
 
-#include "comm/gpu_link.h"
-#include "comm/nccl/calls.h"
+#include "comm/transport/nccl/calls.h"
+#include "comm/transport/nccl_module.h"
 
 typedef struct tess_communicator tess_communicator;
 

@@ -1,8 +1,8 @@
 /* What passes between the library and the NCCL transport in the CUDA module, which has no MPI. */
-#ifndef TESS_COMM_GPU_LINK_H
-#define TESS_COMM_GPU_LINK_H
+#ifndef TESS_COMM_TRANSPORT_NCCL_MODULE_H
+#define TESS_COMM_TRANSPORT_NCCL_MODULE_H
 
-#include "comm/transport.h"
+#include "comm/transport/transport.h"
 #include "device/module.h"
 
 /* The context's ranks. Only a group's members take part in its calls, which keep the deadline. */

@@ -1,9 +1,9 @@
 /* A rank's NCCL communicators: the one of all ranks, and one for each group that has run a
  * collective. */
-#ifndef TESS_COMM_NCCL_GROUPS_H
-#define TESS_COMM_NCCL_GROUPS_H
+#ifndef TESS_COMM_TRANSPORT_NCCL_GROUPS_H
+#define TESS_COMM_TRANSPORT_NCCL_GROUPS_H
 
-#include "comm/nccl/communicator.h"
+#include "comm/transport/nccl/communicator.h"
 
 typedef struct tess_nccl_group {
   int size;

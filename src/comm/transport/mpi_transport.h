@@ -1,6 +1,6 @@
-/* The transport that carries host memory over MPI. */
-#ifndef TESS_COMM_MPI_TRANSPORT_H
-#define TESS_COMM_MPI_TRANSPORT_H
+/* The transport that sends host memory over MPI. */
+#ifndef TESS_COMM_TRANSPORT_MPI_TRANSPORT_H
+#define TESS_COMM_TRANSPORT_MPI_TRANSPORT_H
 
 #include "comm/comm.h"
 

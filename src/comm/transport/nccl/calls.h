@@ -1,6 +1,6 @@
 /* NCCL's calls as values, so that a group of them can be looked over, and made on any thread. */
-#ifndef TESS_COMM_NCCL_CALLS_H
-#define TESS_COMM_NCCL_CALLS_H
+#ifndef TESS_COMM_TRANSPORT_NCCL_CALLS_H
+#define TESS_COMM_TRANSPORT_NCCL_CALLS_H
 
 #include <nccl.h>
 #include <stdbool.h>

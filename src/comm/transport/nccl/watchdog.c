@@ -1,11 +1,11 @@
 /* The thread that ends a job which is stuck inside CUDA. */
-#include "comm/nccl/watchdog.h"
+#include "comm/transport/nccl/watchdog.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "comm/nccl/thread.h"
+#include "comm/transport/nccl/thread.h"
 #include "core/memory.h"
 #include "device/cuda/gpu.h"
 

@@ -1,7 +1,7 @@
-/* Lending tiles within a node. Each rank has one memfd, which takes no room in /dev/shm and goes
- * with the job. It begins with a mailbox for each peer, and the pool's segments follow. Peers open
- * it through /proc, and map each segment when they first borrow from it. */
-#include "comm/shared_transport.h"
+/* Each rank has one memfd, which takes no room in /dev/shm and goes with the job. It begins with a
+ * mailbox for each neighbour, and the pool's segments follow. Neighbours open it through /proc, and
+ * map each segment when they first read from it. */
+#include "comm/transport/shared_memory.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -21,13 +21,13 @@
 
 enum { LINE = 128, MOST_MAPPINGS = 256 };
 
-/* The lender writes the first line and the borrower the second. A rank lends nothing to itself, and
- * only that mailbox's doorbell is used. */
+/* The owner writes the first cache line and the reader the second. A rank offers nothing to itself,
+ * and only that mailbox's doorbell is used. */
 typedef struct mailbox {
-  alignas(LINE) _Atomic uint64_t lent;
+  alignas(LINE) _Atomic uint64_t offered;
   int64_t segment_offset, segment_bytes, tile_offset;
   int64_t strides[TESS_MAX_DIMS];
-  alignas(LINE) _Atomic uint64_t returned;
+  alignas(LINE) _Atomic uint64_t released;
   tess_doorbell doorbell;
 } mailbox;
 
@@ -40,56 +40,55 @@ typedef struct node_peer {
   identity identity;
   int file;
   mailbox *mailboxes;
-  uint64_t lent, borrowed; /* by this rank, to and from the peer */
+  uint64_t offered, released; /* tiles so far: by this rank to the peer, and of the peer's */
   TESS_VECTOR(tess_segment) mappings;
 } node_peer;
 
-typedef struct shared_transport {
-  tess_transport table;
+struct tess_shared_memory {
   tess_comm *comm;
   int64_t mailbox_bytes;
   node_peer *peers; /* by local rank, this one included */
   int *local_ranks; /* of each rank, or -1 */
-} shared_transport;
+};
 
-static node_peer *peer_of(tess_transport *self, int rank) {
-  shared_transport *shared = (shared_transport *)self;
+static node_peer *peer_of(tess_shared_memory *shared, int rank) {
   return &shared->peers[shared->local_ranks[rank]];
 }
 
-static mailbox *mailbox_between(tess_transport *self, int lender, int borrower) {
-  return &peer_of(self, lender)->mailboxes[((shared_transport *)self)->local_ranks[borrower]];
+static mailbox *mailbox_between(tess_shared_memory *shared, int owner, int reader) {
+  return &peer_of(shared, owner)->mailboxes[shared->local_ranks[reader]];
 }
 
-static tess_doorbell *doorbell_of(tess_transport *self, int rank) {
-  return &mailbox_between(self, rank, rank)->doorbell;
+static tess_doorbell *doorbell_of(tess_shared_memory *shared, int rank) {
+  return &mailbox_between(shared, rank, rank)->doorbell;
 }
 
-static int own_rank(tess_transport *self) { return ((shared_transport *)self)->comm->rank; }
+static int own_rank(tess_shared_memory *shared) { return shared->comm->rank; }
 
 /* A launcher need not end the job when one rank dies, so a sleeping wait looks for itself. */
-static bool has_reached(tess_transport *self, int rank, _Atomic uint64_t *counter, uint64_t count) {
+static bool has_reached(tess_shared_memory *shared, int rank, _Atomic uint64_t *counter,
+                        uint64_t count) {
   if (atomic_load_explicit(counter, memory_order_acquire) >= count) return true;
-  if (!tess_doorbell_is_armed(doorbell_of(self, own_rank(self)))) return false;
-  const bool gone = kill((pid_t)peer_of(self, rank)->identity.process, 0) != 0 && errno == ESRCH;
+  if (!tess_doorbell_is_armed(doorbell_of(shared, own_rank(shared)))) return false;
+  const bool gone = kill((pid_t)peer_of(shared, rank)->identity.process, 0) != 0 && errno == ESRCH;
   if (!gone || atomic_load_explicit(counter, memory_order_acquire) >= count) return false;
   tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died", rank);
 }
 
-static bool reaches(tess_transport *self, int rank) {
-  return ((shared_transport *)self)->local_ranks[rank] >= 0;
+bool tess_shared_memory_reaches(const tess_shared_memory *shared, int rank) {
+  return shared->local_ranks[rank] >= 0;
 }
 
-static void lend(tess_transport *self, int rank, const tess_buffer *buffer,
-                 const tess_strided *tile) {
-  mailbox *box = mailbox_between(self, own_rank(self), rank);
+void tess_shared_memory_offer(tess_shared_memory *shared, int rank, const tess_buffer *buffer,
+                              const tess_strided *tile) {
+  mailbox *box = mailbox_between(shared, own_rank(shared), rank);
   const tess_segment *segment = &buffer->block->segment;
   box->segment_offset = segment->file_offset;
   box->segment_bytes = segment->bytes;
   box->tile_offset = (char *)tile->data - segment->data;
   memcpy(box->strides, tile->strides, sizeof box->strides);
-  atomic_store_explicit(&box->lent, ++peer_of(self, rank)->lent, memory_order_release);
-  tess_doorbell_ring(doorbell_of(self, rank));
+  atomic_store_explicit(&box->offered, ++peer_of(shared, rank)->offered, memory_order_release);
+  tess_doorbell_ring(doorbell_of(shared, rank));
 }
 
 static void unmap_segments(node_peer *peer) {
@@ -114,28 +113,27 @@ static char *map_segment(node_peer *peer, int64_t offset, int64_t bytes) {
   return segment.data;
 }
 
-static bool borrow(tess_transport *self, int rank, tess_strided *tile) {
-  node_peer *peer = peer_of(self, rank);
-  mailbox *box = mailbox_between(self, rank, own_rank(self));
-  if (!has_reached(self, rank, &box->lent, peer->borrowed + 1)) return false;
+bool tess_shared_memory_acquire(tess_shared_memory *shared, int rank, tess_strided *tile) {
+  node_peer *peer = peer_of(shared, rank);
+  mailbox *box = mailbox_between(shared, rank, own_rank(shared));
+  if (!has_reached(shared, rank, &box->offered, peer->released + 1)) return false;
   tile->data = map_segment(peer, box->segment_offset, box->segment_bytes) + box->tile_offset;
   memcpy(tile->strides, box->strides, sizeof tile->strides);
   return true;
 }
 
-static void give_back(tess_transport *self, int rank) {
-  atomic_store_explicit(&mailbox_between(self, rank, own_rank(self))->returned,
-                        ++peer_of(self, rank)->borrowed, memory_order_release);
-  tess_doorbell_ring(doorbell_of(self, rank));
+void tess_shared_memory_release(tess_shared_memory *shared, int rank) {
+  atomic_store_explicit(&mailbox_between(shared, rank, own_rank(shared))->released,
+                        ++peer_of(shared, rank)->released, memory_order_release);
+  tess_doorbell_ring(doorbell_of(shared, rank));
 }
 
-static bool returned(tess_transport *self, int rank) {
-  return has_reached(self, rank, &mailbox_between(self, own_rank(self), rank)->returned,
-                     peer_of(self, rank)->lent);
+bool tess_shared_memory_is_released(tess_shared_memory *shared, int rank) {
+  return has_reached(shared, rank, &mailbox_between(shared, own_rank(shared), rank)->released,
+                     peer_of(shared, rank)->offered);
 }
 
-static void close_transport(tess_transport *self) {
-  shared_transport *shared = (shared_transport *)self;
+void tess_shared_memory_close(tess_shared_memory *shared) {
   shared->comm->pace.doorbell = NULL;
   for (int i = 0; i < shared->comm->local_count; i++) {
     node_peer *peer = &shared->peers[i];
@@ -150,7 +148,7 @@ static void close_transport(tess_transport *self) {
   free(shared);
 }
 
-static tess_status create_file(const shared_transport *shared, int *file, identity *mine) {
+static tess_status create_file(const tess_shared_memory *shared, int *file, identity *mine) {
   struct rlimit limit;
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "`ulimit -f` would also limit shared memory");
@@ -166,7 +164,7 @@ static tess_status create_file(const shared_transport *shared, int *file, identi
 
 /* In another PID namespace the same path may name another file, so it is looked at before it is
  * opened. */
-static tess_status open_peer(const shared_transport *shared, node_peer *peer) {
+static tess_status open_peer(const tess_shared_memory *shared, node_peer *peer) {
   TESS_AUTO_FREE char *path =
       tess_format("/proc/%d/fd/%d", (int)peer->identity.process, (int)peer->identity.file);
   struct stat state;
@@ -183,7 +181,7 @@ static tess_status open_peer(const shared_transport *shared, node_peer *peer) {
   return TESS_OK;
 }
 
-static tess_status connect_peers(shared_transport *shared, int *file) {
+static tess_status connect_peers(tess_shared_memory *shared, int *file) {
   tess_comm *comm = shared->comm;
   const bool alone = comm->local_count == 1;
   identity mine = {0};
@@ -202,16 +200,9 @@ static tess_status connect_peers(shared_transport *shared, int *file) {
   return tess_comm_agree(comm, status);
 }
 
-tess_transport *tess_shared_transport_open(tess_comm *comm, int *file) {
-  shared_transport *shared = TESS_NEW(shared_transport, 1);
-  *shared = (shared_transport){
-      .table = {.name = "shared",
-                .reaches = reaches,
-                .lend = lend,
-                .borrow = borrow,
-                .give_back = give_back,
-                .returned = returned,
-                .close = close_transport},
+tess_shared_memory *tess_shared_memory_open(tess_comm *comm, int *file) {
+  tess_shared_memory *shared = TESS_NEW(tess_shared_memory, 1);
+  *shared = (tess_shared_memory){
       .comm = comm,
       .mailbox_bytes = tess_round_up(comm->local_count * (int64_t)sizeof(mailbox), TESS_HUGE_PAGE),
       .peers = TESS_NEW(node_peer, comm->local_count),
@@ -219,10 +210,10 @@ tess_transport *tess_shared_transport_open(tess_comm *comm, int *file) {
   for (int i = 0; i < comm->local_count; i++) shared->peers[i].file = -1;
   *file = -1;
   if (connect_peers(shared, file) == TESS_OK) {
-    if (comm->local_count > 1) comm->pace.doorbell = doorbell_of(&shared->table, comm->rank);
-    return &shared->table;
+    if (comm->local_count > 1) comm->pace.doorbell = doorbell_of(shared, comm->rank);
+    return shared;
   }
-  close_transport(&shared->table);
+  tess_shared_memory_close(shared);
   if (*file >= 0) close(*file);
   *file = -1;
   return NULL;

@@ -1,6 +1,6 @@
 /* The transport's own threads. */
-#ifndef TESS_COMM_NCCL_THREAD_H
-#define TESS_COMM_NCCL_THREAD_H
+#ifndef TESS_COMM_TRANSPORT_NCCL_THREAD_H
+#define TESS_COMM_TRANSPORT_NCCL_THREAD_H
 
 #include <pthread.h>
 

@@ -1,7 +1,7 @@
 /* A CUDA call can block: a launch does once its stream is full. Behind NCCL work that will never
  * end, the rank would then poll for no error and keep no deadline. A thread does both for it. */
-#ifndef TESS_COMM_NCCL_WATCHDOG_H
-#define TESS_COMM_NCCL_WATCHDOG_H
+#ifndef TESS_COMM_TRANSPORT_NCCL_WATCHDOG_H
+#define TESS_COMM_TRANSPORT_NCCL_WATCHDOG_H
 
 typedef struct tess_watchdog tess_watchdog;
 

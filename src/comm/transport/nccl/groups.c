@@ -1,5 +1,5 @@
 /* A rank's NCCL communicators. */
-#include "comm/nccl/groups.h"
+#include "comm/transport/nccl/groups.h"
 
 #include <string.h>
 #include <time.h>

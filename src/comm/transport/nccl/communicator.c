@@ -1,11 +1,11 @@
 /* One NCCL communicator. */
-#include "comm/nccl/communicator.h"
+#include "comm/transport/nccl/communicator.h"
 
 #include <semaphore.h>
 #include <stdatomic.h>
 #include <string.h>
 
-#include "comm/nccl/thread.h"
+#include "comm/transport/nccl/thread.h"
 #include "core/status.h"
 #include "device/cuda/gpu.h"
 

@@ -1,5 +1,5 @@
 /* The module's one export. It is here because it names both the device and the transport. */
-#include "comm/nccl/transport.h"
+#include "comm/transport/nccl/transport.h"
 #include "device/cuda/backend.h"
 #include "device/cuda/gpu.h"
 #include "device/cuda/services.h"

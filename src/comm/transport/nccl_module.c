@@ -1,5 +1,5 @@
 /* The exchanges among a group's members by which NCCL connects them. */
-#include "comm/gpu_link.h"
+#include "comm/transport/nccl_module.h"
 
 #include "comm/comm.h"
 

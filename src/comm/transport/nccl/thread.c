@@ -1,5 +1,5 @@
 /* The transport's own threads. */
-#include "comm/nccl/thread.h"
+#include "comm/transport/nccl/thread.h"
 
 #include <signal.h>
 #include <string.h>
