@@ -1,7 +1,7 @@
 # The CUDA module, which the library loads when a GPU is wanted. Sets TESSERA_HAS_CUDA.
 set(TESSERA_CUDA auto CACHE STRING "Build the CUDA module: auto, ON or OFF")
 set_property(CACHE TESSERA_CUDA PROPERTY STRINGS auto ON OFF)
-option(TESSERA_EMULATED_GPU "Test the CUDA module's sources against stand-ins, on the CPU" ON)
+option(TESSERA_EMULATED_GPU "Test the CUDA module and its PTX against stand-ins, on the CPU" ON)
 
 set(TESSERA_HAS_CUDA OFF)
 string(TOUPPER "${TESSERA_CUDA}" cuda_wish)
@@ -39,6 +39,13 @@ elseif(DEFINED cuda_lack)
   return()
 endif()
 set(TESSERA_HAS_CUDA ON)
+
+set(with_ptx "${CMAKE_CUDA_ARCHITECTURES}")
+list(FILTER with_ptx EXCLUDE REGEX "-real$|^native$")
+if(TESSERA_TESTS AND TESSERA_EMULATED_GPU AND with_ptx STREQUAL "")
+  message(STATUS "Skipping the emulated GPU: the architectures ${CMAKE_CUDA_ARCHITECTURES} have no PTX")
+  set(TESSERA_EMULATED_GPU OFF)
+endif()
 
 # An older GPU than the oldest one built for is turned down at the start, not at the first launch.
 string(REGEX MATCHALL "[0-9]+" capabilities "${CMAKE_CUDA_ARCHITECTURES}")

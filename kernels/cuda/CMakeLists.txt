@@ -7,7 +7,9 @@ target_include_directories(tessera_cuda_kernels SYSTEM PRIVATE ${CUDAToolkit_INC
 target_link_libraries(tessera_cuda_kernels PRIVATE Random123)
 
 # The sources say where a product and a sum are fused, so that two copies of a formula round alike.
-set(options --fmad=false -Xptxas=-v $<$<BOOL:${TESSERA_WERROR}>:--Werror=all-warnings>)
+# Without compression, tests/gpu/ptx can take the PTX that ships out of the objects.
+set(options --fmad=false --no-compress -Xptxas=-v
+  $<$<BOOL:${TESSERA_WERROR}>:--Werror=all-warnings>)
 target_compile_options(tessera_cuda_kernels PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${options}>")
 
 set(TESSERA_CUDA_LAUNCHER sh ${CMAKE_CURRENT_SOURCE_DIR}/keep_report.sh ${CMAKE_CUDA_COMPILER_LAUNCHER})

@@ -1,9 +1,10 @@
 # The GPU back end: against the stand-ins (the label emulated-gpu), and on a GPU (the label gpu).
+# The emulated tests that run nvcc's PTX also have the label ptx.
 if(NOT TESSERA_HAS_CUDA)
   tessera_test(gpu.not-built COMMAND sh -c "exit 77" LABELS gpu)
 endif()
 if(NOT TESSERA_HAS_CUDA OR NOT TESSERA_EMULATED_GPU)
-  tessera_test(emulated.not-built COMMAND sh -c "exit 77" LABELS emulated-gpu)
+  tessera_test(emulated.not-built COMMAND sh -c "exit 77" LABELS emulated-gpu ptx)
 endif()
 if(NOT TESSERA_HAS_CUDA)
   return()
@@ -20,7 +21,7 @@ tessera_test_program(gpu_fault PUBLIC SOURCES fault.c)
 tessera_test_program(gpu_guest PUBLIC SOURCES guest_test.c LIBRARIES CUDA::cudart_static)
 
 if(TESSERA_EMULATED_GPU)
-  foreach(folder runtime nccl threads cublas)
+  foreach(folder runtime nccl cublas ptx)
     add_subdirectory(${folder})
   endforeach()
 endif()
@@ -37,7 +38,7 @@ endfunction()
 function(emulated_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;ENVIRONMENT")
   if(TESSERA_EMULATED_GPU)
-    tessera_test(emulated.${name} COMMAND ${arg_COMMAND} LABELS emulated-gpu ENVIRONMENT
+    tessera_test(emulated.${name} COMMAND ${arg_COMMAND} LABELS emulated-gpu ptx ENVIRONMENT
       TESSERA_DEVICE=cuda TESSERA_CUDA_MODULE=$<TARGET_FILE:tessera_emulated_cuda>
       TESSERA_GPU_COUNT=4 TESSERA_EMULATED_DEVICES=4 ${arg_ENVIRONMENT})
   endif()
@@ -98,13 +99,17 @@ emulated_test(choice COMMAND ${launch} 3 auto $<TARGET_FILE:test_emulated_choice
 emulated_test(dropped-wait COMMAND ${launch} 2 nccl $<TARGET_FILE:test_emulated_dropped_wait>)
 
 set(training ${here}/training.sh)
-gpu_test(training.1 COMMAND ${training} 1 auto)
-gpu_test(training.dp COMMAND ${training} 2 mpi --parallel dp)
-gpu_test(nccl.training.fsdp COMMAND ${training} 4 nccl --parallel fsdp --mesh data=2,model=2)
-emulated_test(training.dp COMMAND ${training} 2 auto --parallel dp ENVIRONMENT ${lazy} ${one_gpu})
-emulated_test(training.fsdp COMMAND ${training} 3 nccl --parallel fsdp ENVIRONMENT ${lazy})
-emulated_test(training.fsdp-tp COMMAND ${training} 4 nccl --parallel fsdp --mesh data=2,model=2
+gpu_test(training.1 COMMAND ${training} 1 auto f32)
+gpu_test(training.dp COMMAND ${training} 2 mpi f32 --parallel dp)
+gpu_test(nccl.training.fsdp COMMAND ${training} 4 nccl f32 --parallel fsdp --mesh data=2,model=2)
+emulated_test(training.dp COMMAND ${training} 2 auto f32 --parallel dp ENVIRONMENT ${lazy} ${one_gpu})
+emulated_test(training.fsdp COMMAND ${training} 3 nccl f32 --parallel fsdp ENVIRONMENT ${lazy})
+emulated_test(training.fsdp-tp COMMAND ${training} 4 nccl f32 --parallel fsdp --mesh data=2,model=2
   ENVIRONMENT ${others_first})
+gpu_test(nccl.training.bf16 COMMAND ${training} 2 nccl bf16 --parallel fsdp)
+emulated_test(training.bf16 COMMAND ${training} 2 nccl bf16 --parallel fsdp ENVIRONMENT ${lazy})
+emulated_test(preemption.bf16 COMMAND ${TESSERA_PYTHON} -B ${here}/preemption_test.py
+  ENVIRONMENT ${others_first} PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/gpt)
 emulated_test(transformers COMMAND ${TESSERA_PYTHON} -B
   ${PROJECT_SOURCE_DIR}/scripts/compare_transformers.py $<TARGET_FILE:tessera-gpt_program>)
 

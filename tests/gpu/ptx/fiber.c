@@ -1,5 +1,5 @@
 /* Fibers for x86-64 and AArch64. A switch saves only what a callee has to preserve. */
-#include "gpu/threads/fiber.h"
+#include "gpu/ptx/fiber.h"
 
 #include <stdint.h>
 #include <sys/mman.h>

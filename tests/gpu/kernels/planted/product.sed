@@ -1,0 +1,2 @@
+# The first barrier of each kernel is dropped.
+/\.entry/,/bar\.sync/ s/bar\.sync.*//

@@ -1,0 +1,56 @@
+/* The runtime's calls that nvcc writes into host code. The toolkit declares them for C++ alone, in
+ * crt/host_runtime.h and crt/device_functions.h, and the parameters that are not used are left out
+ * here. */
+#include "gpu/ptx/launch.h"
+#include "gpu/runtime/emulator.h"
+
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+
+enum { MOST_FUNCTIONS = 4096 };
+
+static struct {
+  const void *on_host;
+  const char *name;
+} functions[MOST_FUNCTIONS];
+static int function_count;
+
+void **__cudaRegisterFatBinary(void) {
+  static void *handle;
+  return &handle;
+}
+
+void __cudaRegisterFatBinaryEnd(void) {}
+
+void __cudaUnregisterFatBinary(void) {}
+
+void __cudaRegisterFunction(void **handle, const void *on_host, const char *name) {
+  (void)handle;
+  if (function_count == MOST_FUNCTIONS) tess_emulator_refuse("there are too many kernels");
+  functions[function_count].on_host = on_host;
+  functions[function_count++].name = name;
+}
+
+cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *func, void **args) {
+  for (int i = 0; i < function_count; i++) {
+    if (functions[i].on_host == func) return tess_ptx_launch(config, functions[i].name, args);
+  }
+  tess_emulator_refuse("the function that was launched is not a kernel");
+}
+
+/* Each host function has the code for <<<...>>>, which launch.cuh never uses. CUDA 12's calls
+ * cudaLaunchKernel, and CUDA 13's the two calls after it. */
+__attribute__((noreturn)) static void refuse_chevrons(void) {
+  tess_emulator_refuse("of the ways to launch a kernel, <<<...>>> is not emulated");
+}
+
+cudaError_t __cudaPopCallConfiguration(void) { refuse_chevrons(); }
+
+cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void **args,
+                             size_t sharedMem, cudaStream_t stream) {
+  const cudaLaunchConfig_t config = {gridDim, blockDim, sharedMem, stream};
+  return cudaLaunchKernelExC(&config, func, args);
+}
+
+cudaError_t __cudaGetKernel(void) { refuse_chevrons(); }
+
+cudaError_t __cudaLaunchKernel(void) { refuse_chevrons(); }
