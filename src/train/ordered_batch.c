@@ -5,7 +5,7 @@
 #include <tessera/ops.h>
 
 #include "core/integer.h"
-#include "ops/pointwise.h"
+#include "ops/operand.h"
 #include "train/ordered_sum.h"
 
 /* Each use of a parameter has a sum of its own. Two in one sum would be added round by round, and
@@ -138,26 +138,22 @@ static tess_status run_round(ordered_batch *batch) {
   return micro_batch.refused_a_write ? tess_refuse_write() : fail_round(batch, own);
 }
 
-static tess_array *take_sum(ordered_batch *batch, int64_t index) {
-  const use *which = &batch->uses.items[index];
-  return tess_ordered_sums_take(&batch->sums, index, which->shape);
-}
-
 /* Hands each sum to its parameter, and returns the loss. */
 static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
   ctx->scope->forbids_reshards = false;
   const tess_sharding *replicated = tess_sharding_replicated(ctx);
   tess_array *loss = NULL, *weight = NULL;
   if (batch->work->weighted)
-    weight = tess_array_move(take_sum(batch, batch->weight_use), replicated);
+    weight = tess_array_move(tess_ordered_sums_take(&batch->sums, batch->weight_use, TESS_SCALAR),
+                             replicated);
   for (int64_t i = 0; i < batch->uses.count; i++) {
     if (weight && i == batch->weight_use) continue;
     TESS_ENTER(ctx);
-    tess_array *sum = take_sum(batch, i);
+    tess_array *sum = tess_ordered_sums_take(&batch->sums, i, batch->uses.items[i].shape);
     if (weight) sum = tess_over_weight(sum, weight);
     tess_node *parameter = batch->uses.items[i].parameter;
     if (parameter) {
-      tess_node_receive(parameter, tess_cast_terms(sum, parameter->dtype));
+      tess_node_receive(parameter, sum);
     } else {
       loss = TESS_YIELD(tess_array_move(sum, replicated));
     }

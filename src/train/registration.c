@@ -62,7 +62,7 @@ static tess_status start_afresh(const tess_optimizer *optimizer, tess_parameter_
   tess_context *ctx = optimizer->handle.context;
   TESS_ENTER(ctx);
   entry->steps = 0;
-  for (int part = TESS_FIRST_MOMENT; part < optimizer->part_count; part++) {
+  for (int part = TESS_FIRST_MOMENT; part < TESS_MAX_PARTS && entry->parts[part]; part++) {
     tess_array *moment = entry->parts[part];
     TESS_TRY(
         tess_reshard_into(moment, tess_zeros(ctx, moment->dtype, moment->shape, moment->sharding)));

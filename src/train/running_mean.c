@@ -15,6 +15,9 @@ static void scale_gradient(tess_node *parameter, tess_array *factor) {
   tess_array *gradient = parameter->gradient;
   if (!gradient) return;
   tess_array_arrive(gradient);
+  tess_array *wide = tess_cast_terms(gradient, tess_dtype_widened(gradient->dtype));
+  tess_array_assign(gradient, wide);
+  if (wide != gradient) tess_release(wide);
   tess_array_own(gradient, true);
   const tess_map call = {
       .formula = TESS_FORMULA_mul,

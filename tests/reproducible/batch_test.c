@@ -11,7 +11,7 @@ typedef struct network {
   tess_array *parameters[PARAMETERS];
   tess_optimizer *optimizer;
   tess_dtype compute;
-  bool recomputes;
+  bool recomputes, weighted;
 } network;
 
 /* Without a seed for the shardings, all is replicated. */
@@ -52,7 +52,10 @@ static tess_array *loss_of(tess_batch batch, void *argument) {
   x = tess_add(x, tess_slice(table, 0, 2, 3, 1));
   for (int i = 0; i < LAYERS; i++)
     x = net->recomputes ? tess_recompute(layer, x, net) : layer(x, net);
-  return tess_cross_entropy(tess_einsum("btw,cw->btc", x, table), batch.targets);
+  tess_array *mean = tess_cross_entropy(tess_einsum("btw,cw->btc", x, table), batch.targets);
+  if (!net->weighted) return mean;
+  tess_array *weight = tess_sqrt(tess_cast(tess_sum(batch.targets, TESS_ALL_AXES), TESS_F32));
+  return tess_weighted_loss(tess_mul(mean, weight), weight);
 }
 
 static tess_batch batch_in(tess_context *owner, int64_t rows, int axis) {
@@ -97,6 +100,7 @@ TEST(steps_have_the_bits_of_one_rank_whatever_the_shardings) {
     network net = network_in(ctx, dtype[0], &seed), twin = network_in(alone, dtype[0], NULL);
     net.compute = twin.compute = dtype[1];
     net.recomputes = twin.recomputes = trial % 2;
+    net.weighted = twin.weighted = trial % 4 >= 2;
     const int64_t *size = sizes[trial % COUNT(sizes)];
     for (int step = 0; step < 2; step++) compare_step(&net, &twin, size[0], size[1]);
   }

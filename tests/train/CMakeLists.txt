@@ -7,6 +7,8 @@ foreach(name weighted_loss randomness)
   tessera_suite(${name} PUBLIC SOURCES ${name}_test.c RANKS 1 2 3 GPU_RANKS 2)
   tessera_test(${name}.reproducible RANKS 3 COMMAND $<TARGET_FILE:test_${name}>
     ENVIRONMENT TESSERA_REPRODUCIBLE=1)
+  tessera_test(${name}.checked RANKS 2 COMMAND $<TARGET_FILE:test_${name}>
+    ENVIRONMENT TESSERA_CHECK=1)
 endforeach()
 tessera_suite(loader PUBLIC SOURCES loader_test.c LIBRARIES tessera_test_folder RANKS 1 2 4)
 
