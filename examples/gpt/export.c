@@ -84,10 +84,12 @@ static bool is_lacking(const gpt_files *files, const char *name) {
   return number > GPT_CONFIG_FILE && !files->bytes[number];
 }
 
-/* A model that was trained from nothing has no tokeniser but one that its user put in the folder,
- * which stays unless the folder is another model's. */
+/* A model that came with no tokeniser has none but one that its user put in the folder, which stays
+ * unless the folder is another model's. */
 static bool may_be_users_own(const gpt_job *job, const json_t *config) {
-  if (job->files.bytes[GPT_CONFIG_FILE]) return false;
+  for (int i = GPT_FIRST_TOKENISER_FILE; i < GPT_FILE_COUNT; i++) {
+    if (job->files.bytes[i]) return false;
+  }
   const path name = path_of(job->flags.export_dir, GPT_FILE_NAMES[GPT_CONFIG_FILE], "");
   json_t *earlier = json_load_file(name.text, 0, NULL);
   const bool same = json_equal(earlier, config);

@@ -16,26 +16,27 @@
 enum { MAX_FILE_MIB = 256 };
 
 /* Models of GPT-2's shape come with byte-level, WordPiece and SentencePiece tokenisers. */
-const char *const GPT_FILE_NAMES[GPT_FILE_COUNT] = {[GPT_CONFIG_FILE] = "config.json",
-                                                    "generation_config.json",
-                                                    "tokenizer.json",
-                                                    "tokenizer_config.json",
-                                                    "special_tokens_map.json",
-                                                    "added_tokens.json",
-                                                    "chat_template.jinja",
-                                                    "chat_template.json",
-                                                    "vocab.json",
-                                                    "merges.txt",
-                                                    "vocab.txt",
-                                                    "tokenizer.model",
-                                                    "spiece.model",
-                                                    "spm.model",
-                                                    "sentencepiece.model",
-                                                    "sentencepiece.bpe.model",
-                                                    "bpe.codes",
-                                                    "emoji.json",
-                                                    "encoder.json",
-                                                    "vocab.bpe"};
+const char *const GPT_FILE_NAMES[GPT_FILE_COUNT] = {
+    [GPT_CONFIG_FILE] = "config.json",
+    [GPT_GENERATION_FILE] = "generation_config.json",
+    [GPT_FIRST_TOKENISER_FILE] = "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "vocab.json",
+    "merges.txt",
+    "vocab.txt",
+    "tokenizer.model",
+    "spiece.model",
+    "spm.model",
+    "sentencepiece.model",
+    "sentencepiece.bpe.model",
+    "bpe.codes",
+    "emoji.json",
+    "encoder.json",
+    "vocab.bpe"};
 
 static tess_status read_stream(FILE *file, char **contents, int64_t *length) {
   struct stat about;

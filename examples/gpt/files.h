@@ -6,7 +6,7 @@
 
 #include <tessera/tessera.h>
 
-enum { GPT_CONFIG_FILE, GPT_FILE_COUNT = 20 };
+enum { GPT_CONFIG_FILE, GPT_GENERATION_FILE, GPT_FIRST_TOKENISER_FILE, GPT_FILE_COUNT = 20 };
 
 extern const char *const GPT_FILE_NAMES[GPT_FILE_COUNT];
 

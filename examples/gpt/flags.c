@@ -82,7 +82,7 @@ const gpt_flag GPT_FLAGS[] = {
     {"keep-best", "N", GPT_CHECKPOINTS, INTEGER(keep_best), NULL, 0, MAX_STEPS,
      "Keep the N checkpoints of least loss, on --eval-data or else on --data, beside the last"},
     {"time-limit", "X", GPT_CHECKPOINTS, REAL(time_limit), NULL, 0, 1e9,
-     "Save and stop within X seconds, as on SIGUSR1, SIGTERM or SIGINT [SLURM_JOB_END_TIME]"},
+     "Save and stop within X seconds, as on SIGUSR1, TERM, INT or HUP [SLURM_JOB_END_TIME]"},
     {"background", NULL, GPT_CHECKPOINTS, SWITCH(background), .help = "Train on while saving"},
     {"override", NULL, GPT_CHECKPOINTS, SWITCH(override),
      .help = "Resume even though the recipe has changed"},

@@ -1,7 +1,7 @@
 /* tessera-gpt: a training job that resumes by itself, on any number of ranks.
  *
- * Only a model that is spoilt is given up. After any other failure the job says so, and either
- * carries on or saves what it has; it then ends with the status 1. */
+ * A spoilt model, a failed step or a failed save ends it at once. After any other failure the job
+ * says so, and either carries on or saves what it has; it then ends with the status 1. */
 #include <inttypes.h>
 #include <math.h>
 
@@ -74,6 +74,16 @@ static void announce_save(gpt_job *job) {
   gpt_progress_say(&job->progress, "saved step %" PRId64, job->announced_step);
 }
 
+/* --keep-best cannot keep a checkpoint that has no loss, so the next step is saved to stand for it.
+ * Otherwise a run that saves only when it is stopped would never have a best step. */
+static bool follows_unmeasured_save(const gpt_job *job) {
+  if (job->flags.keep_best == 0 || job->cannot_evaluate) return false;
+  tess_manager_step newest = {.size = sizeof newest};
+  return tess_manager_step_count(job->manager) > 0 &&
+         tess_manager_read_step(job->manager, 0, &newest) == TESS_OK &&
+         newest.step == job->step - 1 && isnan(newest.metric);
+}
+
 /* A step's own loss is that of the weights before it, so --keep-best measures those that are saved.
  * A job that has been told to stop has no time for that. */
 static tess_status after_step(gpt_job *job) {
@@ -85,6 +95,7 @@ static tess_status after_step(gpt_job *job) {
   if (job->manager) {
     if (!last) TESS_TRY(tess_preemption_poll(job->preemption, &job->stop_reason));
     TESS_TRY(tess_manager_poll(job->manager, job->step, &due));
+    due = due || follows_unmeasured_save(job);
   }
   if ((due || last) && flags->keep_best > 0 && !job->stop_reason && isnan(job->metric)) {
     TESS_TRY(measure(job));

@@ -95,6 +95,11 @@ static tess_status read_init(gpt_job *job) {
   }
   if (status == TESS_OK && json_equal(config, job->config)) {
     gpt_read_files(job->ctx, flags->init, &job->files);
+  } else if (status == TESS_OK) {
+    gpt_warn(job->ctx,
+             "\"%s/config.json\" is not the one that this run began with, so the folder is "
+             "ignored: an export has the checkpoint's copies of its files",
+             flags->init);
   }
   json_decref(config);
   if (status == TESS_OK) return TESS_OK;

@@ -45,6 +45,15 @@ class LostWork(JobTest):
         [loss] = re.findall(rf"left with steps {last}, {first} \(.*loss (.*)\)", result.stderr)
         self.assertAlmostEqual(float(loss), best["eval_loss"], delta=1e-4)
 
+    def test_a_run_that_saves_only_when_stopped_still_has_a_best_step(self):
+        flags = {"checkpoint_dir": "steps", "keep_best": 1}
+        self.assertEqual(self.run_job(time_limit=1e-3, **flags).returncode, 75)
+        self.assertEqual(self.steps_in("steps"), [1])
+        # The rate rises until the loss is not finite, and no save is asked for on the way.
+        flags |= {"optimizer": "sgd", "clip": 0, "learning_rate": 30, "warmup_steps": 100}
+        result = self.run_job(2, override=True, **flags)
+        self.assertIn("is left with step 2 (kept as best", result.stderr)
+
     def test_steps_kept_for_good_outlast_a_resume_without_the_flag(self):
         self.train(steps=30, keep_every=10, keep=1, checkpoint_dir="steps")
         self.train(steps=31, keep=1, checkpoint_dir="steps")

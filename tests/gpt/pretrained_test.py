@@ -136,6 +136,26 @@ class Pretrained(JobTest):
             ["README.md", "config.json", "model.safetensors", *(f"{n}.stale" for n in stale)],
         )
 
+    def test_a_tokeniser_in_the_export_folder_stays_unless_the_model_has_its_own(self):
+        (self.model / "generation_config.json").write_text("{}")
+        self.train(steps=1, export="out", **FROM_CONFIG)
+        own = self.folder / "out/tokenizer.json"
+        own.write_text("the user's own")
+        self.train(steps=2, export="out", **FROM_CONFIG)
+        self.assertEqual(own.read_text(), "the user's own")
+        (self.model / "vocab.json").write_text("{}")
+        self.train(steps=2, export="out", **FROM_CONFIG)
+        self.assertFalse(own.exists())
+
+    def test_a_config_that_is_edited_before_a_resume_gets_a_warning(self):
+        flags = {**FROM_CONFIG, "checkpoint_dir": "steps"}
+        self.train(steps=1, **flags)
+        self.assertEqual(self.train(steps=2, **flags).stderr, "")
+        self.write(eos_token_id=7)
+        result = self.train(2, steps=3, export="out", **flags)
+        self.assertEqual(result.stderr.count("is not the one that this run began with"), 1)
+        self.assertEqual(json.loads((self.folder / "out/config.json").read_text()), self.config)
+
     def test_a_resume_takes_the_checkpoints_weights(self):
         flags = {**FROM_CONFIG, "checkpoint_dir": "steps", "steps": 3, "learning_rate": 0.05}
         tuned = self.evaluate(**flags)
