@@ -3,7 +3,7 @@
  * A file that cannot be used gives the same status on every rank:
  *   TESS_ERROR_NOT_FOUND    there is no such file
  *   TESS_ERROR_MISMATCH     it is sound, but its names, dtypes or shapes are not those asked for
- *   TESS_ERROR_DAMAGED      it is truncated, fails a check word, or is not a checkpoint
+ *   TESS_ERROR_DAMAGED      it is truncated, fails a checksum, or is not a checkpoint
  *   TESS_ERROR_UNSUPPORTED  it is of a newer format, or past the limits below
  *   TESS_ERROR_IO           anything else that the system refuses */
 #ifndef TESSERA_CHECKPOINT_H
@@ -226,7 +226,7 @@ TESS_API int64_t tess_file_find(const tess_file *file, const char *name);
 TESS_API tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
                                     void *values);
 
-/* Local. Prints an entry as tess_print does an array, reading only the tiles that it shows. */
+/* Local. Prints an entry as tess_print does an array, reading only the chunks that it shows. */
 TESS_API tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream);
 
 /* Collective. The ranks share out and check every byte of the file. TESS_ERROR_DAMAGED names the
@@ -240,7 +240,7 @@ TESS_API tess_status tess_file_restore(tess_file *file, tess_state *state,
 TESS_API tess_array *tess_file_load(tess_file *file, const char *name,
                                     const tess_sharding *sharding);
 
-/* Collective. Saves every entry of the file as tess_save would, a few tiles at a time. A warning
+/* Collective. Saves every entry of the file as tess_save would, a few chunks at a time. A warning
  * names what else the file has and the copy lacks, such as attributes. If `path` is the file
  * itself, by any name, such a copy is refused, as is one of only some entries, or one over a shard.
  */

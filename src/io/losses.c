@@ -8,37 +8,37 @@
 #include "io/formats/formats.h"
 #include "io/formats/unnamed.h"
 
-static void list_records(const tess_saving *saving, tess_findings *losses) {
-  const tess_listing *source = &saving->source->listing;
+static void list_records(const tess_saving *saving, tess_error_list *losses) {
+  const tess_manifest *source = &saving->source->manifest;
   const bool has_records = saving->format == &tess_checkpoint_format;
-  if (source->step != 0 && (!has_records || saving->listing.step == 0)) {
-    tess_findings_add(losses, "the step, %" PRId64, source->step);
+  if (source->step != 0 && (!has_records || saving->manifest.step == 0)) {
+    tess_error_list_add(losses, "the step, %" PRId64, source->step);
   }
   if (has_records) return;
-  if (source->note) tess_findings_add(losses, "the note");
-  if (source->checks) tess_findings_add(losses, "the check words and the saved shardings");
-  for (int64_t i = 0; saving->format != &tess_hdf5_format && i < saving->listing.count; i++) {
-    const tess_entry *entry = &saving->listing.entries[i];
+  if (source->note) tess_error_list_add(losses, "the note");
+  if (source->checks) tess_error_list_add(losses, "the checksums and the saved shardings");
+  for (int64_t i = 0; saving->format != &tess_hdf5_format && i < saving->manifest.count; i++) {
+    const tess_entry *entry = &saving->manifest.entries[i];
     if (entry->kind != TESS_ENTRY_STRING) continue;
-    tess_findings_add(losses, "the type of the string \"%s\", which becomes bytes", entry->name);
+    tess_error_list_add(losses, "the type of the string \"%s\", which becomes bytes", entry->name);
   }
 }
 
 /* These losses were asked for, and matter only if the source goes. */
-static void list_left_out(const tess_saving *saving, tess_findings *losses) {
-  const tess_listing *source = &saving->source->listing;
+static void list_left_out(const tess_saving *saving, tess_error_list *losses) {
+  const tess_manifest *source = &saving->source->manifest;
   const bool unnamed = saving->format == &tess_npy_format || saving->format == &tess_bincode_format;
   for (const tess_entry *entry = source->entries; entry < source->entries + source->count;
        entry++) {
-    if (tess_listing_find(&saving->listing, entry->name) < 0) {
-      tess_findings_add(losses, "the entry \"%s\"", entry->name);
+    if (tess_manifest_find(&saving->manifest, entry->name) < 0) {
+      tess_error_list_add(losses, "the entry \"%s\"", entry->name);
     } else if (unnamed && strcmp(entry->name, TESS_UNNAMED) != 0) {
-      tess_findings_add(losses, "the name \"%s\"", entry->name);
+      tess_error_list_add(losses, "the name \"%s\"", entry->name);
     }
   }
 }
 
-tess_status tess_losses_check(const tess_saving *saving, tess_findings *losses) {
+tess_status tess_losses_check(const tess_saving *saving, tess_error_list *losses) {
   tess_file *source = saving->source;
   if (source->format->list_extras) source->format->list_extras(source, losses);
   list_records(saving, losses);
@@ -57,5 +57,5 @@ tess_status tess_losses_check(const tess_saving *saving, tess_findings *losses) 
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "it is the file that is being copied, so save the copy under another name; "
                    "replacing it would lose %s",
-                   tess_findings_text(losses));
+                   tess_error_list_text(losses));
 }

@@ -2,11 +2,11 @@
 #ifndef TESS_IO_LOSSES_H
 #define TESS_IO_LOSSES_H
 
-#include "io/findings.h"
+#include "io/manifest/error_list.h"
 #include "io/saving.h"
 
-/* Local. For a save that has its source and its listing: lists what it drops without being asked
+/* Local. For a save that has its source and its manifest: lists what it drops without being asked
  * to, and refuses it if it would put such a copy, or one of some entries, in its source's place. */
-tess_status tess_losses_check(const tess_saving *saving, tess_findings *losses);
+tess_status tess_losses_check(const tess_saving *saving, tess_error_list *losses);
 
 #endif

@@ -3,8 +3,8 @@
 
 #include "array/excerpt.h"
 #include "core/shape.h"
-#include "io/disk.h"
-#include "io/format.h"
+#include "io/formats/format.h"
+#include "io/storage/disk.h"
 
 static void write_escaped(const char *before, const char *text, FILE *stream) {
   const size_t capacity = 4 * strlen(text) + 16;
@@ -21,7 +21,7 @@ static tess_status write_string(tess_file *file, int64_t index, int64_t bytes, F
 }
 
 static tess_status write_array(tess_file *file, int64_t index, FILE *stream) {
-  const tess_entry *entry = &file->listing.entries[index];
+  const tess_entry *entry = &file->manifest.entries[index];
   int64_t positions[TESS_MOST_SHOWN];
   const int64_t count = tess_excerpt_positions(entry->shape, positions);
   const int64_t size = tess_dtype_size(entry->dtype);
@@ -37,7 +37,7 @@ static tess_status write_array(tess_file *file, int64_t index, FILE *stream) {
 tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream) {
   tess_file_entry entry = {.size = sizeof entry};
   TESS_TRY(tess_file_read_entry(file, index, &entry));
-  TESS_TRY(tess_entry_check(&file->listing.entries[index]));
+  TESS_TRY(tess_entry_check(&file->manifest.entries[index]));
   if (!stream) return tess_fail(TESS_ERROR_ARGUMENT, "there is no stream to print to");
   TESS_TRY(entry.kind == TESS_ENTRY_STRING ? write_string(file, index, entry.bytes, stream)
                                            : write_array(file, index, stream));

@@ -5,11 +5,11 @@
 #include "array/check.h"
 #include "core/options.h"
 #include "core/text.h"
-#include "io/damage.h"
-#include "io/fill.h"
-#include "io/match.h"
-#include "io/reading.h"
-#include "io/views.h"
+#include "io/formats/damage.h"
+#include "io/formats/reading.h"
+#include "io/schedule/fill.h"
+#include "io/state/match.h"
+#include "io/state/views.h"
 
 typedef struct restoring {
   tess_file *file;
@@ -31,7 +31,7 @@ static int64_t value_bytes(const restoring *job, int64_t slot) {
 }
 
 static bool is_damaged(const restoring *job, int64_t slot) {
-  return job->damaged && job->damaged[job->entries[slot]->first_tile];
+  return job->damaged && job->damaged[job->entries[slot]->first_chunk];
 }
 
 /* Another format keeps a string as bytes, and any bytes may stand under its name. */
@@ -43,7 +43,7 @@ static tess_status check_string(const restoring *job, int64_t slot, char last) {
                    job->entries[slot]->name);
 }
 
-/* A value is one tile at most. The first rank reads them all, end to end. */
+/* A value is one chunk at most. The first rank reads them all, end to end. */
 static tess_status read_values(const restoring *job, char *values, int64_t total) {
   tess_comm *comm = job->file->comm;
   tess_status mine = TESS_OK;
@@ -67,13 +67,13 @@ static void assign_values(const restoring *job, const char *values) {
 }
 
 /* A partial is filled as if its reduction were done, in the same buffer. */
-static tess_parcel parcel_of(const restoring *job, int64_t slot) {
+static tess_entry_source source_of(const restoring *job, int64_t slot) {
   const tess_array *target = target_of(job, slot);
   const tess_sharding *settled = tess_sharding_settled(tess_context_of(target), target->sharding);
   tess_array *view =
       tess_array_view(target, target->shape, settled, target->data, target->layout.strides);
-  return (tess_parcel){job->entries[slot], tess_retain(view), job->slots[slot].shape,
-                       job->slots[slot].holder};
+  return (tess_entry_source){job->entries[slot], tess_retain(view), job->slots[slot].shape,
+                             job->slots[slot].holder};
 }
 
 /* Copies of a value are terms of its maximum, but of a sum only the first term keeps it. */
@@ -105,12 +105,12 @@ static tess_status fill_arrays(const restoring *job) {
   for (int64_t i = 0; i < job->count; i++) {
     if (target_of(job, i)) tess_array_own(target_of(job, i), false);
   }
-  tess_parcel *parcels = TESS_NEW(tess_parcel, job->count);
+  tess_entry_source *sources = TESS_NEW(tess_entry_source, job->count);
   int64_t count = 0;
   for (int64_t i = 0; i < job->count; i++) {
-    if (target_of(job, i)) parcels[count++] = parcel_of(job, i);
+    if (target_of(job, i)) sources[count++] = source_of(job, i);
   }
-  TESS_TRY(tess_fill(job->file, parcels, count, job->damaged));
+  TESS_TRY(tess_fill(job->file, sources, count, job->damaged));
   for (int64_t i = 0; i < job->count; i++) {
     if (target_of(job, i)) zero_later_terms(target_of(job, i));
   }
@@ -123,12 +123,12 @@ static void warn_of_damage(const tess_damage *damage, void *argument) {
 }
 
 static tess_status check_entries_alike(const restoring *job) {
-  uint64_t words[2] = {job->damaged != NULL};
+  uint64_t hashes[2] = {job->damaged != NULL};
   for (int64_t i = 0; i < job->count; i++) {
-    words[1] = job->entries[i] ? job->entries[i] - job->file->listing.entries : -1;
-    words[0] = tess_check_word(words, sizeof words);
+    hashes[1] = job->entries[i] ? job->entries[i] - job->file->manifest.entries : -1;
+    hashes[0] = tess_checksum(hashes, sizeof hashes);
   }
-  if (tess_comm_alike(job->file->comm, words[0])) return TESS_OK;
+  if (tess_comm_alike(job->file->comm, hashes[0])) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks ask for different entries, or only some salvage");
 }
@@ -153,7 +153,7 @@ static tess_status restore_matched(const restoring *job) {
     tess_damage_share(job->file, job->damaged, warn_of_damage, job->file);
   }
   assign_values(job, values);
-  if (options->step) *options->step = job->file->listing.step;
+  if (options->step) *options->step = job->file->manifest.step;
   if (job->file->altered && job->file->comm->rank == 0) {
     tess_warn(
         "%s: what other HDF5 readers see of it has been damaged or edited; the values that "
@@ -188,9 +188,9 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
   job.slots = matching.slots = tess_state_slots(state, &matching.count);
   job.count = matching.count;
   TESS_AUTO_FREE int64_t *damaged =
-      job.options.salvage ? TESS_NEW(int64_t, file->listing.tile_count) : NULL;
+      job.options.salvage ? TESS_NEW(int64_t, file->manifest.chunk_count) : NULL;
   job.damaged = damaged;
-  const tess_status fits = tess_match(&file->listing, state, &job.options, &matching);
+  const tess_status fits = tess_match(&file->manifest, state, &job.options, &matching);
   job.entries = matching.entries;
   if (tess_comm_agree(file->comm, fits) == TESS_OK && restore_matched(&job) == TESS_OK &&
       tell_guards(state, &matching) == TESS_OK) {
@@ -224,8 +224,8 @@ static const tess_entry *entry_to_load(const tess_file *file, const char *name,
   if (index < 0) return NULL;
   if (opaque) slot.device = (int)tess_most(sharding->spec.mesh->positions[file->comm->rank], 0);
   TESS_AUTO_FREE char *own = tess_slot_name(&slot, name);
-  const int64_t own_index = tess_listing_find(&file->listing, own);
-  return &file->listing.entries[own_index < 0 ? index : own_index];
+  const int64_t own_index = tess_manifest_find(&file->manifest, own);
+  return &file->manifest.entries[own_index < 0 ? index : own_index];
 }
 
 static tess_status check_load(const tess_file *file, const char *name,

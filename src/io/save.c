@@ -1,4 +1,4 @@
-/* The calls that save: each turns a state, or an open file, into entries and parcels. */
+/* The calls that save: each turns a state, or an open file, into entries and sources. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -8,11 +8,11 @@
 #include "io/losses.h"
 #include "io/saving.h"
 #include "io/shards.h"
-#include "io/views.h"
+#include "io/state/views.h"
 
-static tess_status start(tess_saving *saving, tess_parcel *parcels) {
+static tess_status start(tess_saving *saving, tess_entry_source *sources) {
   const bool sharded = saving->format == &tess_safetensors_index_format;
-  TESS_TRY((sharded ? tess_shards_save : tess_saving_start)(saving, parcels));
+  TESS_TRY((sharded ? tess_shards_save : tess_saving_start)(saving, sources));
   if (saving->ctx->rank == 0) tess_shards_warn_of_rival(saving->path);
   return TESS_OK;
 }
@@ -93,27 +93,27 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   TESS_AUTO_FREE char *values = share_values(state, starts);
   int64_t count;
   TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &count);
-  tess_listing *listing = &saving->listing;
+  tess_manifest *manifest = &saving->manifest;
   for (int64_t i = 0; i < count; i++) {
     const int64_t member = slots[i].member - state->members;
-    tess_entry *entry = TESS_PUSH(listing->entries, listing->count);
+    tess_entry *entry = TESS_PUSH(manifest->entries, manifest->count);
     *entry = entry_of(&slots[i], starts[member + 1] - starts[member]);
     entry->origin = i;
   }
-  TESS_TRY(tess_listing_finish(listing));
+  TESS_TRY(tess_manifest_finish(manifest));
 
-  tess_parcel *parcels = TESS_NEW(tess_parcel, count);
+  tess_entry_source *sources = TESS_NEW(tess_entry_source, count);
   for (int64_t i = 0; i < count; i++) {
-    const tess_entry *entry = &listing->entries[i];
+    const tess_entry *entry = &manifest->entries[i];
     const tess_slot *slot = &slots[entry->origin];
     const int64_t member = slot->member - state->members;
     const tess_shape shape = snapshots[member] ? slot->shape : entry->shape;
-    parcels[i] = (tess_parcel){entry, tess_retain(snapshots[member]), shape, slot->holder};
+    sources[i] = (tess_entry_source){entry, tess_retain(snapshots[member]), shape, slot->holder};
     if (snapshots[member]) continue;
-    parcels[i].value = tess_duplicate(values + starts[member], tess_entry_bytes(entry), 1);
+    sources[i].value = tess_duplicate(values + starts[member], tess_entry_bytes(entry), 1);
   }
   saving->state = state;
-  return start(saving, parcels);
+  return start(saving, sources);
 }
 
 static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
@@ -169,36 +169,36 @@ tess_status tess_save_wait(tess_state *state) {
 }
 
 /* The names in a group G are those from "G/" up to "G0", since '0' follows '/'. */
-static tess_status pick(const tess_listing *source, const char *name, bool *picked) {
+static tess_status pick(const tess_manifest *source, const char *name, bool *picked) {
   TESS_AUTO_FREE char *first = tess_format("%s/", name);
   TESS_AUTO_FREE char *after = tess_format("%s0", name);
-  const int64_t start = tess_listing_seek(source, first);
-  const int64_t stop = tess_listing_seek(source, after);
-  const int64_t itself = tess_listing_find(source, name);
+  const int64_t start = tess_manifest_seek(source, first);
+  const int64_t stop = tess_manifest_seek(source, after);
+  const int64_t itself = tess_manifest_find(source, name);
   for (int64_t i = start; i < stop; i++) picked[i] = true;
   if (itself >= 0) picked[itself] = true;
   if (itself >= 0 || start < stop) return TESS_OK;
   return tess_fail(TESS_ERROR_NOT_FOUND, "it has no \"%s\"", name);
 }
 
-static tess_status list_picked(const tess_listing *source, const char *const *names,
-                               tess_listing *listing) {
+static tess_status list_picked(const tess_manifest *source, const char *const *names,
+                               tess_manifest *manifest) {
   TESS_AUTO_FREE bool *picked = TESS_NEW(bool, source->count);
   for (const char *const *name = names; name && *name; name++)
     TESS_TRY(pick(source, *name, picked));
   for (int64_t i = 0; i < source->count; i++) {
     if (names && !picked[i]) continue;
     TESS_TRY(tess_entry_check(&source->entries[i]));
-    tess_listing_copy(listing, &source->entries[i])->origin = i;
+    tess_manifest_copy(manifest, &source->entries[i])->origin = i;
   }
-  return tess_listing_finish(listing);
+  return tess_manifest_finish(manifest);
 }
 
 static tess_status agree_on_entries(tess_saving *saving) {
   tess_comm *comm = saving->ctx->comm;
-  const tess_listing *source = &saving->source->listing;
-  TESS_TRY(tess_comm_agree(comm, list_picked(source, saving->options.names, &saving->listing)));
-  if (tess_comm_alike(comm, tess_listing_digest(&saving->listing))) return TESS_OK;
+  const tess_manifest *source = &saving->source->manifest;
+  TESS_TRY(tess_comm_agree(comm, list_picked(source, saving->options.names, &saving->manifest)));
+  if (tess_comm_alike(comm, tess_manifest_digest(&saving->manifest))) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT, "the ranks ask for different entries");
 }
 
@@ -207,22 +207,23 @@ tess_status tess_file_save(tess_file *file, const char *path, const tess_save_op
   TESS_ENTER(file->handle.context);
   TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
   if (!saving) return tess_passed_null();
-  tess_listing *listing = &saving->listing;
+  tess_manifest *manifest = &saving->manifest;
   saving->source = file;
   if (agree_on_entries(saving) != TESS_OK)
     return tess_fail_within("cannot copy from %s", file->path);
-  tess_findings losses = {0};
+  tess_error_list losses = {0};
   const tess_status mine = file->comm->rank == 0 ? tess_losses_check(saving, &losses) : TESS_OK;
   if (tess_comm_agree(file->comm, mine) != TESS_OK) return tess_fail_within("cannot save %s", path);
-  tess_parcel *parcels = TESS_NEW(tess_parcel, listing->count);
-  for (int64_t i = 0; i < listing->count; i++) {
-    parcels[i] = (tess_parcel){&listing->entries[i], NULL, listing->entries[i].shape, -1};
+  tess_entry_source *sources = TESS_NEW(tess_entry_source, manifest->count);
+  for (int64_t i = 0; i < manifest->count; i++) {
+    sources[i] = (tess_entry_source){&manifest->entries[i], NULL, manifest->entries[i].shape, -1};
   }
-  if (!listing->note && file->listing.note) listing->note = tess_format("%s", file->listing.note);
-  TESS_TRY(start(saving, parcels));
+  if (!manifest->note && file->manifest.note)
+    manifest->note = tess_format("%s", file->manifest.note);
+  TESS_TRY(start(saving, sources));
   TESS_TRY(tess_saving_finish(saving));
   if (losses.length > 0) {
-    tess_warn("dropped in copying %s to %s: %s", file->path, path, tess_findings_text(&losses));
+    tess_warn("dropped in copying %s to %s: %s", file->path, path, tess_error_list_text(&losses));
   }
   return TESS_OK;
 }

@@ -1,4 +1,4 @@
-/* The stages of a save: deal, lay out, move and write, seal, flush, commit. A blocking save is a
+/* The stages of a save: self, lay out, move and write, seal, flush, commit. A blocking save is a
  * background one that is finished at once. */
 #include "io/saving.h"
 
@@ -8,24 +8,24 @@
 #include "core/options.h"
 #include "core/text.h"
 #include "io/formats/formats.h"
-#include "io/index.h"
-#include "io/mpio.h"
+#include "io/manifest/index.h"
+#include "io/storage/mpio.h"
 
 enum { BACKGROUND_STAGING_BYTES = 256 << 20 };
 
 static void destroy_saving(void *self) {
   tess_saving *saving = self;
-  if (saving->in_background && !saving->ended && saving->draft.owned) {
+  if (saving->in_background && !saving->ended && saving->temporary.owned) {
     tess_warn(
         "the background save of %s is abandoned: its state or manager was released before a poll "
         "or a wait had committed it",
         saving->path);
   }
-  if (saving->crew) tess_crew_free(saving->crew);
-  if (saving->transfer) tess_transfer_free(saving->transfer);
-  tess_draft_clear(&saving->draft);
-  tess_outline_clear(&saving->outline);
-  tess_listing_clear(&saving->listing);
+  if (saving->pool) tess_thread_pool_free(saving->pool);
+  if (saving->schedule) tess_schedule_free(saving->schedule);
+  tess_temporary_file_clear(&saving->temporary);
+  tess_file_layout_clear(&saving->file_layout);
+  tess_manifest_clear(&saving->manifest);
   free(saving->path);
   free(saving);
 }
@@ -72,7 +72,7 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
   TESS_TRY(tess_setting_integer("TESSERA_IO_CHANNELS", INT_MAX, &options->channels));
   TESS_TRY(read_stripe_count(&options->stripe_count));
   TESS_TRY(tess_setting_integer("TESSERA_IO_STRIPE_BYTES", INT_MAX, &options->stripe_bytes));
-  TESS_TRY(tess_cache_setting(options->cache, &saving->draft.cache));
+  TESS_TRY(tess_cache_setting(options->cache, &saving->temporary.cache));
   TESS_TRY(read_snapshot(saving));
   TESS_TRY(check_hints(options->hints));
   TESS_TRY(tess_setting_integer("TESSERA_IO_STAGING_BYTES", 1LL << 40, &options->staging_bytes));
@@ -93,33 +93,33 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
                      saving->in_background ? "has no background saves" : "writes only checkpoints");
   }
   saving->uses_mpio = engine == 1 && checkpoint;
-  if (saving->uses_mpio || !checkpoint) saving->draft.cache = TESS_CACHE_USE;
+  if (saving->uses_mpio || !checkpoint) saving->temporary.cache = TESS_CACHE_USE;
   const int ranks = saving->ctx->rank_count;
   const int64_t channels = options->channels ? tess_least(options->channels, ranks) : ranks;
-  saving->listing = (tess_listing){.step = options->step,
-                                   .rank_count = ranks,
-                                   .layout = layout,
-                                   .channel_count = saving->format->encode ? 1 : channels};
+  saving->manifest = (tess_manifest){.step = options->step,
+                                     .rank_count = ranks,
+                                     .layout = layout,
+                                     .channel_count = saving->format->encode ? 1 : channels};
   if (!options->note) return TESS_OK;
   if (!tess_json_is_text(options->note)) {
     return tess_fail(TESS_ERROR_ARGUMENT, "a save's `note` is not UTF-8");
   }
-  saving->listing.note = tess_format("%s", options->note);
+  saving->manifest.note = tess_format("%s", options->note);
   return TESS_OK;
 }
 
 /* mpirun passes variables to other nodes only when told to. */
 static tess_status check_options_alike(const tess_saving *saving) {
   const char *format = saving->format->name;
-  const int64_t chosen[] = {(int64_t)tess_check_word(format, (int64_t)strlen(format)),
+  const int64_t chosen[] = {(int64_t)tess_checksum(format, (int64_t)strlen(format)),
                             saving->uses_mpio,
                             saving->in_background,
                             saving->snapshot,
-                            saving->listing.layout,
-                            saving->listing.channel_count,
+                            saving->manifest.layout,
+                            saving->manifest.channel_count,
                             saving->options.staging_bytes,
                             saving->options.shard_bytes};
-  if (tess_comm_alike(saving->ctx->comm, tess_check_word(chosen, sizeof chosen))) return TESS_OK;
+  if (tess_comm_alike(saving->ctx->comm, tess_checksum(chosen, sizeof chosen))) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks differ in a save's format, engine, layout, channels, staging, "
                    "shards or snapshot: pass TESSERA_IO_* variables with mpirun -x");
@@ -133,7 +133,7 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
                           .path = tess_format("%s", path ? path : ""),
                           .format = &tess_checkpoint_format,
                           .in_background = in_background,
-                          .draft = TESS_NO_DRAFT};
+                          .temporary = TESS_NO_TEMPORARY_FILE};
   TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, read_options(saving, options)));
   TESS_TRY_HANDLE(check_options_alike(saving));
   return TESS_TAKE(saving);
@@ -141,66 +141,68 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
 
 /* HDF5's work would be most of a small state's stall, so the state keeps its outcome. */
 static tess_status lay_out(tess_saving *saving) {
-  const tess_listing *listing = &saving->listing;
+  const tess_manifest *manifest = &saving->manifest;
   tess_state *state = saving->state;
   if (!state || saving->format != &tess_checkpoint_format) {
-    return saving->format->lay_out(listing, &saving->outline);
+    return saving->format->lay_out(manifest, &saving->file_layout);
   }
-  TESS_AUTO_FREE char *index = tess_index_encode(listing);
-  const uint64_t check = tess_check_word(index, (int64_t)strlen(index));
-  if (!state->outline.head || state->index_check != check) {
-    tess_outline_clear(&state->outline);
+  TESS_AUTO_FREE char *index = tess_index_encode(manifest);
+  const uint64_t check = tess_checksum(index, (int64_t)strlen(index));
+  if (!state->file_layout.head || state->index_check != check) {
+    tess_file_layout_clear(&state->file_layout);
     state->index_check = 0;
-    TESS_TRY(saving->format->lay_out(listing, &state->outline));
+    TESS_TRY(saving->format->lay_out(manifest, &state->file_layout));
     state->index_check = check;
   }
-  saving->outline = state->outline;
-  saving->outline.head = tess_duplicate(state->outline.head, state->outline.head_bytes, 1);
-  saving->outline.offsets = tess_duplicate(state->outline.offsets, listing->count, sizeof(int64_t));
+  saving->file_layout = state->file_layout;
+  saving->file_layout.head =
+      tess_duplicate(state->file_layout.head, state->file_layout.head_bytes, 1);
+  saving->file_layout.offsets =
+      tess_duplicate(state->file_layout.offsets, manifest->count, sizeof(int64_t));
   return TESS_OK;
 }
 
 static tess_status create_file(tess_saving *saving) {
   tess_comm *comm = saving->ctx->comm;
-  tess_listing *listing = &saving->listing;
-  tess_outline *outline = &saving->outline;
+  tess_manifest *manifest = &saving->manifest;
+  tess_file_layout *layout = &saving->file_layout;
   TESS_TRY(tess_comm_agree(comm, comm->rank == 0 ? lay_out(saving) : TESS_OK));
-  if (!outline->offsets) outline->offsets = TESS_NEW(int64_t, listing->count);
-  tess_comm_broadcast(comm, outline->offsets, listing->count * (int64_t)sizeof(int64_t), 0);
-  for (int64_t i = 0; i < listing->count; i++) listing->entries[i].offset = outline->offsets[i];
-  return tess_draft_create(&saving->draft, comm, saving->path, &saving->options,
-                           outline->file_bytes);
+  if (!layout->offsets) layout->offsets = TESS_NEW(int64_t, manifest->count);
+  tess_comm_broadcast(comm, layout->offsets, manifest->count * (int64_t)sizeof(int64_t), 0);
+  for (int64_t i = 0; i < manifest->count; i++) manifest->entries[i].offset = layout->offsets[i];
+  return tess_temporary_file_create(&saving->temporary, comm, saving->path, &saving->options,
+                                    layout->file_bytes);
 }
 
 static tess_status start_channel(tess_saving *saving) {
-  const tess_transfer *transfer = saving->transfer;
-  if (saving->uses_mpio || transfer->own.count + transfer->staged.count > 0) {
-    TESS_TRY(tess_draft_open(&saving->draft));
+  const tess_schedule *schedule = saving->schedule;
+  if (saving->uses_mpio || schedule->own.count + schedule->staged.count > 0) {
+    TESS_TRY(tess_temporary_file_open(&saving->temporary));
   }
   /* Kernels may still be writing pinned arrays that are to be read in place. */
   tess_device_finish(saving->ctx->device);
   saving->writing = (tess_writing){
       .format = saving->format,
       .host_kernels = saving->ctx->device->host_kernels,
-      .checks = saving->listing.checks,
-      .draft = &saving->draft,
-      .outline = &saving->outline,
-      .lanes = {[TESS_LANE_STAGED] = transfer->staged, [TESS_LANE_OWN] = transfer->own},
+      .checks = saving->manifest.checks,
+      .temporary = &saving->temporary,
+      .layout = &saving->file_layout,
+      .lanes = {[TESS_LANE_STAGED] = schedule->staged, [TESS_LANE_OWN] = schedule->own},
       .source = saving->source,
       .hashes_staged = saving->uses_mpio};
-  return tess_writing_start(&saving->writing, &saving->crew);
+  return tess_writing_start(&saving->writing, &saving->pool);
 }
 
-static tess_status start(tess_saving *saving, tess_parcel *parcels) {
+static tess_status start(tess_saving *saving, tess_entry_source *sources) {
   tess_context *ctx = saving->ctx;
-  tess_listing *listing = &saving->listing;
-  const tess_transfer_options options = {
-      .channels = {ctx->rank_count, (int)listing->channel_count, listing->layout},
+  tess_manifest *manifest = &saving->manifest;
+  const tess_schedule_options options = {
+      .channels = {ctx->rank_count, (int)manifest->channel_count, manifest->layout},
       .stages_all = saving->uses_mpio || saving->format->encode,
       .staging_bytes = saving->options.staging_bytes};
-  saving->transfer = tess_transfer_create(ctx, parcels, listing->count, &options);
-  listing->channel_lines = TESS_TAKE(saving->transfer->channel_lines);
-  if (saving->format->seal) listing->checks = TESS_NEW(uint64_t, listing->tile_count);
+  saving->schedule = tess_schedule_create(ctx, sources, manifest->count, &options);
+  manifest->channel_lines = TESS_TAKE(saving->schedule->channel_lines);
+  if (saving->format->seal) manifest->checks = TESS_NEW(uint64_t, manifest->chunk_count);
   TESS_TRY(create_file(saving));
   return tess_comm_agree(ctx->comm, start_channel(saving));
 }
@@ -209,62 +211,63 @@ static tess_status start(tess_saving *saving, tess_parcel *parcels) {
 static tess_status end(tess_saving *saving, tess_status status) {
   saving->ended = true;
   if (status == TESS_OK) return TESS_OK;
-  if (saving->crew) tess_crew_free(TESS_TAKE(saving->crew));
-  tess_draft_clear(&saving->draft);
+  if (saving->pool) tess_thread_pool_free(TESS_TAKE(saving->pool));
+  tess_temporary_file_clear(&saving->temporary);
   tess_comm_barrier(saving->ctx->comm);
   return tess_fail_within("cannot save %s", saving->path);
 }
 
-tess_status tess_saving_start(tess_saving *saving, tess_parcel *parcels) {
-  const tess_status status = start(saving, parcels);
+tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources) {
+  const tess_status status = start(saving, sources);
   return status == TESS_OK ? TESS_OK : end(saving, status);
 }
 
-/* Begins rounds before `stop`, and hands the oldest that is in flight to the crew. */
+/* Begins rounds before `stop`, and hands the oldest that is in flight to the pool. */
 static void offer_round(tess_saving *saving, int64_t stop) {
-  tess_transfer *transfer = saving->transfer;
+  tess_schedule *schedule = saving->schedule;
   while (saving->begun < tess_least(stop, saving->offered + TESS_MOVES_AT_A_TIME)) {
-    tess_round_open(transfer, saving->begun);
-    tess_round_begin(transfer, saving->begun++);
+    tess_schedule_round_open(schedule, saving->begun);
+    tess_schedule_round_begin(schedule, saving->begun++);
   }
-  tess_round_await(transfer, saving->offered++);
-  tess_crew_offer(saving->crew, TESS_LANE_STAGED, transfer->rounds[saving->offered].first_portion);
+  tess_schedule_round_await(schedule, saving->offered++);
+  tess_thread_pool_offer(saving->pool, TESS_LANE_STAGED,
+                         schedule->rounds[saving->offered].first_request);
 }
 
 /* Gives back the buffers of the rounds that are written, and the snapshots that are done with.
  * Returns the end of the rounds that the staging then has room for. */
 static int64_t retire(tess_saving *saving) {
-  tess_transfer *transfer = saving->transfer;
-  const int64_t staged = tess_crew_done(saving->crew, TESS_LANE_STAGED);
+  tess_schedule *schedule = saving->schedule;
+  const int64_t staged = tess_thread_pool_done(saving->pool, TESS_LANE_STAGED);
   while (saving->closed < saving->offered &&
-         transfer->rounds[saving->closed + 1].first_portion <= staged) {
-    tess_round_close(transfer, saving->closed++);
+         schedule->rounds[saving->closed + 1].first_request <= staged) {
+    tess_schedule_round_close(schedule, saving->closed++);
   }
-  const int64_t own = tess_crew_done(saving->crew, TESS_LANE_OWN);
-  const int64_t next = own < transfer->own.count ? transfer->own.items[own].parcel : INT64_MAX;
-  tess_transfer_release(transfer, tess_least(next, transfer->rounds[saving->offered].parcel));
-  return tess_transfer_reach(transfer, saving->closed);
+  const int64_t own = tess_thread_pool_done(saving->pool, TESS_LANE_OWN);
+  const int64_t next = own < schedule->own.count ? schedule->own.items[own].source : INT64_MAX;
+  tess_schedule_release(schedule, tess_least(next, schedule->rounds[saving->offered].source));
+  return tess_schedule_reach(schedule, saving->closed);
 }
 
 static void seal(tess_saving *saving) {
-  tess_listing *listing = &saving->listing;
+  tess_manifest *manifest = &saving->manifest;
   if (saving->format->seal) {
-    tess_comm_all_reduce(saving->ctx->comm, (int64_t *)listing->checks, listing->tile_count,
+    tess_comm_all_reduce(saving->ctx->comm, (int64_t *)manifest->checks, manifest->chunk_count,
                          TESS_SUM);
-    if (saving->ctx->rank == 0) saving->format->seal(listing, &saving->outline);
+    if (saving->ctx->rank == 0) saving->format->seal(manifest, &saving->file_layout);
   }
   saving->sealed = true;
-  tess_crew_offer(saving->crew, TESS_LANE_FLUSH, 1);
+  tess_thread_pool_offer(saving->pool, TESS_LANE_FLUSH, 1);
 }
 
 static tess_status commit_here(tess_saving *saving) {
   const tess_save_options *options = &saving->options;
   if (options->before_commit) TESS_TRY(options->before_commit(options->commit_argument));
-  return tess_draft_commit(&saving->draft);
+  return tess_temporary_file_commit(&saving->temporary);
 }
 
 static tess_status agree_on_writes(tess_saving *saving) {
-  return tess_comm_agree(saving->ctx->comm, tess_crew_finish(saving->crew));
+  return tess_comm_agree(saving->ctx->comm, tess_thread_pool_finish(saving->pool));
 }
 
 static tess_status commit(tess_saving *saving) {
@@ -278,13 +281,15 @@ tess_status tess_saving_poll(tess_saving *saving) {
   enum { IDLE, SOUND, REACH, MARKS };
   tess_comm *comm = saving->ctx->comm;
   int64_t least[MARKS];
-  least[IDLE] = tess_crew_is_idle(saving->crew); /* first: the last of the work may yet fail */
-  least[SOUND] = tess_crew_status(saving->crew) == TESS_OK;
+  least[IDLE] =
+      tess_thread_pool_is_idle(saving->pool); /* first: the last of the work may yet fail */
+  least[SOUND] = tess_thread_pool_status(saving->pool) == TESS_OK;
   least[REACH] = retire(saving);
   tess_comm_all_reduce(comm, least, MARKS, TESS_MIN);
-  if (!least[SOUND]) return end(saving, tess_comm_agree(comm, tess_crew_status(saving->crew)));
+  if (!least[SOUND])
+    return end(saving, tess_comm_agree(comm, tess_thread_pool_status(saving->pool)));
   if (least[IDLE] && saving->sealed) return end(saving, commit(saving));
-  if (least[IDLE] && saving->offered == saving->transfer->round_count) seal(saving);
+  if (least[IDLE] && saving->offered == saving->schedule->round_count) seal(saving);
   while (saving->offered < least[REACH]) offer_round(saving, least[REACH]);
   return TESS_OK;
 }
@@ -292,14 +297,14 @@ tess_status tess_saving_poll(tess_saving *saving) {
 /* A rank whose write has failed still takes part in every move. It sleeps only with no move in
  * flight, since its peers would wait for it. */
 static void offer_rest(tess_saving *saving) {
-  const tess_transfer *transfer = saving->transfer;
-  while (saving->offered < transfer->round_count) {
+  const tess_schedule *schedule = saving->schedule;
+  while (saving->offered < schedule->round_count) {
     const int64_t reach = retire(saving);
     if (saving->offered < reach) {
       offer_round(saving, reach);
     } else {
-      tess_crew_await(saving->crew, TESS_LANE_STAGED,
-                      transfer->rounds[saving->closed + 1].first_portion);
+      tess_thread_pool_await(saving->pool, TESS_LANE_STAGED,
+                             schedule->rounds[saving->closed + 1].first_request);
     }
   }
 }
@@ -308,16 +313,16 @@ static void offer_rest(tess_saving *saving) {
 static tess_status write_through_mpio(tess_saving *saving) {
   tess_comm *comm = saving->ctx->comm;
   tess_mpio *mpio = NULL;
-  TESS_TRY(tess_mpio_open(comm, &saving->draft, &saving->outline, &saving->options, &mpio));
-  for (int64_t round = 0; round < saving->transfer->round_count; round++) {
+  TESS_TRY(tess_mpio_open(comm, &saving->temporary, &saving->file_layout, &saving->options, &mpio));
+  for (int64_t round = 0; round < saving->schedule->round_count; round++) {
     offer_round(saving, round + 1);
-    tess_crew_await(saving->crew, TESS_LANE_STAGED, INT64_MAX);
-    tess_mpio_write(mpio, saving->transfer, round);
+    tess_thread_pool_await(saving->pool, TESS_LANE_STAGED, INT64_MAX);
+    tess_mpio_write(mpio, saving->schedule, round);
     retire(saving);
   }
   TESS_TRY(tess_comm_agree(comm, tess_mpio_close(mpio)));
   return tess_comm_agree(
-      comm, tess_mpio_confirm(&saving->draft, saving->transfer, saving->listing.checks));
+      comm, tess_mpio_confirm(&saving->temporary, saving->schedule, saving->manifest.checks));
 }
 
 static tess_status finish(tess_saving *saving) {

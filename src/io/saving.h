@@ -1,10 +1,10 @@
-/* A save under way, from its parcels to its commit. Every call is collective. */
+/* A save under way, from its sources to its commit. Every call is collective. */
 #ifndef TESS_IO_SAVING_H
 #define TESS_IO_SAVING_H
 
-#include "io/state.h"
-#include "io/transfer.h"
-#include "io/writing.h"
+#include "io/schedule/schedule.h"
+#include "io/schedule/writing.h"
+#include "io/state/state.h"
 
 typedef struct tess_saving {
   tess_handle handle;
@@ -15,16 +15,16 @@ typedef struct tess_saving {
   bool uses_mpio, in_background;
   tess_memory_kind snapshot;
 
-  /* The caller fills and finishes the listing, and gives a state or a source. */
-  tess_listing listing;
+  /* The caller fills and finishes the manifest, and gives a state or a source. */
+  tess_manifest manifest;
   tess_state *state; /* not held: it holds a background save, and outlives any other */
   tess_file *source;
 
-  tess_outline outline;
-  tess_draft draft;
-  tess_transfer *transfer;
+  tess_file_layout file_layout;
+  tess_temporary_file temporary;
+  tess_schedule *schedule;
   tess_writing writing;
-  tess_crew *crew;
+  tess_thread_pool *pool;
   int64_t begun, offered, closed; /* rounds */
   bool sealed, ended;
 } tess_saving;
@@ -35,8 +35,8 @@ TESS_DEFINE_AUTO(tess_saving, tess_drop)
 tess_saving *tess_saving_create(tess_context *ctx, const char *path,
                                 const tess_save_options *options, bool in_background);
 
-/* Takes over a parcel for each entry, in the listing's order. */
-tess_status tess_saving_start(tess_saving *saving, tess_parcel *parcels);
+/* Takes over a source for each entry, in the manifest's order. */
+tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources);
 
 /* Each sets `ended` when it has committed or failed, which the second always does. */
 tess_status tess_saving_poll(tess_saving *saving);

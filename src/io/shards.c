@@ -17,18 +17,18 @@ typedef struct shard {
 
 typedef struct shards {
   tess_saving *whole;
-  tess_parcel *parcels; /* each is zeroed as a save takes it over */
+  tess_entry_source *sources; /* each is zeroed as a save takes it over */
   shard *items;
   int64_t count, committed;
 } shards;
 
 static void clear_shards(const shards *self) {
-  for (int64_t i = 0; i < self->whole->listing.count; i++) {
-    tess_drop(self->parcels[i].array);
-    free(self->parcels[i].value);
+  for (int64_t i = 0; i < self->whole->manifest.count; i++) {
+    tess_drop(self->sources[i].array);
+    free(self->sources[i].value);
   }
   for (int64_t i = 0; i < self->count; i++) free(self->items[i].path);
-  free(self->parcels);
+  free(self->sources);
   free(self->items);
 }
 
@@ -51,8 +51,8 @@ static void cut(shards *self) {
   const tess_saving *whole = self->whole;
   const int64_t most = whole->options.shard_bytes ?: DEFAULT_SHARD_BYTES;
   int64_t filled = 0;
-  for (int64_t i = 0; i < whole->listing.count; i++) {
-    const int64_t bytes = tess_entry_bytes(&whole->listing.entries[i]);
+  for (int64_t i = 0; i < whole->manifest.count; i++) {
+    const int64_t bytes = tess_entry_bytes(&whole->manifest.entries[i]);
     if (i == 0 || (filled > 0 && bytes > 0 && filled + bytes > most)) {
       *TESS_PUSH(self->items, self->count) = (shard){.first = i};
       filled = 0;
@@ -80,7 +80,7 @@ static tess_status check_absent(const shards *self) {
 }
 
 static char *index_text(const shards *self) {
-  const tess_entry *entries = self->whole->listing.entries;
+  const tess_entry *entries = self->whole->manifest.entries;
   TESS_AUTO(json_t) map = json_object();
   json_int_t total = 0;
   for (const shard *next = self->items; next < self->items + self->count; next++) {
@@ -100,17 +100,17 @@ static char *index_text(const shards *self) {
   return tess_format("%s\n", dumped);
 }
 
-/* Takes over the parcels' arrays and values, unless it fails before it has begun. */
+/* Takes over the sources' arrays and values, unless it fails before it has begun. */
 static tess_status save_part(const tess_saving *whole, const char *path,
-                             const tess_save_options *options, tess_parcel *parcels,
+                             const tess_save_options *options, tess_entry_source *sources,
                              int64_t count) {
   TESS_AUTO(tess_saving) part = tess_saving_create(whole->ctx, path, options, false);
   if (!part) return tess_passed_null();
-  for (int64_t i = 0; i < count; i++) tess_listing_copy(&part->listing, parcels[i].entry);
-  TESS_TRY(tess_listing_finish(&part->listing));
-  tess_parcel *taken = tess_duplicate(parcels, count, sizeof *parcels);
-  memset(parcels, 0, count * sizeof *parcels);
-  for (int64_t i = 0; i < count; i++) taken[i].entry = &part->listing.entries[i];
+  for (int64_t i = 0; i < count; i++) tess_manifest_copy(&part->manifest, sources[i].entry);
+  TESS_TRY(tess_manifest_finish(&part->manifest));
+  tess_entry_source *taken = tess_duplicate(sources, count, sizeof *sources);
+  memset(sources, 0, count * sizeof *sources);
+  for (int64_t i = 0; i < count; i++) taken[i].entry = &part->manifest.entries[i];
   part->source = whole->source;
   TESS_TRY(tess_saving_start(part, taken));
   return tess_saving_finish(part);
@@ -133,21 +133,21 @@ static tess_status save_all(shards *self) {
   options.before_commit = NULL;
   for (; self->committed < self->count; self->committed++) {
     const shard *next = &self->items[self->committed];
-    TESS_TRY(save_part(whole, next->path, &options, self->parcels + next->first, next->count));
+    TESS_TRY(save_part(whole, next->path, &options, self->sources + next->first, next->count));
   }
 
   options.format = whole->format->name;
   options.before_commit = whole->options.before_commit;
   const tess_entry entry = {
       .name = "index", .dtype = TESS_U8, .shape = TESS_SHAPE((int64_t)strlen(text))};
-  tess_parcel parcel = {&entry, NULL, entry.shape, -1, TESS_TAKE(text)};
-  const tess_status status = save_part(whole, whole->path, &options, &parcel, 1);
-  free(parcel.value);
+  tess_entry_source source = {&entry, NULL, entry.shape, -1, TESS_TAKE(text)};
+  const tess_status status = save_part(whole, whole->path, &options, &source, 1);
+  free(source.value);
   return status;
 }
 
-tess_status tess_shards_save(tess_saving *whole, tess_parcel *parcels) {
-  __attribute__((cleanup(clear_shards))) shards self = {whole, parcels};
+tess_status tess_shards_save(tess_saving *whole, tess_entry_source *sources) {
+  __attribute__((cleanup(clear_shards))) shards self = {whole, sources};
   whole->ended = true;
   if (whole->in_background) {
     return tess_fail(TESS_ERROR_UNSUPPORTED,

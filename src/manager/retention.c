@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "core/integer.h"
-#include "io/json.h"
+#include "io/manifest/json.h"
 
 static tess_manager_step unmarked(int64_t step) {
   return (tess_manager_step){.size = sizeof(tess_manager_step), .step = step, .metric = NAN};

@@ -5,7 +5,7 @@
 
 #include <tessera/train.h>
 
-#include "io/json.h"
+#include "io/manifest/json.h"
 #include "train/gradient_norm.h"
 
 enum { TESS_MAX_MOMENTS = 2 };

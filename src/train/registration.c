@@ -3,7 +3,7 @@
 #include <tessera/ops.h>
 
 #include "core/text.h"
-#include "io/state.h"
+#include "io/state/state.h"
 #include "train/optimizer.h"
 
 /* Each parameter has a member in each group: its moments, and then its step count if the rule reads

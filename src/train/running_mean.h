@@ -6,7 +6,7 @@
 #define TESS_TRAIN_RUNNING_MEAN_H
 
 #include "autograd/tape.h"
-#include "io/json.h"
+#include "io/manifest/json.h"
 
 /* All zeros is an empty one. */
 typedef struct tess_running_mean {

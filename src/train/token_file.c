@@ -100,7 +100,7 @@ static tess_status read_npy(tess_context *ctx, tess_token_file *file) {
   const tess_file *npy =
       tess_file_open(ctx, file->path, TESS_OPTIONS(tess_file_options, .format = "npy"));
   if (!npy) return tess_passed_null();
-  const tess_entry *entry = &npy->listing.entries[0];
+  const tess_entry *entry = &npy->manifest.entries[0];
   if (entry->shape.ndim < 1 || entry->shape.ndim > 2 || !is_integer(entry->dtype)) {
     return REFUSE(file, "holds %s %s, and tokens are integers with one axis or two",
                   tess_dtype_name(entry->dtype), tess_shape_text(entry->shape).text);
@@ -268,5 +268,5 @@ int64_t tess_token_file_fingerprint(const tess_token_file *file) {
     const int64_t stop = tess_least(first + RANGE_TOKENS, file->count);
     for (int64_t i = first; i < stop; i++) values[count++] = token_at(file, i);
   }
-  return (int64_t)(tess_check_word(values, count * (int64_t)sizeof *values) >> 1 | 1);
+  return (int64_t)(tess_checksum(values, count * (int64_t)sizeof *values) >> 1 | 1);
 }

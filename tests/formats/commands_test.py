@@ -90,7 +90,7 @@ class Commands(Case):
     def test_damage_is_named_and_never_shown_compared_or_copied(self):
         self.make_checkpoint()
         self.assertRegex(self.tessera("verify", "a b.h5").stdout, "^ok .*2 tensors.*digest")
-        self.assertIn("no check words", self.tessera("verify", "plain.h5").stdout)
+        self.assertIn("no checksums", self.tessera("verify", "plain.h5").stdout)
         with h5py.File("a b.h5") as file:
             offset = file["model/w"].id.get_offset()
         content = bytearray(Path("a b.h5").read_bytes())
@@ -117,7 +117,7 @@ class Commands(Case):
             ["diff", "a b.h5", "plain.h5"],
             ["convert", "a b.h5", "old.safetensors"],
         ]:
-            self.assertIn("a check word fails", self.tessera(*command, status=1).stderr)
+            self.assertIn("a checksum fails", self.tessera(*command, status=1).stderr)
         self.assertEqual(
             (sorted(os.listdir()), Path("old.safetensors").read_text()), (before, "old")
         )

@@ -166,7 +166,7 @@ TEST(bincode_buffers_are_the_known_ones) {
   check_vector(TESS_I32, TESS_SHAPE(3), (int32_t[]){-1, 0, 300}, "\3\1\3\1\0\xfb\x58\2", 8);
 }
 
-TEST(a_bincode_buffer_of_several_tiles_comes_back) {
+TEST(a_bincode_buffer_of_several_chunks_comes_back) {
   tess_array *array = patterned(TESS_U16, TESS_SHAPE(3, 400001), 7, tess_sharding_split(ctx, 1));
   size_t size = 0;
   assert_ok(tess_to_bincode(array, NULL, 0, &size));

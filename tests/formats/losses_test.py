@@ -83,7 +83,7 @@ class Losses(Case):
     def test_a_checkpoints_records_are_named(self):
         shutil.copy(KEPT, "a.h5")
         step = f"the step, {self.json_of('inspect', 'a.h5')['beat']}"
-        self.assert_named("a.h5", "a.safetensors", words=[step, "check words", "the string"])
+        self.assert_named("a.h5", "a.safetensors", words=[step, "checksums", "the string"])
         self.assert_kept("a.h5", "a.h5", "a.h5", "--to", "hdf5", words=step)
         self.assert_kept("a.h5", "a.h5", "a.h5", "--from", "hdf5", words="Tessera's records")
         with h5py.File("a.h5", "r+") as file:

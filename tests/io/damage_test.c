@@ -45,7 +45,7 @@ static void note_range(const tess_damage *damage, void *argument) {
   found->bounds[2 * found->count++ + 1] = damage->stop;
 }
 
-TEST(a_failed_check_word_leaves_the_arrays_invalid_until_they_are_restored) {
+TEST(a_failed_checksum_leaves_the_arrays_invalid_until_they_are_restored) {
   model target;
   const char *path = save_model(&target, ROWS);
   const int64_t place = offset_of(path, "layer/weight") + 3 * MIB + 5;
@@ -56,7 +56,7 @@ TEST(a_failed_check_word_leaves_the_arrays_invalid_until_they_are_restored) {
   assert_refused(!tess_reshard(target.weight, rows()), "restore");
   assert_refused(!tess_reshard(target.bias, rows()), "restore");
   assert_refused(tess_save(target.state, path_of("spread.h5"), NULL) != TESS_OK, "restore");
-  assert_refused(!tess_load(ctx, path, "layer/weight", rows()), "check word");
+  assert_refused(!tess_load(ctx, path, "layer/weight", rows()), "checksum");
   assert_patterned(tess_load(ctx, path, "layer/bias", rows()), 1);
   flip_bit(path, place, 0);
   assert_ok(tess_restore(target.state, path, NULL));
@@ -121,7 +121,7 @@ TEST(other_files_are_not_checkpoints) {
                "not a checkpoint");
 }
 
-/* Sets one word of the header, and mends the header's own check word. */
+/* Sets one word of the header, and mends the header's own checksum. */
 static void forge_header(const char *path, int word, uint64_t value) {
   int64_t bytes;
   TESS_AUTO_FREE char *data = read_file(path, &bytes);

@@ -9,7 +9,7 @@
 #include "io/failing_disk.h"
 #include "io/files.h"
 
-/* The state has six tiles, of which two neighbours fall to one rank and share a request. */
+/* The state has six chunks, of which two neighbours fall to one rank and share a request. */
 enum { PORTIONS = 5 };
 
 static int64_t counter;
@@ -168,7 +168,7 @@ static void count_damage(const tess_damage *damage, void *count) {
   ++*(int *)count;
 }
 
-TEST(a_salvage_tries_the_tiles_of_a_failed_request_one_by_one) {
+TEST(a_salvage_tries_the_chunks_of_a_failed_request_one_by_one) {
   tess_array *x = patterned(TESS_U8, TESS_SHAPE(3 * MIB), 5, tess_sharding_single(ctx, 0));
   tess_state *state = state_of("x", x, NULL);
   const char *path = path_of("salvaged.h5");

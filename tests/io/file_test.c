@@ -16,7 +16,7 @@ static const char *save_mixture(void) {
   return path;
 }
 
-TEST(a_listing_needs_none_of_the_data) {
+TEST(the_manifest_needs_none_of_the_data) {
   const char *path = save_mixture();
   flip_bit(path, offset_of(path, "w"), 0);
   tess_file *file = tess_file_open(ctx, path, NULL);
@@ -32,7 +32,7 @@ TEST(a_listing_needs_none_of_the_data) {
                "has no \"v\"");
 }
 
-TEST(any_stretch_is_read_and_verified) {
+TEST(any_range_is_read_and_verified) {
   const char *path = save_mixture();
   tess_file *file = tess_file_open(ctx, path, NULL);
   TESS_AUTO_FREE uint32_t *expected = pattern_of(TESS_F32, COUNT, 1);

@@ -11,7 +11,7 @@
 #include <tessera/mpi.h>
 #include <unistd.h>
 
-#include "io/format.h"
+#include "io/formats/format.h"
 
 static char folder[PATH_MAX / 2];
 
@@ -101,7 +101,7 @@ int64_t offset_of(const char *path, const char *name) {
   const tess_file *file = tess_file_open(ctx, path, NULL);
   const int64_t index = tess_file_find(file, name);
   CHECK(index >= 0, "%s", tess_last_error());
-  return file->listing.entries[index].offset;
+  return file->manifest.entries[index].offset;
 }
 
 void flip_bit(const char *path, int64_t offset, int bit) {

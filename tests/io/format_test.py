@@ -109,7 +109,7 @@ class Format(unittest.TestCase):
         self.assertEqual(checked.returncode, 0, checked.stderr)
         self.assertEqual(checked.stderr.count("edited"), 1)
 
-    def test_a_value_that_h5py_changed_fails_its_check_word(self):
+    def test_a_value_that_h5py_changed_fails_its_checksum(self):
         path = self.copy_of_committed()
         with h5py.File(path, "r+") as file:
             file["iota/f32"][1, 1] = 99

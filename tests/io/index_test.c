@@ -1,5 +1,5 @@
-/* An index whose check word holds may still be nonsense. */
-#include "io/index.h"
+/* An index whose checksum holds may still be nonsense. */
+#include "io/manifest/index.h"
 
 #include <string.h>
 
@@ -12,9 +12,9 @@ static tess_status decode_entries(const char *entries) {
       "\"later\":null,\"entries\":[%s]}",
       entries);
   for (char *at = strchr(text, '\''); at; at = strchr(at, '\'')) *at = '"';
-  tess_listing listing = {0};
-  const tess_status status = tess_index_decode(text, (int64_t)strlen(text), &listing);
-  tess_listing_clear(&listing);
+  tess_manifest manifest = {0};
+  const tess_status status = tess_index_decode(text, (int64_t)strlen(text), &manifest);
+  tess_manifest_clear(&manifest);
   return status;
 }
 

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from xxhash import xxh3_64_intdigest as check_word
+from xxhash import xxh3_64_intdigest as checksum
 
-HEADER, LINE, TILE = 4096, 4096, 1 << 20
+HEADER, LINE, CHUNK = 4096, 4096, 1 << 20
 
 
 @dataclass
@@ -36,7 +36,7 @@ def require(holds: bool, fault: str) -> None:
 
 def record(file: bytes, offset: int, length: int, check: int) -> bytes:
     data = file[offset : offset + length]
-    require(check_word(data) == check, "a record is damaged")
+    require(checksum(data) == check, "a record is damaged")
     return data
 
 
@@ -45,12 +45,12 @@ def read(path: Path) -> Checkpoint:
     header = file[HEADER : HEADER + 128]
     require(file[:8] == b"\x89HDF\r\n\x1a\n" and header[:8] == b"\x89TESSERA", "no checkpoint")
     words = struct.unpack("<2Qq13Q", header)
-    require(check_word(header[:120]) == words[15], "the header is damaged")
+    require(checksum(header[:120]) == words[15], "the header is damaged")
     version, step, digest, file_bytes, head_bytes, head_check = words[1:7]
     require(version == 1, "a newer format")
     require(len(file) == file_bytes, "the wrong length")
     head = file[:HEADER] + bytes(128) + file[HEADER + 128 : head_bytes]
-    require(check_word(head) == head_check, "the head is damaged")
+    require(checksum(head) == head_check, "the head is damaged")
     index = json.loads(record(file, *words[7:10]))
     checks = record(file, *words[10:13])
 
@@ -64,13 +64,13 @@ def read(path: Path) -> Checkpoint:
         require(not any(file[end:offset]), f"the padding before {name} is damaged")
         end = offset + length
         data = file[offset:end]
-        tiles = [data[at : at + TILE] for at in range(0, length, TILE)]
-        own = b"".join(struct.pack("<Q", check_word(tile)) for tile in tiles)
+        chunks = [data[at : at + CHUNK] for at in range(0, length, CHUNK)]
+        own = b"".join(struct.pack("<Q", checksum(chunk)) for chunk in chunks)
         require(checks.startswith(own), f"{name} is damaged")
         checks = checks[len(own) :]
         digested += f"{name}\0{dtype}\0".encode()
         digested += struct.pack(f"<{len(shape) + 1}Q", len(shape), *shape) + own
         entries[name] = Entry(listed["kind"], dtype, shape, offset, data)
     require(end == file_bytes and not checks, "the index and the header disagree")
-    require(check_word(digested) == digest, "the digest is wrong")
+    require(checksum(digested) == digest, "the digest is wrong")
     return Checkpoint(step, digest, index, entries)

@@ -59,7 +59,7 @@ TEST(a_state_with_nothing_in_it_keeps_its_step) {
   assert_ok(tess_file_verify(tess_file_open(ctx, path, NULL), NULL, NULL));
 }
 
-/* Shapes are small, 0-d and empty among them, but for a few of several tiles. */
+/* Shapes are small, 0-d and empty among them, but for a few of several chunks. */
 static tess_shape draw_file_shape(uint64_t *seed, int index) {
   if (index == 0) return TESS_SHAPE(37, 11, 900 + draw_below(seed, 100));
   if (index == 1) return TESS_SHAPE(3, 400000 + draw_below(seed, 9));
@@ -123,7 +123,7 @@ TEST(both_engines_write_the_same_bytes) {
   assert_true(memcmp(direct, mpio, bytes[0]) == 0);
 }
 
-TEST(tiles_that_their_channel_holds_do_not_move) {
+TEST(chunks_that_their_channel_holds_do_not_move) {
   tess_array *array = patterned(TESS_U8, TESS_SHAPE(2 * ranks, MIB), 1, rows());
   tess_state *state = state_of("w", array, NULL);
   const int64_t before = counters_now().sent_bytes;

@@ -1,5 +1,5 @@
 /* `save PATH` writes a checkpoint with an entry of every kind, and `save-wide PATH` adds an array
- * of several tiles. `check PATH` restores the former on two ranks, and compares its values. */
+ * of several chunks. `check PATH` restores the former on two ranks, and compares its values. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

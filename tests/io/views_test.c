@@ -229,7 +229,7 @@ static void assert_counts_from(tess_array *array, double first) {
   assert_close(item_of(tess_max(difference, TESS_ALL_AXES)), first, 0);
 }
 
-/* The entry has several tiles, which end in the middle of the array's rows. */
+/* The entry has several chunks, which end in the middle of the array's rows. */
 TEST(an_array_is_saved_and_restored_under_another_shape_and_dtype) {
   const tess_shape in_memory = TESS_SHAPE(2, 150001), in_file = TESS_SHAPE(150001, 1, 2);
   const struct {

@@ -1,11 +1,11 @@
-/* bench_projection: what the planner and the checkpoint's dealer would do with the matrices of a
+/* bench_projection: what the planner and the checkpoint's assigner would do with the matrices of a
  * transformer of 70 billion parameters, on imagined ranks. Nothing moves. */
 #include <inttypes.h>
 #include <tessera/tessera.h>
 #include <time.h>
 
 #include "core/status.h"
-#include "io/deal.h"
+#include "io/schedule/assign.h"
 
 enum { LAYERS = 80, WIDTH = 8192, RANKS_PER_NODE = 8, COPIES = 3 /* weights and two moments */ };
 
@@ -42,27 +42,29 @@ static tess_status project_move(tess_mesh *mesh, int rank, const char *name, con
 static void project_save(tess_mesh *mesh, int ranks) {
   const tess_sharding *stored = tess_sharding_named(mesh, STORED);
   tess_entry entries[TESS_COUNT(matrices)];
-  TESS_AUTO_FREE tess_holding *holdings = NULL;
+  TESS_AUTO_FREE tess_local_shards *all_shards = NULL;
   int64_t count = 0, bytes = 0;
   for (int i = 0; i < TESS_COUNT(matrices); i++) {
     entries[i] = (tess_entry){.dtype = TESS_F32, .shape = TESS_SHAPE(WIDTH, matrices[i].columns)};
     for (int64_t copy = 0; copy < COPIES * matrices[i].count; copy++) {
-      *TESS_PUSH(holdings, count) = (tess_holding){&entries[i], entries[i].shape, stored, -1};
+      *TESS_PUSH(all_shards, count) =
+          (tess_local_shards){&entries[i], entries[i].shape, stored, -1};
       bytes += tess_entry_bytes(&entries[i]);
     }
   }
   const double start = cpu_seconds();
-  const tess_dealing dealing = tess_deal_tiles(holdings, count, (tess_channels){ranks, ranks});
+  const tess_assignment assignment =
+      tess_assign_chunks(all_shards, count, (tess_channels){ranks, ranks});
   const double seconds = cpu_seconds() - start;
   int64_t least = INT64_MAX, most = 0;
   for (int channel = 0; channel < ranks; channel++) {
-    least = tess_least(least, dealing.lines[channel] * TESS_LINE_BYTES);
-    most = tess_most(most, dealing.lines[channel] * TESS_LINE_BYTES);
+    least = tess_least(least, assignment.lines[channel] * TESS_LINE_BYTES);
+    most = tess_most(most, assignment.lines[channel] * TESS_LINE_BYTES);
   }
-  printf("  save %.1f GiB: a channel writes %.0f to %.0f MiB, dealt in %.2f s\n",
+  printf("  save %.1f GiB: a channel writes %.0f to %.0f MiB, assigned in %.2f s\n",
          (double)bytes / 0x1p30, (double)least / 0x1p20, (double)most / 0x1p20, seconds);
-  free(dealing.ranks);
-  free(dealing.lines);
+  free(assignment.ranks);
+  free(assignment.lines);
 }
 
 static tess_status project(tess_context *ctx, int ranks) {

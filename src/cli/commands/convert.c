@@ -1,4 +1,4 @@
-/* `tessera convert`: copies a file's arrays into another format, a few tiles at a time. */
+/* `tessera convert`: copies a file's arrays into another format, a few chunks at a time. */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>

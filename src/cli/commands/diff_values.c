@@ -6,7 +6,7 @@
 
 #include "words.h"
 
-/* Whole tiles of any dtype. */
+/* Whole chunks of any dtype. */
 enum { BLOCK_ELEMENTS = 1 << 20 };
 
 static int64_t blocks[2][BLOCK_ELEMENTS];

@@ -94,10 +94,10 @@ static void print_summary(const cli_file *file) {
          cli_plural(report->tiles));
   printf("  data     %s", cli_amount(report->data_bytes).text);
   if (!is_checkpoint(file)) {
-    printf(", without check words\n");
+    printf(", without checksums\n");
     return;
   }
-  printf(", with %s of padding and %s of check words\n", cli_amount(report->padding_bytes).text,
+  printf(", with %s of padding and %s of checksums\n", cli_amount(report->padding_bytes).text,
          cli_amount(report->check_bytes).text);
   printf("  beat     step %" PRId64 ", saved on %" PRId64 " rank%s\n", report->step,
          report->rank_count, cli_plural(report->rank_count));

@@ -102,11 +102,11 @@ static int run(int argc, char **argv) {
       {"start", START, "N", 0, "Print every value from this row-major position on, in full"},
       {"count", COUNT, "N", 0, "Print at most this many values, in full"},
       {0}};
-  static const struct argp parser = {
-      options, read_flag, "FILE [NAME]",
-      "Prints the outline of an array, reading only the tiles that it shows. --json prints all its "
-      "values. A file of one array needs no NAME.",
-      cli_input_flags};
+  static const struct argp parser = {options, read_flag, "FILE [NAME]",
+                                     "Prints the outline of an array, reading only the chunks that "
+                                     "it shows. --json prints all its "
+                                     "values. A file of one array needs no NAME.",
+                                     cli_input_flags};
   show_flags flags = {.input = {flags.arguments, 1}, .count = INT64_MAX};
   cli_parse(&parser, argc, argv, &flags);
   tess_context *ctx = cli_start_alone();

@@ -1,4 +1,4 @@
-/* `tessera verify`: reads every tile of a file, and says where it is damaged. */
+/* `tessera verify`: reads every chunk of a file, and says where it is damaged. */
 #include <inttypes.h>
 
 #include "input.h"
@@ -88,7 +88,7 @@ static int verify_as_text(tess_context *ctx, const verify_flags *flags) {
   if (file.report.version > 0) {
     printf(", digest %016" PRIx64 "\n", file.report.digest);
   } else {
-    printf("; %s has no check words, so a changed value would not show\n", file.report.format);
+    printf("; %s has no checksums, so a changed value would not show\n", file.report.format);
   }
   return CLI_SUCCESS;
 }
@@ -96,7 +96,7 @@ static int verify_as_text(tess_context *ctx, const verify_flags *flags) {
 static int run(int argc, char **argv) {
   static const struct argp parser = {
       NULL, read_flag, "FILE",
-      "Reads every tile, and names the arrays and index ranges that are damaged. Under mpirun the "
+      "Reads every chunk, and names the arrays and index ranges that are damaged. Under mpirun the "
       "ranks share the work.",
       cli_input_flags};
   /* With `salvage`, a truncated checkpoint says which of its arrays are lost. */
@@ -105,4 +105,4 @@ static int run(int argc, char **argv) {
   return (flags.input.json ? verify_as_json : verify_as_text)(cli_start_on_host(), &flags);
 }
 
-CLI_COMMAND("verify", "Read every tile of a file, and say where it is damaged", run)
+CLI_COMMAND("verify", "Read every chunk of a file, and say where it is damaged", run)

@@ -4,11 +4,11 @@
 
 #include "core/dtype.h"
 #include "core/shape.h"
-#include "io/disk.h"
 #include "io/formats/formats.h"
 #include "io/formats/reorder.h"
 #include "io/formats/unnamed.h"
 #include "io/formats/varint.h"
+#include "io/storage/disk.h"
 
 enum {
   MOST_HEADER_BYTES = (2 * TESS_MAX_DIMS + 1) * TESS_VARINT_MOST_BYTES,
@@ -168,7 +168,7 @@ static tess_status find_elements(tess_file *file, tess_entry *entry) {
   return TESS_OK;
 }
 
-static tess_status fetch_varying(const tess_file *file, tess_dtype dtype, tess_stretch stored,
+static tess_status fetch_varying(const tess_file *file, tess_dtype dtype, tess_flat_range stored,
                                  char *values) {
   const reader *self = file->reader;
   const int64_t size = tess_dtype_size(dtype);
@@ -184,7 +184,7 @@ static tess_status fetch_varying(const tess_file *file, tess_dtype dtype, tess_s
   return TESS_OK;
 }
 
-static tess_status fetch(tess_file *file, const tess_entry *entry, tess_stretch stored,
+static tess_status fetch(tess_file *file, const tess_entry *entry, tess_flat_range stored,
                          void *values) {
   if (is_varying(entry->dtype)) return fetch_varying(file, entry->dtype, stored, values);
   const int64_t size = tess_dtype_size(entry->dtype);
@@ -213,7 +213,7 @@ static tess_status open_bincode(tess_file *file) {
   }
   reader *self = file->reader = TESS_NEW(reader, 1);
   self->reorder.fetch = fetch;
-  tess_entry *entry = tess_listing_add(&file->listing, TESS_UNNAMED);
+  tess_entry *entry = tess_manifest_add(&file->manifest, TESS_UNNAMED);
   entry->dtype = options->dtype;
   if (find_elements(file, entry) == TESS_OK) return TESS_OK;
   return tess_fail_within("as bincode of dtype %s and ndim %" PRId64,
@@ -228,10 +228,10 @@ static void close_bincode(void *argument) {
   free(self);
 }
 
-static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
-  TESS_TRY(tess_unnamed_check(listing, "bincode"));
-  TESS_TRY(check_dtype(listing->entries->dtype));
-  const tess_shape shape = listing->entries->shape;
+static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {
+  TESS_TRY(tess_unnamed_check(manifest, "bincode"));
+  TESS_TRY(check_dtype(manifest->entries->dtype));
+  const tess_shape shape = manifest->entries->shape;
   char *head = TESS_NEW(char, MOST_HEADER_BYTES);
   char *at = head;
   for (int axis = 0; axis < shape.ndim; axis++) at = tess_varint_put(at, shape.dims[axis]);
@@ -239,7 +239,7 @@ static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
     at = tess_varint_put(at, tess_shape_span(shape, axis + 1, shape.ndim));
   }
   at = tess_varint_put(at, tess_shape_count(shape));
-  *outline = tess_unnamed_outline(head, at - head, 0);
+  *layout = tess_unnamed_layout(head, at - head, 0);
   return TESS_OK;
 }
 

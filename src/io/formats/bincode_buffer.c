@@ -4,7 +4,7 @@
 
 #include "array/array.h"
 #include "array/check.h"
-#include "io/file.h"
+#include "io/formats/file.h"
 #include "io/formats/formats.h"
 #include "io/formats/unnamed.h"
 
@@ -21,17 +21,17 @@ static void append(sink *out, const char *data, int64_t bytes) {
 
 static tess_status encode_array(tess_array *array, sink *out) {
   tess_entry entry = {.name = TESS_UNNAMED, .dtype = array->dtype, .shape = array->shape};
-  __attribute__((cleanup(tess_outline_clear))) tess_outline outline = {0};
-  TESS_TRY(tess_bincode_format.lay_out(&(tess_listing){&entry, 1}, &outline));
-  append(out, outline.head, outline.head_bytes);
+  __attribute__((cleanup(tess_file_layout_clear))) tess_file_layout layout = {0};
+  TESS_TRY(tess_bincode_format.lay_out(&(tess_manifest){&entry, 1}, &layout));
+  append(out, layout.head, layout.head_bytes);
   TESS_AUTO_FREE char *values = TESS_NEW(char, tess_entry_bytes(&entry));
   TESS_TRY(tess_to_host(array, values, tess_entry_bytes(&entry)));
-  TESS_AUTO_FREE char *encoded = tess_allocate(2, TESS_TILE_BYTES);
-  for (int64_t tile = 0; tile < tess_entry_tiles(&entry); tile++) {
-    const int64_t count = tess_run_stretch(&entry, (tess_run){tile, 1}).count;
+  TESS_AUTO_FREE char *encoded = tess_allocate(2, TESS_CHUNK_BYTES);
+  for (int64_t chunk = 0; chunk < tess_entry_chunks(&entry); chunk++) {
+    const int64_t count = tess_run_range(&entry, (tess_run){chunk, 1}).count;
     append(
         out, encoded,
-        tess_bincode_format.encode(entry.dtype, values + tile * TESS_TILE_BYTES, count, encoded));
+        tess_bincode_format.encode(entry.dtype, values + chunk * TESS_CHUNK_BYTES, count, encoded));
   }
   return TESS_OK;
 }

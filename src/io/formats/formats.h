@@ -2,7 +2,7 @@
 #ifndef TESS_IO_FORMATS_FORMATS_H
 #define TESS_IO_FORMATS_FORMATS_H
 
-#include "io/format.h"
+#include "io/formats/format.h"
 
 extern const tess_file_format tess_hdf5_format;
 extern const tess_file_format tess_safetensors_format;

@@ -1,12 +1,12 @@
 /* Plain HDF5: each dataset is an entry under its path. Every rank opens the file for itself. */
 #include <string.h>
 
-#include "io/disk.h"
 #include "io/formats/formats.h"
 #include "io/formats/hdf5_dataset.h"
 #include "io/formats/hdf5_extras.h"
-#include "io/hdf5_outline.h"
-#include "io/names.h"
+#include "io/formats/hdf5_layout.h"
+#include "io/manifest/names.h"
+#include "io/storage/disk.h"
 
 enum { FIRST_USER_BLOCK = 512 };
 
@@ -41,30 +41,30 @@ static herr_t refuse_link(const char *from_file, const char *from_group, const c
   return -1;
 }
 
-static tess_status check_limits(const tess_listing *listing, const char *name) {
+static tess_status check_limits(const tess_manifest *manifest, const char *name) {
   int depth = 1;
   for (const char *at = name; *at; at++) depth += *at == '/';
   if (depth > TESS_MAX_NAME_DEPTH) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "it lies deeper than the limit of %d",
                      TESS_MAX_NAME_DEPTH);
   }
-  if (listing->count < TESS_MAX_ENTRIES) return TESS_OK;
+  if (manifest->count < TESS_MAX_ENTRIES) return TESS_OK;
   return tess_fail(TESS_ERROR_UNSUPPORTED, "it is past the limit of %d entries", TESS_MAX_ENTRIES);
 }
 
 static tess_status list_link(tess_file *file, const char *name, H5L_type_t kind) {
   const reader *self = file->reader;
   if (strncmp(name, TESS_RECORDS_GROUP "/", strlen(TESS_RECORDS_GROUP "/")) == 0) return TESS_OK;
-  TESS_TRY(check_limits(&file->listing, name));
+  TESS_TRY(check_limits(&file->manifest, name));
   TESS_AUTO_HID object = H5Oopen(self->file, name, self->access);
   if (object < 0 && kind != H5L_TYPE_HARD) {
-    tess_entry_bar(tess_listing_add(&file->listing, name),
+    tess_entry_bar(tess_manifest_add(&file->manifest, name),
                    tess_format("is a link to another file, or to nothing"));
     return TESS_OK;
   }
   TESS_TRY(tess_hdf5_check_content(object, "open it"));
   if (H5Iget_type(object) != H5I_DATASET) return TESS_OK;
-  return tess_hdf5_describe(object, tess_listing_add(&file->listing, name));
+  return tess_hdf5_describe(object, tess_manifest_add(&file->manifest, name));
 }
 
 /* A positive result ends the visit, and is what that returns. */
@@ -130,22 +130,22 @@ static tess_status open_hdf5(tess_file *file) {
   return result > 0 ? (tess_status)result : tess_hdf5_check_content(result, "list it");
 }
 
-static tess_status read_dataset(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+static tess_status read_dataset(tess_file *file, const tess_entry *entry, tess_flat_range range,
                                 void *values) {
   TESS_HDF5_QUIET;
   reader *self = file->reader;
   if (self->dataset.entry != entry) {
     TESS_TRY(tess_dataset_open(&self->dataset, self->file, self->access, entry));
   }
-  return tess_dataset_read(&self->dataset, stretch, values);
+  return tess_dataset_read(&self->dataset, range, values);
 }
 
-static void list_extras(tess_file *file, tess_findings *extras) {
+static void list_extras(tess_file *file, tess_error_list *extras) {
   tess_hdf5_list_extras(((const reader *)file->reader)->file, extras);
 }
 
-static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
-  return tess_hdf5_outline(listing, NULL, 0, outline);
+static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {
+  return tess_hdf5_lay_out(manifest, NULL, 0, layout);
 }
 
 const tess_file_format tess_hdf5_format = {.name = "hdf5",

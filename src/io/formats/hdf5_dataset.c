@@ -25,33 +25,32 @@ static tess_status read_box(hid_t dataset, hid_t type, const tess_entry *entry, 
   TESS_AUTO_HID in_memory = tess_hdf5_space(&(tess_entry){.shape = shape});
   TESS_AUTO_HID in_file = H5Dget_space(dataset);
   H5Sselect_none(in_file);
-  TESS_TRY(tess_hdf5_select(in_file, entry, (tess_stretch){start, tess_shape_count(shape)}));
+  TESS_TRY(tess_hdf5_select(in_file, entry, (tess_flat_range){start, tess_shape_count(shape)}));
   const tess_status status = tess_hdf5_check_content(
       H5Dread(dataset, type, in_memory, in_file, H5P_DEFAULT, values), "read it");
   if (status == TESS_OK || !has_checksums(dataset)) return status;
   return tess_fail_within("its chunks have Fletcher32 checksums");
 }
 
-static tess_status read_stretch(hid_t dataset, const tess_entry *entry, tess_stretch stretch,
-                                void *values) {
+static tess_status read_range(hid_t dataset, const tess_entry *entry, tess_flat_range range,
+                              void *values) {
   const int64_t size = tess_dtype_size(entry->dtype);
   /* HDF5 leaves alone what was never written, if the dataset asks for no filling. */
-  memset(values, 0, stretch.count * size);
+  memset(values, 0, range.count * size);
   if (entry->kind == TESS_ENTRY_STRING) {
     TESS_AUTO_FREE char *text = NULL;
     TESS_TRY(tess_hdf5_read_string(dataset, &text));
-    memcpy(values, text, strnlen(text, stretch.count - 1));
+    memcpy(values, text, strnlen(text, range.count - 1));
     return TESS_OK;
   }
   TESS_AUTO_HID type = H5Dget_type(dataset);
   tess_box boxes[TESS_MAX_STRETCH_BOXES];
-  const int count =
-      tess_box_stretch(entry->shape, stretch.start, stretch.start + stretch.count, boxes);
+  const int count = tess_box_stretch(entry->shape, range.start, range.start + range.count, boxes);
   for (int64_t i = 0, done = 0; i < count; done += tess_shape_count(boxes[i++].shape)) {
-    TESS_TRY(read_box(dataset, type, entry, boxes[i].shape, stretch.start + done,
+    TESS_TRY(read_box(dataset, type, entry, boxes[i].shape, range.start + done,
                       (char *)values + done * size));
   }
-  if (H5Tget_order(type) == H5T_ORDER_BE) tess_swap_bytes(values, stretch.count, size);
+  if (H5Tget_order(type) == H5T_ORDER_BE) tess_swap_bytes(values, range.count, size);
   return TESS_OK;
 }
 
@@ -101,24 +100,24 @@ void tess_dataset_close(tess_dataset *dataset) {
 }
 
 static tess_status hold_band(tess_dataset *dataset, int64_t position) {
-  const tess_stretch held = dataset->held;
+  const tess_flat_range held = dataset->held;
   if (position >= held.start && position < held.start + held.count) return TESS_OK;
   const int64_t start = position - position % dataset->period % dataset->band_count;
-  const tess_stretch band = {
+  const tess_flat_range band = {
       start, tess_least(dataset->band_count, dataset->period - start % dataset->period)};
-  dataset->held = (tess_stretch){0};
-  TESS_TRY(read_stretch(dataset->identifier, dataset->entry, band, dataset->band));
+  dataset->held = (tess_flat_range){0};
+  TESS_TRY(read_range(dataset->identifier, dataset->entry, band, dataset->band));
   dataset->held = band;
   return TESS_OK;
 }
 
-tess_status tess_dataset_read(tess_dataset *dataset, tess_stretch stretch, void *values) {
-  if (!dataset->band) return read_stretch(dataset->identifier, dataset->entry, stretch, values);
+tess_status tess_dataset_read(tess_dataset *dataset, tess_flat_range range, void *values) {
+  if (!dataset->band) return read_range(dataset->identifier, dataset->entry, range, values);
   const int64_t size = tess_dtype_size(dataset->entry->dtype);
-  for (int64_t done = 0; done < stretch.count;) {
-    TESS_TRY(hold_band(dataset, stretch.start + done));
-    const int64_t skipped = stretch.start + done - dataset->held.start;
-    const int64_t count = tess_least(dataset->held.count - skipped, stretch.count - done);
+  for (int64_t done = 0; done < range.count;) {
+    TESS_TRY(hold_band(dataset, range.start + done));
+    const int64_t skipped = range.start + done - dataset->held.start;
+    const int64_t count = tess_least(dataset->held.count - skipped, range.count - done);
     memcpy((char *)values + done * size, dataset->band + skipped * size, count * size);
     done += count;
   }

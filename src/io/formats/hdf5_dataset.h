@@ -12,7 +12,7 @@ typedef struct tess_dataset {
   /* A chunked one is read in bands of `band_count` elements, which start afresh every `period`. */
   int64_t band_count, period;
   char *band;
-  tess_stretch held;
+  tess_flat_range held;
 } tess_dataset;
 
 /* It first closes the one that was open. The entry has some elements. */
@@ -20,6 +20,6 @@ tess_status tess_dataset_open(tess_dataset *dataset, hid_t file, hid_t access,
                               const tess_entry *entry);
 void tess_dataset_close(tess_dataset *dataset);
 
-tess_status tess_dataset_read(tess_dataset *dataset, tess_stretch stretch, void *values);
+tess_status tess_dataset_read(tess_dataset *dataset, tess_flat_range range, void *values);
 
 #endif

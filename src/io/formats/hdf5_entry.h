@@ -2,7 +2,7 @@
 #ifndef TESS_IO_FORMATS_HDF5_ENTRY_H
 #define TESS_IO_FORMATS_HDF5_ENTRY_H
 
-#include "io/hdf5_calls.h"
+#include "io/storage/hdf5_calls.h"
 
 /* As tess_hdf5_check, for a call whose failure the file's content is to blame for. */
 tess_status tess_hdf5_check_content(int64_t result, const char *action);

@@ -3,17 +3,17 @@
 
 #include <string.h>
 
-#include "io/names.h"
+#include "io/manifest/names.h"
 
 typedef struct visit {
-  tess_findings *extras;
+  tess_error_list *extras;
   const char *path; /* of the object at hand, without its first slash */
 } visit;
 
 static herr_t list_attribute(hid_t object, const char *name, const H5A_info_t *about, void *at) {
   (void)object, (void)about;
   const visit *place = at;
-  tess_findings_add(place->extras, "the attribute \"%s\" of \"/%s\"", name, place->path);
+  tess_error_list_add(place->extras, "the attribute \"%s\" of \"/%s\"", name, place->path);
   return 0;
 }
 
@@ -39,7 +39,7 @@ static bool is_empty(hid_t group) {
   return H5Gget_info(group, &about) >= 0 && about.nlinks == 0;
 }
 
-static herr_t list_object(hid_t file, const char *path, tess_findings *extras) {
+static herr_t list_object(hid_t file, const char *path, tess_error_list *extras) {
   TESS_AUTO_HID object = H5Oopen(file, *path ? path : "/", H5P_DEFAULT);
   if (object < 0) return -1;
   const H5I_type_t kind = H5Iget_type(object);
@@ -52,7 +52,7 @@ static herr_t list_object(hid_t file, const char *path, tess_findings *extras) {
                 {kind == H5I_DATASET && has_labels(object), "the enumeration's labels in"},
                 {H5Oget_comment(object, NULL, 0) > 0, "the comment on"}};
   for (int i = 0; i < TESS_COUNT(traits); i++) {
-    if (traits[i].is_there) tess_findings_add(extras, "%s \"/%s\"", traits[i].words, path);
+    if (traits[i].is_there) tess_error_list_add(extras, "%s \"/%s\"", traits[i].words, path);
   }
   return H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_NATIVE, NULL, list_attribute,
                      &(visit){extras, path});
@@ -60,23 +60,23 @@ static herr_t list_object(hid_t file, const char *path, tess_findings *extras) {
 
 static herr_t list_link(hid_t file, const char *path, const H5L_info_t *link, void *extras) {
   if (strcmp(path, TESS_RECORDS_GROUP) == 0) {
-    tess_findings_add(extras, "Tessera's records in \"/%s\", such as the step", path);
+    tess_error_list_add(extras, "Tessera's records in \"/%s\", such as the step", path);
   }
   if (link->type == H5L_TYPE_HARD) return list_object(file, path, extras);
-  tess_findings_add(extras, "the %s link \"/%s\"",
-                    link->type == H5L_TYPE_SOFT ? "soft" : "external", path);
+  tess_error_list_add(extras, "the %s link \"/%s\"",
+                      link->type == H5L_TYPE_SOFT ? "soft" : "external", path);
   return 0;
 }
 
-void tess_hdf5_list_extras(hid_t file, tess_findings *extras) {
+void tess_hdf5_list_extras(hid_t file, tess_error_list *extras) {
   TESS_HDF5_QUIET;
   TESS_AUTO_HID creation = H5Fget_create_plist(file);
   hsize_t user_bytes = 0;
   if (H5Pget_userblock(creation, &user_bytes) >= 0 && user_bytes > 0) {
-    tess_findings_add(extras, "the user block of %llu bytes", (unsigned long long)user_bytes);
+    tess_error_list_add(extras, "the user block of %llu bytes", (unsigned long long)user_bytes);
   }
   if (list_object(file, "", extras) < 0 ||
       H5Lvisit(file, H5_INDEX_NAME, H5_ITER_NATIVE, list_link, extras) < 0) {
-    tess_findings_add(extras, "attributes or links that HDF5 cannot list");
+    tess_error_list_add(extras, "attributes or links that HDF5 cannot list");
   }
 }

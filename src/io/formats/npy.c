@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "core/shape.h"
-#include "io/disk.h"
 #include "io/formats/byte_order.h"
 #include "io/formats/formats.h"
 #include "io/formats/reorder.h"
 #include "io/formats/unnamed.h"
+#include "io/storage/disk.h"
 
 #define SIGNATURE "\x93NUMPY"
 enum { SIGNATURE_BYTES = 6, NEWEST_VERSION = 3, MOST_HEADER_BYTES = 1 << 20, ALIGNMENT = 64 };
@@ -145,7 +145,7 @@ static tess_status read_header(const tess_file *file, reader *self, tess_entry *
   return parse_header(text, self, entry);
 }
 
-static tess_status fetch(tess_file *file, const tess_entry *entry, tess_stretch stored,
+static tess_status fetch(tess_file *file, const tess_entry *entry, tess_flat_range stored,
                          void *values) {
   const reader *self = file->reader;
   const int64_t size = tess_dtype_size(entry->dtype);
@@ -157,7 +157,7 @@ static tess_status fetch(tess_file *file, const tess_entry *entry, tess_stretch 
 
 static tess_status open_npy(tess_file *file) {
   reader *self = file->reader = TESS_NEW(reader, 1);
-  tess_entry *entry = tess_listing_add(&file->listing, TESS_UNNAMED);
+  tess_entry *entry = tess_manifest_add(&file->manifest, TESS_UNNAMED);
   TESS_TRY(read_header(file, self, entry));
   const int64_t present = file->bytes - entry->offset;
   if (present != tess_entry_bytes(entry)) {
@@ -186,10 +186,10 @@ static void close_npy(void *self) {
   free(self);
 }
 
-static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
+static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {
   enum { TEXT_START = SIGNATURE_BYTES + 4 };
-  TESS_TRY(tess_unnamed_check(listing, "npy"));
-  const tess_entry *entry = listing->entries;
+  TESS_TRY(tess_unnamed_check(manifest, "npy"));
+  const tess_entry *entry = manifest->entries;
   if (!type_codes[entry->dtype]) {
     return tess_fail(TESS_ERROR_UNSUPPORTED,
                      "npy has no %s: cast \"%s\" to f32, or use safetensors",
@@ -204,7 +204,7 @@ static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
   const int length = (int)head_bytes - TEXT_START;
   char *head =
       tess_format(SIGNATURE "%c%c%c%c%-*s\n", 1, 0, length % 256, length / 256, length - 1, text);
-  *outline = tess_unnamed_outline(head, head_bytes, tess_entry_bytes(entry));
+  *layout = tess_unnamed_layout(head, head_bytes, tess_entry_bytes(entry));
   return TESS_OK;
 }
 

@@ -65,8 +65,8 @@ static tess_status read_box(const job *self, tess_box box, tess_strided target) 
   const int axis = axis_to_halve(self, box.shape);
   if (axis < 0) {
     char *scratch = self->reorder->scratch;
-    const tess_stretch span = {tess_layout_offset(&self->stored, box.origin),
-                               span_within(self, box.shape, -1)};
+    const tess_flat_range span = {tess_layout_offset(&self->stored, box.origin),
+                                  span_within(self, box.shape, -1)};
     TESS_TRY(self->reorder->fetch(self->file, self->entry, span, scratch));
     copy_box(self, &(tess_copy){box.shape, target, strided(scratch, &self->stored)});
     return TESS_OK;
@@ -132,11 +132,11 @@ static tess_status serve_box(const job *self, tess_box box, tess_strided target)
   return TESS_OK;
 }
 
-tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_flat_range range,
                               void *values) {
   tess_reorder *reorder = file->reader;
   if (tess_layout_is_contiguous(&reorder->layout)) {
-    return reorder->fetch(file, entry, stretch, values);
+    return reorder->fetch(file, entry, range, values);
   }
   job self = {reorder, file, entry, reorder->layout, tess_dtype_size(entry->dtype)};
   tess_layout_coalesce(&self.stored.shape, (int64_t *[]){self.stored.strides}, 1);
@@ -145,7 +145,7 @@ tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_str
   tess_strided target = strided(values, &row_major);
   tess_box boxes[TESS_MAX_STRETCH_BOXES];
   const int count =
-      tess_box_stretch(self.stored.shape, stretch.start, stretch.start + stretch.count, boxes);
+      tess_box_stretch(self.stored.shape, range.start, range.start + range.count, boxes);
   for (int i = 0; i < count; i++) {
     TESS_TRY((rows_in_a_band(&self) > 0 ? serve_box : read_box)(&self, boxes[i], target));
     target.data = (char *)target.data + tess_shape_count(boxes[i].shape) * self.size;

@@ -3,14 +3,15 @@
 #define TESS_IO_FORMATS_REORDER_H
 
 #include "core/layout.h"
-#include "io/format.h"
+#include "io/formats/format.h"
 #include "shard/box.h"
 
 /* The format fills the first two, and leaves the rest zero. */
 typedef struct tess_reorder {
   tess_layout layout; /* no stride is negative, or leads past the stored elements */
   /* Gives some of the elements in the order that they are stored. */
-  tess_status (*fetch)(tess_file *file, const tess_entry *entry, tess_stretch stored, void *values);
+  tess_status (*fetch)(tess_file *file, const tess_entry *entry, tess_flat_range stored,
+                       void *values);
 
   char *scratch;
   char *band;    /* the rows last read, with their axes nested as in the file */
@@ -18,7 +19,7 @@ typedef struct tess_reorder {
 } tess_reorder;
 
 /* The `read` of a format whose `reader` begins with one of those. */
-tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_flat_range range,
                               void *values);
 void tess_reorder_clear(tess_reorder *reorder);
 

@@ -5,9 +5,9 @@
 #include <string.h>
 
 #include "core/shape.h"
-#include "io/disk.h"
 #include "io/formats/formats.h"
-#include "io/json.h"
+#include "io/manifest/json.h"
+#include "io/storage/disk.h"
 
 enum { LENGTH_BYTES = 8 };
 
@@ -122,7 +122,7 @@ static tess_status read_header(int descriptor, int64_t file_bytes, int64_t *data
                    *header ? "it is not a JSON object" : error.text);
 }
 
-tess_status tess_safetensors_list(int descriptor, int64_t file_bytes, tess_listing *listing) {
+tess_status tess_safetensors_list(int descriptor, int64_t file_bytes, tess_manifest *manifest) {
   TESS_AUTO(json_t) header = NULL;
   int64_t data_start = 0;
   TESS_TRY(read_header(descriptor, file_bytes, &data_start, &header));
@@ -131,34 +131,34 @@ tess_status tess_safetensors_list(int descriptor, int64_t file_bytes, tess_listi
   const char *name;
   json_t *tensor;
   json_object_foreach(header, name, tensor) {
-    range *place = &ranges[listing->count];
+    range *place = &ranges[manifest->count];
     place->name = name;
-    tess_entry *entry = tess_listing_add(listing, name);
+    tess_entry *entry = tess_manifest_add(manifest, name);
     if (read_tensor(tensor, entry, place) != TESS_OK) return tess_fail_within("\"%s\"", name);
     entry->offset = data_start + tess_least(place->begin, file_bytes);
   }
-  TESS_TRY(check_ranges(ranges, listing->count, file_bytes - data_start));
-  return tess_listing_finish(listing);
+  TESS_TRY(check_ranges(ranges, manifest->count, file_bytes - data_start));
+  return tess_manifest_finish(manifest);
 }
 
 /* {"format": "pt"} is what Tessera writes itself, and says nothing of the tensors. */
 void tess_safetensors_list_metadata(int descriptor, int64_t file_bytes, const char *place,
-                                    tess_findings *extras) {
+                                    tess_error_list *extras) {
   TESS_AUTO(json_t) header = NULL;
   int64_t data_start = 0;
   if (read_header(descriptor, file_bytes, &data_start, &header) != TESS_OK) {
-    tess_findings_add(extras, "any metadata%s (%s)", place, tess_last_error());
+    tess_error_list_add(extras, "any metadata%s (%s)", place, tess_last_error());
     return;
   }
   const char *key;
   json_t *value;
   json_object_foreach(json_object_get(header, metadata_key), key, value) {
     if (strcmp(key, "format") == 0 && strcmp(json_string_value(value) ?: "", "pt") == 0) continue;
-    tess_findings_add(extras, "the metadata \"%s\"%s", key, place);
+    tess_error_list_add(extras, "the metadata \"%s\"%s", key, place);
   }
 }
 
-static void list_extras(tess_file *file, tess_findings *extras) {
+static void list_extras(tess_file *file, tess_error_list *extras) {
   tess_safetensors_list_metadata(file->descriptor, file->bytes, "", extras);
 }
 
@@ -167,7 +167,7 @@ static bool recognises(const tess_file *file) {
 }
 
 static tess_status open_safetensors(tess_file *file) {
-  return tess_safetensors_list(file->descriptor, file->bytes, &file->listing);
+  return tess_safetensors_list(file->descriptor, file->bytes, &file->manifest);
 }
 
 static tess_status describe(json_t *header, const tess_entry *entry, int64_t begin) {
@@ -186,16 +186,16 @@ static tess_status describe(json_t *header, const tess_entry *entry, int64_t beg
 
 /* The widest dtypes come first, so that a reader that maps the file finds each tensor aligned.
  * Transformers refuses a file whose metadata names no framework. */
-static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
+static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {
   TESS_AUTO(json_t) header = json_pack("{s:{s:s}}", metadata_key, "format", "pt");
-  outline->offsets = TESS_NEW(int64_t, listing->count);
+  layout->offsets = TESS_NEW(int64_t, manifest->count);
   int64_t data_bytes = 0;
   for (int64_t size = 8; size > 0; size /= 2) {
-    for (int64_t i = 0; i < listing->count; i++) {
-      const tess_entry *entry = &listing->entries[i];
+    for (int64_t i = 0; i < manifest->count; i++) {
+      const tess_entry *entry = &manifest->entries[i];
       if (tess_dtype_size(entry->dtype) != size) continue;
       TESS_TRY(describe(header, entry, data_bytes));
-      outline->offsets[i] = data_bytes;
+      layout->offsets[i] = data_bytes;
       data_bytes += tess_entry_bytes(entry);
     }
   }
@@ -207,11 +207,11 @@ static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
                      "a header of %" PRId64 " bytes is past safetensors' limit of %d", length,
                      TESS_SAFETENSORS_MOST_JSON_BYTES);
   }
-  outline->head = tess_format("%*s%-*s", LENGTH_BYTES, "", (int)length, text);
-  memcpy(outline->head, &length, LENGTH_BYTES);
-  outline->head_bytes = LENGTH_BYTES + length;
-  outline->file_bytes = outline->head_bytes + data_bytes;
-  for (int64_t i = 0; i < listing->count; i++) outline->offsets[i] += outline->head_bytes;
+  layout->head = tess_format("%*s%-*s", LENGTH_BYTES, "", (int)length, text);
+  memcpy(layout->head, &length, LENGTH_BYTES);
+  layout->head_bytes = LENGTH_BYTES + length;
+  layout->file_bytes = layout->head_bytes + data_bytes;
+  for (int64_t i = 0; i < manifest->count; i++) layout->offsets[i] += layout->head_bytes;
   return TESS_OK;
 }
 

@@ -5,11 +5,11 @@
 #include <libgen.h>
 #include <string.h>
 
-#include "io/disk.h"
 #include "io/formats/formats.h"
 #include "io/formats/safetensors.h"
 #include "io/formats/unnamed.h"
-#include "io/json.h"
+#include "io/manifest/json.h"
+#include "io/storage/disk.h"
 
 typedef struct shard {
   char *path;
@@ -94,16 +94,16 @@ static tess_status list_shard(tess_file *file, const char *path, const json_t *n
   *added = (shard){.path = tess_format("%s", path)};
   TESS_AUTO_CLOSE int descriptor = -1;
   TESS_TRY(tess_disk_open(self->folder, path, &descriptor, &added->when_listed));
-  __attribute__((cleanup(tess_listing_clear))) tess_listing held = {0};
+  __attribute__((cleanup(tess_manifest_clear))) tess_manifest held = {0};
   TESS_TRY(tess_safetensors_list(descriptor, added->when_listed.st_size, &held));
   file->bytes += added->when_listed.st_size;
   for (size_t i = 0; i < json_array_size(names); i++) {
     const char *name = json_string_value(json_array_get(names, i));
-    const int64_t found = tess_listing_find(&held, name);
+    const int64_t found = tess_manifest_find(&held, name);
     if (found < 0) {
       return tess_fail(TESS_ERROR_DAMAGED, "it lacks \"%s\", which the index puts there", name);
     }
-    tess_listing_copy(&file->listing, &held.entries[found])->origin = self->count - 1;
+    tess_manifest_copy(&file->manifest, &held.entries[found])->origin = self->count - 1;
   }
   return TESS_OK;
 }
@@ -141,48 +141,48 @@ static tess_status turn_to(reader *self, int64_t wanted) {
   return tess_fail(TESS_ERROR_IO, "it has changed since the index was opened");
 }
 
-static tess_status read_tensor(tess_file *file, const tess_entry *entry, tess_stretch stretch,
+static tess_status read_tensor(tess_file *file, const tess_entry *entry, tess_flat_range range,
                                void *values) {
   reader *self = file->reader;
   const int64_t size = tess_dtype_size(entry->dtype);
   if (turn_to(self, entry->origin) == TESS_OK &&
-      tess_disk_read(self->descriptor, values, stretch.count * size,
-                     entry->offset + stretch.start * size) == TESS_OK) {
+      tess_disk_read(self->descriptor, values, range.count * size,
+                     entry->offset + range.start * size) == TESS_OK) {
     return TESS_OK;
   }
   return tess_fail_within("its shard %s", self->shards[entry->origin].path);
 }
 
-static void list_shard_extras(tess_file *file, int64_t number, tess_findings *extras) {
+static void list_shard_extras(tess_file *file, int64_t number, tess_error_list *extras) {
   reader *self = file->reader;
   const shard *part = &self->shards[number];
-  __attribute__((cleanup(tess_listing_clear))) tess_listing held = {0};
+  __attribute__((cleanup(tess_manifest_clear))) tess_manifest held = {0};
   if (turn_to(self, number) != TESS_OK ||
       tess_safetensors_list(self->descriptor, part->when_listed.st_size, &held) != TESS_OK) {
-    tess_findings_add(extras, "whatever else %s has (%s)", part->path, tess_last_error());
+    tess_error_list_add(extras, "whatever else %s has (%s)", part->path, tess_last_error());
     return;
   }
   TESS_AUTO_FREE char *place = tess_format(" of %s", part->path);
   tess_safetensors_list_metadata(self->descriptor, part->when_listed.st_size, place, extras);
   for (int64_t i = 0; i < held.count; i++) {
-    const int64_t found = tess_listing_find(&file->listing, held.entries[i].name);
-    if (found >= 0 && file->listing.entries[found].origin == number) continue;
-    tess_findings_add(extras, "the tensor \"%s\"%s, which the index does not put there",
-                      held.entries[i].name, place);
+    const int64_t found = tess_manifest_find(&file->manifest, held.entries[i].name);
+    if (found >= 0 && file->manifest.entries[found].origin == number) continue;
+    tess_error_list_add(extras, "the tensor \"%s\"%s, which the index does not put there",
+                        held.entries[i].name, place);
   }
 }
 
 /* A new index works out its own total_size. */
-static void list_extras(tess_file *file, tess_findings *extras) {
+static void list_extras(tess_file *file, tess_error_list *extras) {
   const reader *self = file->reader;
   const char *key;
   json_t *value;
   json_object_foreach(self->index, key, value) {
     if (strcmp(key, "weight_map") == 0 || strcmp(key, "metadata") == 0) continue;
-    tess_findings_add(extras, "the index's key \"%s\"", key);
+    tess_error_list_add(extras, "the index's key \"%s\"", key);
   }
   json_object_foreach(json_object_get(self->index, "metadata"), key, value) {
-    if (strcmp(key, "total_size") != 0) tess_findings_add(extras, "the metadata \"%s\"", key);
+    if (strcmp(key, "total_size") != 0) tess_error_list_add(extras, "the metadata \"%s\"", key);
   }
   for (int64_t i = 0; i < self->count; i++) list_shard_extras(file, i, extras);
 }
@@ -201,8 +201,8 @@ static bool recognises(const tess_file *file) {
 }
 
 /* io/shards.c saves the shards, and then the index's text as one entry of bytes. */
-static tess_status lay_out(const tess_listing *listing, tess_outline *outline) {
-  *outline = tess_unnamed_outline(NULL, 0, tess_entry_bytes(listing->entries));
+static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {
+  *layout = tess_unnamed_layout(NULL, 0, tess_entry_bytes(manifest->entries));
   return TESS_OK;
 }
 

@@ -1,0 +1,227 @@
+/* Opening a file on every rank, listing it, and reading a range of it. */
+#include "io/formats/file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "core/options.h"
+#include "io/formats/formats.h"
+#include "io/formats/reading.h"
+#include "io/storage/disk.h"
+
+static void destroy_file(void *self) {
+  tess_file *file = self;
+  if (file->reader && file->format->close) file->format->close(file->reader);
+  if (file->descriptor >= 0) close(file->descriptor);
+  if (file->uncached >= 0) close(file->uncached);
+  tess_manifest_clear(&file->manifest);
+  pthread_mutex_destroy(&file->progress_lock);
+  free(file->path);
+  free(file);
+}
+
+static tess_status open_here(tess_file *file) {
+  if (file->memory) {
+    memcpy(file->start, file->memory, tess_least(file->bytes, TESS_FILE_START_BYTES));
+    return TESS_OK;
+  }
+  tess_cache cache;
+  TESS_TRY(tess_cache_setting(TESS_TAKE(file->options.cache), &cache));
+  struct stat about = {0};
+  const tess_status status = tess_disk_open(AT_FDCWD, file->path, &file->descriptor, &about);
+  if (status == TESS_ERROR_NOT_FOUND && file->comm->rank != 0) {
+    return tess_fail(TESS_ERROR_IO, "No such file or directory: do all ranks share its folder?");
+  }
+  TESS_TRY(status);
+  TESS_TRY(tess_disk_bypass(file->descriptor, cache, &file->uncached));
+  file->bytes = about.st_size;
+  return tess_disk_read(file->descriptor, file->start,
+                        tess_least(file->bytes, TESS_FILE_START_BYTES), 0);
+}
+
+/* Otherwise a file that is being replaced, or one on each node's own disk, would seem damaged. */
+static tess_status check_same_file(const tess_file *file, uint64_t hash) {
+  if (tess_comm_alike(file->comm, hash)) return TESS_OK;
+  return tess_fail(TESS_ERROR_IO, "the ranks see different %s",
+                   file->memory ? "bytes in it" : "files at that path");
+}
+
+/* A format's `open` may take collective steps that depend on these. */
+static tess_status check_options_alike(const tess_file *file) {
+  const char *format = file->format->name;
+  const bool described = file->format == &tess_bincode_format;
+  const int64_t chosen[] = {(int64_t)tess_checksum(format, (int64_t)strlen(format)),
+                            file->options.salvage != 0, described ? file->options.dtype : 0,
+                            described ? file->options.ndim : 0};
+  if (tess_comm_alike(file->comm, tess_checksum(chosen, sizeof chosen))) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "the ranks differ in its format, dtype or number of axes, or only some salvage");
+}
+
+static tess_status open_everywhere(tess_file *file, const tess_file_options *options) {
+  tess_status mine = TESS_READ_OPTIONS(tess_file_options, &file->options, options);
+  const char *format = TESS_TAKE(file->options.format);
+  file->format_was_named = format != NULL;
+  TESS_TRY(tess_comm_agree(file->comm, mine == TESS_OK ? open_here(file) : mine));
+  TESS_TRY(check_same_file(file, tess_checksum(file->start, sizeof file->start) + file->bytes));
+  file->format = tess_format_to_read(format, file);
+  mine = tess_comm_agree(file->comm, file->format ? TESS_OK : tess_passed_null());
+  if (mine != TESS_OK || !file->format) return mine;
+  TESS_TRY(check_options_alike(file));
+  mine = file->format->open(file);
+  if (mine == TESS_OK) mine = tess_manifest_finish(&file->manifest);
+  TESS_TRY(tess_comm_agree(file->comm, mine));
+  return check_same_file(file, tess_manifest_digest(&file->manifest));
+}
+
+static tess_file *open_file(tess_context *ctx, const char *path, const char *memory, int64_t bytes,
+                            const tess_file_options *options) {
+  TESS_ENTER(ctx);
+  TESS_AUTO(tess_file) file = TESS_NEW(tess_file, 1);
+  file->handle = tess_handle_make(destroy_file);
+  file->comm = ctx->comm;
+  file->path = tess_format("%s", path);
+  file->descriptor = file->uncached = -1;
+  file->memory = memory;
+  file->bytes = bytes;
+  pthread_mutex_init(&file->progress_lock, NULL);
+  if (open_everywhere(file, options) != TESS_OK) {
+    tess_fail_within("cannot read %s", path);
+    return NULL;
+  }
+  return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(file)));
+}
+
+tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
+  TESS_TRY_HANDLE(tess_context_check(ctx));
+  TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_comm_agree(
+      ctx->comm, path ? TESS_OK : tess_fail(TESS_ERROR_ARGUMENT, "the path to read is NULL")));
+  return TESS_YIELD(open_file(ctx, path, NULL, 0, options));
+}
+
+tess_file *tess_file_open_memory(tess_context *ctx, const void *bytes, size_t size,
+                                 const tess_file_options *options) {
+  const bool sound = bytes && size <= INT64_MAX;
+  TESS_TRY_HANDLE(tess_comm_agree(
+      ctx->comm, sound ? TESS_OK : tess_fail(TESS_ERROR_ARGUMENT, "there is no buffer to read")));
+  return open_file(ctx, "the buffer", bytes, (int64_t)size, options);
+}
+
+static int64_t spread_of(const int64_t *lines, int64_t count) {
+  int64_t least = INT64_MAX;
+  int64_t most = 0;
+  for (int64_t i = 0; i < count; i++) {
+    least = tess_least(least, lines[i]);
+    most = tess_most(most, lines[i]);
+  }
+  return count > 0 ? most - least : 0;
+}
+
+tess_status tess_file_read_report(const tess_file *file, tess_file_report *report) {
+  if (!file) return tess_passed_null();
+  const tess_manifest *manifest = &file->manifest;
+  tess_file_report found = {.format = file->format->name,
+                            .file_bytes = file->bytes,
+                            .tensors = manifest->count,
+                            .tiles = manifest->chunk_count,
+                            .layout = ""};
+  int64_t lines = 0;
+  for (int64_t i = 0; i < manifest->count; i++) {
+    const int64_t bytes = tess_entry_bytes(&manifest->entries[i]);
+    const int64_t chunk_lines =
+        tess_divide_up(tess_least(bytes, TESS_CHUNK_BYTES), TESS_LINE_BYTES);
+    found.data_bytes += bytes;
+    found.largest_tile_lines = tess_most(found.largest_tile_lines, chunk_lines);
+    lines += tess_divide_up(bytes, TESS_LINE_BYTES);
+  }
+  if (manifest->checks) {
+    found.version = manifest->version;
+    found.step = manifest->step;
+    found.note = manifest->note;
+    found.rank_count = manifest->rank_count;
+    found.layout = tess_layout_names[manifest->layout];
+    found.padding_bytes = lines * TESS_LINE_BYTES - found.data_bytes;
+    found.check_bytes = manifest->chunk_count * (int64_t)sizeof(uint64_t);
+    found.channel_count = manifest->channel_count;
+    found.channel_lines = manifest->channel_lines;
+    found.spread_lines = spread_of(manifest->channel_lines, manifest->channel_count);
+    found.digest = tess_manifest_digest(manifest);
+  }
+  return TESS_WRITE_OPTIONS(tess_file_report, report, &found);
+}
+
+static tess_status check_index(const tess_file *file, int64_t index) {
+  if (!file) return tess_passed_null();
+  if (index >= 0 && index < file->manifest.count) return TESS_OK;
+  if (index == -1 && tess_last_status() == TESS_ERROR_NOT_FOUND) return tess_passed_null();
+  return tess_fail(TESS_ERROR_ARGUMENT, "%s has %" PRId64 " entries, and none numbered %" PRId64,
+                   file->path, file->manifest.count, index);
+}
+
+tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file_entry *entry) {
+  TESS_TRY(check_index(file, index));
+  const tess_entry *listed = &file->manifest.entries[index];
+  const tess_file_entry found = {.name = listed->name,
+                                 .kind = listed->kind,
+                                 .dtype = listed->dtype,
+                                 .shape = listed->shape,
+                                 .bytes = tess_entry_bytes(listed),
+                                 .sharding = listed->sharding ? listed->sharding : "",
+                                 .obstacle = listed->obstacle ? listed->obstacle : ""};
+  return TESS_WRITE_OPTIONS(tess_file_entry, entry, &found);
+}
+
+int64_t tess_file_find(const tess_file *file, const char *name) {
+  if (!file || !name) {
+    tess_passed_null();
+    return -1;
+  }
+  const int64_t index = tess_manifest_find(&file->manifest, name);
+  if (index < 0 && file->manifest.count == 1) {
+    tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\", only \"%s\"", file->path, name,
+              file->manifest.entries->name);
+  } else if (index < 0) {
+    tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\"", file->path, name);
+  }
+  return index;
+}
+
+/* Whole chunks go straight to the caller, and those at the ends through a chunk of scratch. */
+static tess_status read_bytes(tess_file *file, const tess_entry *entry, int64_t start, int64_t stop,
+                              char *values) {
+  for (int64_t at = start; at < stop;) {
+    const int64_t skipped = at % TESS_CHUNK_BYTES;
+    const int64_t whole = stop == tess_entry_bytes(entry)
+                              ? tess_divide_up(stop - at, TESS_CHUNK_BYTES)
+                              : (stop - at) / TESS_CHUNK_BYTES;
+    const bool straight = skipped == 0 && whole > 0;
+    const tess_run run = {at / TESS_CHUNK_BYTES, straight ? whole : 1};
+    const int64_t bytes = tess_least(tess_run_bytes(entry, run) - skipped, stop - at);
+    char *target = values + (at - start);
+    TESS_AUTO_FREE char *chunk = straight ? NULL : TESS_NEW(char, tess_run_bytes(entry, run));
+    TESS_TRY(tess_file_read_run(file, entry, run, chunk ? chunk : target, NULL));
+    if (chunk) memcpy(target, chunk + skipped, bytes);
+    at += bytes;
+  }
+  return TESS_OK;
+}
+
+tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
+                           void *values) {
+  TESS_TRY(check_index(file, index));
+  const tess_entry *entry = &file->manifest.entries[index];
+  const int64_t total = tess_shape_count(entry->shape);
+  if (start < 0 || count < 0 || start > total || count > total - start || (!values && count > 0)) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "cannot read %" PRId64 " elements from %" PRId64 " on%s: \"%s\" has %" PRId64,
+                     count, start, values ? "" : " into NULL", entry->name, total);
+  }
+  const int64_t size = tess_dtype_size(entry->dtype);
+  if (tess_entry_check(entry) == TESS_OK &&
+      read_bytes(file, entry, start * size, (start + count) * size, values) == TESS_OK) {
+    return TESS_OK;
+  }
+  return tess_fail_within("cannot read %s", file->path);
+}

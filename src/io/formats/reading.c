@@ -1,0 +1,124 @@
+/* A chunk's way from the file to memory: read, verify, convert. */
+#include "io/formats/reading.h"
+
+#include <fcntl.h>
+#include <string.h>
+
+#include "io/formats/damage.h"
+#include "io/storage/disk.h"
+
+/* So that the disk fills the cache while the host hashes and moves. */
+enum { REQUESTS_AHEAD = 8 };
+
+/* With more, all the staged reads would end together, and the disk would idle during their moves.
+ */
+enum { MOST_READERS = 4 };
+
+static tess_access access_to(const tess_file *file, const tess_entry *entry, tess_run run) {
+  return (tess_access){file->descriptor, file->uncached, tess_run_bytes(entry, run),
+                       entry->offset + run.chunk * TESS_CHUNK_BYTES};
+}
+
+static tess_status read_unchecked(tess_file *file, const tess_entry *entry, tess_run run,
+                                  char *values) {
+  if (file->format->read) {
+    return file->format->read(file, entry, tess_run_range(entry, run), values);
+  }
+  const tess_access access = access_to(file, entry, run);
+  return tess_disk_fetch(&access, values);
+}
+
+static void report_progress(tess_file *file, int64_t bytes) {
+  if (!file->options.on_progress) return;
+  pthread_mutex_lock(&file->progress_lock);
+  file->options.on_progress(bytes, file->options.progress_argument);
+  pthread_mutex_unlock(&file->progress_lock);
+}
+
+/* NumPy takes any byte but 0 for true, and saves it as it is. */
+static void tidy_bools(char *values, int64_t count) {
+  for (int64_t i = 0; i < count; i++) values[i] = (char)(values[i] != 0);
+}
+
+/* Of values whose read gave `status`. */
+static tess_status check_read(tess_file *file, const tess_entry *entry, tess_run run, char *values,
+                              tess_status status) {
+  const int64_t bytes = tess_run_bytes(entry, run);
+  report_progress(file, bytes);
+  if (status != TESS_OK) {
+    memset(values, 0, bytes);
+    return tess_fail_within("\"%s\"", entry->name);
+  }
+  const uint64_t *checks = file->manifest.checks;
+  if (!checks && entry->dtype == TESS_BOOL) tidy_bools(values, bytes);
+  if (!checks || checks[entry->first_chunk + run.chunk] == tess_checksum(values, bytes)) {
+    return TESS_OK;
+  }
+  const tess_damage damage = tess_damage_of(entry, run);
+  return tess_fail(TESS_ERROR_DAMAGED, "a checksum fails: %s", tess_damage_text(&damage).text);
+}
+
+/* The run is read at once. If that fails where damage is being listed, each chunk is tried alone. A
+ * format that does its own reading has no checksums, and no chunks to tell apart. */
+tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_run run, char *values,
+                               int64_t *damaged) {
+  const int64_t step = file->format->read ? run.chunk_count : 1;
+  const tess_status whole = read_unchecked(file, entry, run, values);
+  const bool retries = whole != TESS_OK && damaged && step < run.chunk_count;
+  for (int64_t i = 0; i < run.chunk_count; i += step) {
+    const tess_run part = {run.chunk + i, step};
+    char *place = values + i * TESS_CHUNK_BYTES;
+    const tess_status read = retries ? read_unchecked(file, entry, part, place) : whole;
+    const tess_status status = check_read(file, entry, part, place, read);
+    if (status == TESS_OK) continue;
+    if (!damaged || status == TESS_ERROR_UNSUPPORTED) return status;
+    for (int64_t k = 0; k < step; k++) damaged[entry->first_chunk + part.chunk + k] = true;
+  }
+  return TESS_OK;
+}
+
+static void convert_chunk(const tess_file *file, const tess_request *request, int64_t chunk,
+                          char *values) {
+  const tess_flat_range range = tess_run_range(request->entry, (tess_run){chunk, 1});
+  const int64_t before = range.start - tess_run_range(request->entry, request->run).start;
+  const tess_convert convert = {.from = request->entry->dtype,
+                                .to = request->dtype,
+                                .shape = TESS_SHAPE(range.count),
+                                .result = request->data + before * tess_dtype_size(request->dtype),
+                                .source = {values, {1}}};
+  file->handle.context->device->host_kernels->convert(NULL, &convert);
+}
+
+static void expect(const tess_file *file, const tess_request *request) {
+  const tess_access access = access_to(file, request->entry, request->run);
+  if (file->format->read || tess_access_bypasses(&access)) return;
+  posix_fadvise(file->descriptor, access.offset, access.bytes, POSIX_FADV_WILLNEED);
+}
+
+static tess_status read_request(void *owner, tess_lane lane, int64_t index, char *bounce) {
+  const tess_reading *reading = owner;
+  tess_file *file = reading->file;
+  const tess_requests *requests = &reading->lanes[lane];
+  const tess_request *request = &requests->items[index];
+  const tess_entry *entry = request->entry;
+  if (index + REQUESTS_AHEAD < requests->count) expect(file, request + REQUESTS_AHEAD);
+  if (request->data && request->dtype == entry->dtype) {
+    return tess_file_read_run(file, entry, request->run, request->data, reading->damaged);
+  }
+  for (int64_t chunk = request->run.chunk; chunk < request->run.chunk + request->run.chunk_count;
+       chunk++) {
+    TESS_TRY(tess_file_read_run(file, entry, (tess_run){chunk, 1}, bounce, reading->damaged));
+    if (request->data) convert_chunk(file, request, chunk, bounce);
+  }
+  return TESS_OK;
+}
+
+/* A format's own reads may call HDF5, and so stay in the caller's thread. */
+tess_status tess_reading_start(tess_reading *reading, tess_thread_pool **pool) {
+  const int64_t own = reading->lanes[TESS_LANE_OWN].count;
+  const int64_t others = own + reading->lanes[TESS_LANE_STAGED].count - 1;
+  *pool = tess_thread_pool_create(read_request, reading);
+  tess_thread_pool_offer(*pool, TESS_LANE_OWN, own);
+  if (reading->file->format->read) return TESS_OK;
+  return tess_thread_pool_start(*pool, (int)tess_clamp(others, 0, MOST_READERS));
+}

@@ -1,0 +1,24 @@
+/* Pairing what a state wants with what a file holds. */
+#ifndef TESS_IO_STATE_MATCH_H
+#define TESS_IO_STATE_MATCH_H
+
+#include "io/state/state.h"
+
+typedef struct tess_matching {
+  tess_slot *slots;
+  int64_t count;
+  /* tess_match makes the rest. */
+  const tess_entry **entries; /* of each slot, or NULL if it is not to be read */
+  bool *found;                /* of each member */
+  tess_coverage *coverages;   /* of each guard */
+} tess_matching;
+
+/* Frees all four lists. */
+void tess_matching_clear(tess_matching *matching);
+
+/* Local, and alike on every rank. Gives each slot its entry, and asks the state's guards.
+ * TESS_ERROR_MISMATCH lists all that does not fit. */
+tess_status tess_match(const tess_manifest *manifest, const tess_state *state,
+                       const tess_restore_options *options, tess_matching *matching);
+
+#endif

@@ -1,0 +1,83 @@
+/* A state's members, and the entries that they become in a file. */
+#ifndef TESS_IO_STATE_STATE_H
+#define TESS_IO_STATE_STATE_H
+
+#include "array/array.h"
+#include "io/formats/format.h"
+#include "io/manifest/json.h"
+
+typedef struct tess_member {
+  char *name;
+  tess_entry_kind kind;
+  tess_dtype dtype;  /* in the file, like `shape` */
+  tess_shape shape;  /* of an array that is not opaque */
+  tess_array *array; /* held; or NULL, and then `value` is the caller's variable */
+  void *value;
+  int64_t capacity; /* of `value`, in bytes */
+  bool snapshot;    /* it is not meant to follow the array that it was made from */
+  bool optional;    /* a file may lack it, if its guard allows */
+  bool warned;      /* of its old values */
+} tess_member;
+
+/* What a file has of a state, as one guard is told it. */
+typedef struct tess_coverage {
+  const tess_restore_options *options;
+  const bool *found;       /* for each of the state's members */
+  int64_t surplus;         /* entries in the guard's groups that the state does not name */
+  const char *one_surplus; /* the name of one of those */
+} tess_coverage;
+
+/* What the owner of some members has to say of saves and restores. It is asked on every rank, and a
+ * failure refuses the call. Only `allows_restore` is local. The last two may be NULL. */
+typedef struct tess_guard {
+  tess_status (*allows_save)(const void *owner);
+  tess_status (*allows_restore)(const void *owner, const tess_coverage *coverage);
+  tess_status (*after_restore)(const void *owner, const tess_coverage *coverage);
+  const void *owner; /* a handle, held */
+  /* The owner's list of the groups in which even an exact restore passes over surplus entries. */
+  char *const *groups;
+  int group_count;
+} tess_guard;
+
+struct tess_state {
+  tess_handle handle;
+  json_t *names;
+  json_t *arrays; /* a set of the members' addresses */
+  tess_member *members;
+  int64_t count;
+  tess_guard *guards;
+  int64_t guard_count;
+
+  struct tess_saving *saving; /* the background save under way (a handle), or NULL */
+
+  /* On the first rank: the last checkpoint's, which serves again while its index is the same. */
+  tess_file_layout file_layout;
+  uint64_t index_check;
+};
+
+bool tess_state_holds(const tess_state *state, const tess_array *array);
+
+void tess_state_add_guard(tess_state *state, tess_guard guard);
+
+/* One entry's worth of a member: all of it, or one device's value of an opaque array. */
+typedef struct tess_slot {
+  const tess_member *member;
+  tess_shape shape; /* in memory; of a string, its capacity */
+  int device;       /* opaque only: its place among the sharding's devices, and its rank; else -1 */
+  int holder;
+  int device_count;
+} tess_slot;
+
+/* Collective. Refuses a state whose members differ between the ranks. */
+tess_status tess_state_check_alike(const tess_state *state);
+
+/* Collective, since only its holder knows the shape of an opaque value. The caller frees them. */
+tess_slot *tess_state_slots(const tess_state *state, int64_t *count);
+
+/* The slot's shape in a file; of a string, its capacity. */
+tess_shape tess_slot_shape_in_file(const tess_slot *slot);
+
+/* The slot's name in a file where its member is called `name`. The caller frees it. */
+char *tess_slot_name(const tess_slot *slot, const char *name);
+
+#endif
