@@ -4,14 +4,13 @@
 
 #include "array/check.h"
 #include "core/text.h"
-#include "io/formats/formats.h"
 #include "io/losses.h"
 #include "io/saving.h"
 #include "io/shards.h"
 #include "io/state/views.h"
 
 static tess_status start(tess_saving *saving, tess_entry_source *sources) {
-  const bool sharded = saving->format == &tess_safetensors_index_format;
+  const bool sharded = saving->format->is_index;
   TESS_TRY((sharded ? tess_shards_save : tess_saving_start)(saving, sources));
   if (saving->ctx->rank == 0) tess_shards_warn_of_rival(saving->path);
   return TESS_OK;

@@ -7,7 +7,6 @@
 
 #include "core/options.h"
 #include "core/text.h"
-#include "io/formats/formats.h"
 #include "io/manifest/index.h"
 #include "io/storage/mpio.h"
 
@@ -82,12 +81,11 @@ static tess_status read_options(tess_saving *saving, const tess_save_options *gi
   const tess_file_format *format = tess_format_to_write(options->format, saving->path);
   if (!format) return tess_passed_null();
   saving->format = format;
-  if (options->shard_bytes < 0 ||
-      (options->shard_bytes > 0 && saving->format != &tess_safetensors_index_format)) {
+  if (options->shard_bytes < 0 || (options->shard_bytes > 0 && !format->is_index)) {
     return tess_fail(TESS_ERROR_ARGUMENT,
                      "`shard_bytes` is a positive size, for a safetensors index (*.json) alone");
   }
-  const bool checkpoint = saving->format == &tess_checkpoint_format;
+  const bool checkpoint = format->has_records;
   if (engine == 1 && (saving->in_background || (options->engine && !checkpoint))) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "the mpio engine %s: use the direct one",
                      saving->in_background ? "has no background saves" : "writes only checkpoints");
@@ -131,7 +129,7 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
   *saving = (tess_saving){.handle = tess_handle_make(destroy_saving),
                           .ctx = ctx,
                           .path = tess_format("%s", path ? path : ""),
-                          .format = &tess_checkpoint_format,
+
                           .in_background = in_background,
                           .temporary = TESS_NO_TEMPORARY_FILE};
   TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, read_options(saving, options)));
@@ -143,7 +141,7 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
 static tess_status lay_out(tess_saving *saving) {
   const tess_manifest *manifest = &saving->manifest;
   tess_state *state = saving->state;
-  if (!state || saving->format != &tess_checkpoint_format) {
+  if (!state || !saving->format->has_records) {
     return saving->format->lay_out(manifest, &saving->file_layout);
   }
   TESS_AUTO_FREE char *index = tess_index_encode(manifest);

@@ -265,6 +265,8 @@ static bool recognises(const tess_file *file) {
 
 const tess_file_format tess_bincode_format = {.name = "bincode",
                                               .ending = ".bincode",
+                                              .is_unnamed = true,
+                                              .needs_description = true,
                                               .recognises = recognises,
                                               .open = open_bincode,
                                               .close = close_bincode,

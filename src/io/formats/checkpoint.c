@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "io/formats/formats.h"
 #include "io/formats/hdf5_layout.h"
 #include "io/manifest/index.h"
 #include "io/manifest/names.h"
@@ -206,6 +207,8 @@ static void list_extras(tess_file *file, tess_error_list *extras) {
 }
 
 const tess_file_format tess_checkpoint_format = {.name = "checkpoint",
+                                                 .has_records = true,
+                                                 .has_strings = true,
                                                  .recognises = recognises,
                                                  .open = open_checkpoint,
                                                  .verify = verify,

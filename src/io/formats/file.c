@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "core/options.h"
-#include "io/formats/formats.h"
 #include "io/formats/reading.h"
 #include "io/storage/disk.h"
 
@@ -50,7 +49,7 @@ static tess_status check_same_file(const tess_file *file, uint64_t hash) {
 /* A format's `open` may take collective steps that depend on these. */
 static tess_status check_options_alike(const tess_file *file) {
   const char *format = file->format->name;
-  const bool described = file->format == &tess_bincode_format;
+  const bool described = file->format->needs_description;
   const int64_t chosen[] = {(int64_t)tess_checksum(format, (int64_t)strlen(format)),
                             file->options.salvage != 0, described ? file->options.dtype : 0,
                             described ? file->options.ndim : 0};

@@ -45,6 +45,12 @@ typedef struct tess_file_format {
   const char *name;
   const char *ending; /* of the paths that are taken for it by default; optional */
 
+  bool has_records;       /* it keeps a step, a note, checksums and shardings */
+  bool has_strings;       /* a string stays one, and does not become bytes */
+  bool is_unnamed;        /* it holds one array, without its name */
+  bool needs_description; /* the reader must be told the dtype and the number of axes */
+  bool is_index;          /* the entries lie in safetensors files beside it */
+
   /* Local. Whether the file is one of these, by its `start` and `path`. */
   bool (*recognises)(const tess_file *file);
   /* Fills `manifest`, in any order, and `reader`. Every rank calls it and then agrees on the
@@ -74,8 +80,6 @@ typedef struct tess_file_format {
    * `encoded`, which has room for twice the values' bytes. It may run in any thread. */
   int64_t (*encode)(tess_dtype dtype, const void *values, int64_t count, char *encoded);
 } tess_file_format;
-
-extern const tess_file_format tess_checkpoint_format;
 
 /* The format of that name. Without one, that which recognises the file, or which the path's ending
  * names. NULL, with a message, if there is none. */

@@ -1,9 +1,10 @@
-/* Other programs' formats, as docs/formats.md gives them. */
+/* The formats, as docs/formats.md gives them. */
 #ifndef TESS_IO_FORMATS_FORMATS_H
 #define TESS_IO_FORMATS_FORMATS_H
 
 #include "io/formats/format.h"
 
+extern const tess_file_format tess_checkpoint_format;
 extern const tess_file_format tess_hdf5_format;
 extern const tess_file_format tess_safetensors_format;
 extern const tess_file_format tess_safetensors_index_format;

@@ -149,6 +149,7 @@ static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layo
 }
 
 const tess_file_format tess_hdf5_format = {.name = "hdf5",
+                                           .has_strings = true,
                                            .recognises = recognises,
                                            .open = open_hdf5,
                                            .close = close_hdf5,

@@ -210,6 +210,7 @@ static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layo
 
 const tess_file_format tess_npy_format = {.name = "npy",
                                           .ending = ".npy",
+                                          .is_unnamed = true,
                                           .recognises = recognises,
                                           .open = open_npy,
                                           .close = close_npy,

@@ -208,6 +208,7 @@ static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layo
 
 const tess_file_format tess_safetensors_index_format = {.name = "safetensors-index",
                                                         .ending = ".json",
+                                                        .is_index = true,
                                                         .recognises = recognises,
                                                         .open = open_index,
                                                         .close = close_index,
