@@ -166,7 +166,7 @@ BINARY_GRADIENT(div, b) { return -g * (a / b / b); }
 /* a^0 and 0^b are constant, though the general forms give 0 * inf there. */
 TESS_INLINE T F(pow)(T a, T b) { return LIBM(pow)(a, b); }
 BINARY_GRADIENT(pow, a) { return b == 0 ? 0 : g * (b * LIBM(pow)(a, b - 1)); }
-BINARY_GRADIENT(pow, b) { return a == 0 && b >= 0 ? 0 : g * (LIBM(pow)(a, b) * LIBM(log)(a)); }
+BINARY_GRADIENT(pow, b) { return g * (a == 0 && b >= 0 ? 0 : LIBM(pow)(a, b) * LIBM(log)(a)); }
 
 #undef GELU_LINEAR
 #undef GELU_CUBIC

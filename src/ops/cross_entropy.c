@@ -42,11 +42,11 @@ static tess_status cross_entropy_gradient(tess_node *node, tess_array *gradient)
   return tess_node_give(node, 0, dlogits);
 }
 
-/* The log sums of whole rows from those of their parts, which are held as a pending maximum. */
+/* The log sums of whole rows from those of their parts, which are held as a pending maximum. A row
+ * whose greatest logit is infinite gets NaN, as in PyTorch, even if it has only one part. */
 static tess_array *join_log_sums(tess_array *parts, const tess_sharding *as_sum) {
   const tess_sharding *plain = tess_sharding_settled(tess_context_of(parts), parts->sharding);
   tess_array *own = tess_tile_as(parts, parts->shape, plain);
-  if (tess_mesh_span(plain->spec.mesh, parts->sharding->spec.partial) == 1) return own;
   tess_array *most = tess_settled(parts);
   const tess_array *share = tess_exp(tess_sub(own, most));
   return tess_add(most, tess_log(tess_settled(tess_tile_as(share, share->shape, as_sum))));

@@ -235,6 +235,7 @@ TEST(map_gradients_are_defined_at_kinks_and_far_out) {
       {TESS_FORMULA_floor, TESS_PART_GRADIENT_A, NAN, 1, 0, 0},
       {TESS_FORMULA_pow, TESS_PART_GRADIENT_A, 3, 0, 0, 0},
       {TESS_FORMULA_pow, TESS_PART_GRADIENT_B, 3, 0, 2, 0},
+      {TESS_FORMULA_pow, TESS_PART_GRADIENT_B, NAN, 0, 2, NAN},
       {TESS_FORMULA_sqrt, TESS_PART_GRADIENT_A, 3, 0, 0, INFINITY},
       {TESS_FORMULA_gelu, TESS_PART_GRADIENT_A, 3, 0, 0, 1.5},
       {TESS_FORMULA_gelu, TESS_PART_GRADIENT_A, 3, 1e30, 0, 3},
