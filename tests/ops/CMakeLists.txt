@@ -15,7 +15,12 @@ if(TESSERA_SANITIZE)
     OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
   set(preload ${CMAKE_COMMAND} -E env LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0)
 endif()
+set(python ${preload} ${TESSERA_PYTHON} -B)
 foreach(ranks 3 4)
-  tessera_test(ops.numpy.${ranks} RANKS ${ranks} COMMAND ${preload} ${TESSERA_PYTHON}
-    ${CMAKE_CURRENT_SOURCE_DIR}/numpy_test.py $<TARGET_FILE:tessera>)
+  tessera_test(ops.numpy.${ranks} RANKS ${ranks}
+    COMMAND ${python} ${CMAKE_CURRENT_SOURCE_DIR}/numpy_test.py $<TARGET_FILE:tessera>)
 endforeach()
+set(torch_test ${python} ${CMAKE_CURRENT_SOURCE_DIR}/torch_test.py $<TARGET_FILE:tessera>)
+tessera_test(ops.torch.4 RANKS 4 COMMAND ${torch_test})
+tessera_test(ops.torch.reproducible.3 RANKS 3 COMMAND ${torch_test}
+  ENVIRONMENT TESSERA_REPRODUCIBLE=1 TESSERA_TRANSPORT=mpi)

@@ -10,49 +10,15 @@ runs must agree.
 
 import ctypes as c
 import math
-import os
 import random
 import sys
-import traceback
 from dataclasses import dataclass
 
+import binding
 import numpy as np
+from binding import DTYPES, Axes, Handle, Shape, call, context, listed, ranks, succeed, to_host
 
-DTYPES = {"bool": 1, "int32": 6, "int64": 8, "float32": 12, "float64": 13}
 FLOATS, NUMBERS = "f", "fi"
-
-
-class Shape(c.Structure):
-    _fields_ = [("count", c.c_int), ("items", c.c_int64 * 8)]
-
-
-class Axes(c.Structure):
-    _fields_ = [("count", c.c_int), ("items", c.c_int * 8)]
-
-
-class Scope(c.Structure):
-    _fields_ = [("context", c.c_void_p), ("id", c.c_uint64)]
-
-
-class Handle(c.c_void_p):
-    pass
-
-
-def listed(kind, items):
-    return kind(len(items), tuple(items))
-
-
-def call(name, *arguments, gives=Handle):
-    function = getattr(library, f"tess_{name}")
-    function.restype = gives
-    result = function(*arguments)
-    if gives is Handle and not result:
-        raise AssertionError(call("last_error", gives=c.c_char_p).decode())
-    return result
-
-
-def succeed(name, *arguments):
-    assert call(name, *arguments, gives=c.c_int) == 0, call("last_error", gives=c.c_char_p).decode()
 
 
 @dataclass
@@ -75,7 +41,7 @@ def made(handle, name, operands, expected, exact=True):
         finite = expected[np.isfinite(expected)]
         if np.any(np.abs(finite) > 256) or np.any(finite % 2**-6):
             exact = False
-    sharding = call("sharding_text", call("array_sharding", handle), gives=c.c_char_p).decode()
+    sharding = binding.sharding_text(handle)
     story = "".join(x.story[-1500:] for x in operands)
     return Value(handle, expected, exact, f"{story}{name}: {expected.shape} in {sharding}\n")
 
@@ -83,28 +49,11 @@ def made(handle, name, operands, expected, exact=True):
 def draw_sharding(shape):
     if not placing:
         return call("sharding_replicated", context)
-    if placing.random() < 0.1:
-        return call("sharding_single", context, placing.randrange(ranks))
-    mesh, sizes = placing.choice(meshes[:1] * 3 + meshes)
-    entries = [[] for _ in shape]
-    for name in placing.sample("xy", 2):
-        if shape and placing.random() < 0.8:
-            placing.choice(entries).append(name)
-    spec = []
-    for names, extent in zip(entries, shape, strict=True):
-        spec.append("*".join(names) or "_")
-        if names and placing.random() < 0.25:
-            parts = math.prod(sizes[name] for name in names)
-            cuts = sorted([0, extent] + [placing.randint(0, extent) for _ in range(parts - 1)])
-            spec[-1] += str(np.diff(cuts).tolist())
-    return call("sharding_named", mesh, ",".join(spec).encode())
+    return binding.draw_sharding(placing, shape)
 
 
 def spread(values):
-    values = np.array(values, order="C")
-    shape, data = listed(Shape, values.shape), c.c_void_p(values.ctypes.data)
-    dtype, sharding = DTYPES[values.dtype.name], draw_sharding(values.shape)
-    x = made(call("from_host", context, dtype, shape, data, sharding), "input", [], values)
+    x = made(binding.from_host(values, draw_sharding(values.shape)), "input", [], values)
     if tracks and values.dtype.kind == "f":
         succeed("track", x.handle)
         parameters.append(x)
@@ -220,7 +169,7 @@ def logic(x):
 
 @step(exact=True)
 def cast(x):
-    dtype = np.dtype(draw.choice(list(DTYPES)))
+    dtype = np.dtype(draw.choice(["bool", "int32", "int64", "float32", "float64"]))
     if dtype.kind == "i" and not np.all(np.isfinite(x.expected)):
         return None
     return result("cast", [x], x.expected.astype(dtype), DTYPES[dtype.name])
@@ -277,9 +226,8 @@ def cut(x):
     ends = [draw.choice([None, None, draw.randint(-7, 7)]) for _ in range(2)]
     index = [slice(None)] * x.expected.ndim
     index[axis] = slice(*ends, stride)
-    open_ends = [-(2**63), 2**63 - 1][:: 1 if stride > 0 else -1]
-    ends = [far if end is None else end for end, far in zip(ends, open_ends, strict=True)]
-    return result("slice", [x], x.expected[tuple(index)], axis, *map(c.c_int64, [*ends, stride]))
+    arguments = binding.slice_arguments(axis, *ends, stride)
+    return result("slice", [x], x.expected[tuple(index)], *arguments)
 
 
 @step(ndim=1)
@@ -320,17 +268,10 @@ def reshard(x):
     return result("reshard", [x], x.expected, draw_sharding(x.expected.shape))
 
 
-def fetched(handle, like):
-    values = np.empty(like.shape, like.dtype)
-    succeed("to_host", handle, c.c_void_p(values.ctypes.data), c.c_size_t(values.nbytes))
-    return values
-
-
 def compare(x):
-    shape = call("array_shape", x.handle, gives=Shape)
-    assert tuple(shape.items[: shape.count]) == x.expected.shape, x.story
+    assert binding.shape_of(x.handle) == x.expected.shape, x.story
     assert call("array_dtype", x.handle, gives=c.c_int) == DTYPES[x.expected.dtype.name], x.story
-    actual = fetched(x.handle, x.expected)
+    actual = to_host(x.handle, x.expected.dtype)
     if x.exact:
         np.testing.assert_array_equal(actual, x.expected, x.story)
     else:
@@ -355,7 +296,7 @@ def gradients():
         term = call("cast", call("sum", term, Axes(-1)), DTYPES["float64"])
         loss = call("add", loss, term) if loss else term
     succeed("backward", loss)
-    return [fetched(call("grad", x.handle), x.expected) for x in parameters]
+    return [to_host(call("grad", x.handle), x.expected.dtype) for x in parameters]
 
 
 def compare_gradients(actual, expected, story):
@@ -387,36 +328,19 @@ def run_chain(seed):
     return found
 
 
-library = c.CDLL(sys.argv[1], c.RTLD_GLOBAL)
-context = call("init", None, None, None)
-ranks = call("rank_count", context, gives=c.c_int)
-meshes = [
-    (
-        call("mesh_create_on", context, f"x={x},y={y}".encode(), (c.c_int * ranks)(*order), x * y),
-        {"x": x, "y": y},
-    )
-    for x, y, order in [
-        (2, 2, range(4)) if ranks == 4 else (ranks, 1, range(ranks)),
-        (1, ranks, range(ranks)),
-        (max(1, ranks - 1), 1, reversed(range(ranks))),
-    ]
-]
+def run_twice(number):
+    global placing, tracks, slopes
+    placing, tracks = None, number % 2 == 1
+    replicated = run_chain(f"{ranks} {number}") if tracks else []
+    placing = random.Random(number)
+    sharded = run_chain(f"{ranks} {number}")
+    slopes += compare_gradients(sharded, replicated, "".join(x.story for x in chain[-3:]))
+
+
 draw, chain, parameters, slopes = random.Random(), [], [], 0
 np.seterr(all="ignore")
-CHAINS = math.ceil(300 * float(os.environ.get("TESSERA_TRIALS", 1)))
-for number in range(CHAINS):
-    scope = call("scope_open", context, gives=Scope)
-    try:
-        placing, tracks = None, number % 2 == 1
-        replicated = run_chain(f"{ranks} {number}") if tracks else []
-        placing = random.Random(number)
-        sharded = run_chain(f"{ranks} {number}")
-        slopes += compare_gradients(sharded, replicated, "".join(x.story for x in chain[-3:]))
-    except Exception:
-        print(f"chain {number}: {traceback.format_exc()}", file=sys.stderr, flush=True)
-        os._exit(1)  # the other ranks may be waiting
-    call("scope_close", scope, gives=None)
+CHAINS = binding.run_chains(300, run_twice)
 assert slopes > CHAINS, f"only {slopes} elements of gradients were compared"
-if call("rank", context, gives=c.c_int) == 0:
+if binding.rank == 0:
     print(f"{CHAINS} chains on {ranks} ranks match NumPy {np.__version__}, with {slopes} slopes")
 sys.exit(call("finalize", context, gives=c.c_int))

@@ -156,7 +156,7 @@ static const family einsum = {"vv", draw_einsum, run_einsum, contracted, einsum_
                     matmul = {"vv", draw_matmul, run_matmul, multiplied, matmul_budgets, 90},
                     linear = {"vvv", draw_linear, run_linear, projected, linear_budgets, 80};
 
-/* Each rank rounds its own term of a 16-bit product, and the terms may cancel. */
+/* Each rank rounds its own term of a bf16 product, and the terms may cancel. */
 const operation products[] = {{"tess_einsum", &einsum, NUMBERS, .roundings = 32},
                               {"tess_matmul", &matmul, NUMBERS, .roundings = 32},
                               {"tess_linear", &linear, FLOATS, .roundings = 32},
