@@ -12,7 +12,8 @@ TESS_API tess_status tess_track(tess_array *array);
 TESS_API tess_status tess_backward(tess_array *loss);
 
 /* Collective. A parameter's gradient so far, in its own sharding: zeros if none has reached it.
- * The result belongs to the innermost scope. */
+ * That of a 16-bit parameter is added up in f32, over ranks, uses and passes, and only this copy of
+ * it is rounded. The result belongs to the innermost scope. */
 TESS_API tess_array *tess_grad(tess_array *parameter);
 
 /* Local, but alike on every rank. Forgets a parameter's gradient. */

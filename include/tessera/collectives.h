@@ -15,7 +15,9 @@ TESS_API tess_array *tess_all_gather(tess_array *x, const char *mesh_axis);
 TESS_API tess_array *tess_all_to_all(tess_array *x, const char *mesh_axis, int axis);
 
 /* These do the sum, maximum or minimum that is pending over the mesh axis: see tess_from_tile for
- * how to give each rank its term. The mesh axis then replicates the array, or splits `axis`. */
+ * how to give each rank its term. The mesh axis then replicates the array, or splits `axis`.
+ * They also take an f16 array, or in reproducible mode a bf16 one, that the mesh axis replicates:
+ * the product that made it will have done its sum already. */
 TESS_API tess_array *tess_all_reduce(tess_array *x, const char *mesh_axis);
 TESS_API tess_array *tess_reduce_scatter(tess_array *x, const char *mesh_axis, int axis);
 
@@ -30,7 +32,8 @@ TESS_API tess_array *tess_broadcast(tess_array *x, int root);
 TESS_API tess_array *tess_constrain(tess_array *x, const char *spec);
 
 /* Starts moving `x` to a sharding in which an operation will soon need it, such as a layer's weight
- * to replicated. That operation takes the copy and drops it. `x` itself stays as it is. */
+ * to replicated. That operation takes the copy and drops it. `x` itself stays as it is.
+ * Like tess_reshard_begin's, the move goes forward only while its ranks are in Tessera's calls. */
 TESS_API tess_status tess_prefetch(tess_array *x, const tess_sharding *sharding);
 
 /* For each array axis. A halo may be wider than the neighbouring tiles, or than the array. */

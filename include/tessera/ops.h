@@ -51,6 +51,8 @@ TESS_API tess_array *tess_add_scalar(tess_array *a, double b);
 TESS_API tess_array *tess_mul_scalar(tess_array *a, double b);
 TESS_API tess_array *tess_div_scalar(tess_array *a, double b);
 TESS_API tess_array *tess_pow_scalar(tess_array *a, double b);
+
+/* The gradient passes where least <= x <= most, the bounds included. */
 TESS_API tess_array *tess_clip(tess_array *x, double least, double most);
 
 /* Integers and floats, to bool. */
@@ -107,7 +109,9 @@ TESS_API tess_array *tess_concatenate(tess_array *const *arrays, int count, int 
  * end. One out of range gives NaN, or 0 where the dtype has no NaN. */
 TESS_API tess_array *tess_take(tess_array *x, tess_array *indices, int axis);
 
-/* NumPy's matmul: vectors, matrices, and batches of them that broadcast. */
+/* NumPy's matmul: vectors, matrices, and batches of them that broadcast. A product of 16-bit floats
+ * is summed in f32 and rounded once, across ranks too. The exception is bf16 outside reproducible
+ * mode, where each rank rounds its own term, so that the terms travel in 16 bits. */
 TESS_API tess_array *tess_matmul(tess_array *a, tess_array *b);
 
 /* Any product of two arrays, such as "btc,vc->btv". Each letter names an axis, and stands in two or

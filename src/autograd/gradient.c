@@ -170,7 +170,8 @@ static tess_status check_parameter(const tess_array *array, const char *operatio
 tess_status tess_track(tess_array *array) {
   if (!array) return tess_passed_null();
   TESS_ENTER(tess_context_of(array));
-  TESS_TRY(tess_array_ready(array));
+  /* One that is arriving is valid, and to wait for it would not be local. */
+  if (!array->arriving) TESS_TRY(tess_array_ready(array));
   if (!tess_dtype_is_float(array->dtype)) {
     return tess_fail(TESS_ERROR_ARGUMENT, "only floats have gradients, not %s: cast it to f32",
                      tess_dtype_name(array->dtype));
