@@ -1,9 +1,15 @@
 cmake_minimum_required(VERSION 3.22)
 project(Tessera VERSION 0.1.0 DESCRIPTION "Arrays sharded over MPI ranks" LANGUAGES C)
 
+option(TESSERA_MPI "Build with MPI and parallel HDF5; else ranks join through tess_init_link" ON)
 option(TESSERA_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(TESSERA_WERROR "Treat warnings as errors" OFF)
 option(TESSERA_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(TESSERA_TESTS AND NOT TESSERA_MPI)
+  message(STATUS "Leaving out the tests, which need MPI. The default build tests this one too.")
+  set(TESSERA_TESTS OFF)
+endif()
 
 # Tessera is optimised unless a build type says otherwise, inside another project too.
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -26,6 +32,16 @@ target_link_libraries(tessera_private INTERFACE ${TESSERA_DEPENDENCIES})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/(cli|device/cuda|comm/transport/nccl)/")
+
+# Only the files mpi*.c use MPI, and without it each no_mpi.c stands in for its folder's. All other
+# objects are the same either way, so the tests can link them both ways.
+foreach(kind mpi no_mpi)
+  set(own_sources ${sources})
+  list(FILTER own_sources INCLUDE REGEX "/${kind}[^/]*$")
+  list(REMOVE_ITEM sources ${own_sources})
+  add_library(tessera_${kind}_objects OBJECT EXCLUDE_FROM_ALL ${own_sources})
+  target_link_libraries(tessera_${kind}_objects PUBLIC tessera_private)
+endforeach()
 add_library(tessera_objects OBJECT ${sources})
 target_link_libraries(tessera_objects PUBLIC tessera_private)
 
@@ -34,7 +50,8 @@ set(TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_objects>)
 include(cmake/CpuKernels.cmake)
 include(cmake/Wire.cmake)
 
-add_library(tessera SHARED ${TESSERA_OBJECTS})
+add_library(tessera SHARED ${TESSERA_OBJECTS}
+  $<TARGET_OBJECTS:$<IF:$<BOOL:${TESSERA_MPI}>,tessera_mpi_objects,tessera_no_mpi_objects>>)
 add_library(Tessera::tessera ALIAS tessera)
 target_include_directories(tessera PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_libraries(tessera PRIVATE ${TESSERA_DEPENDENCIES})

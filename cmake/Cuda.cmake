@@ -61,7 +61,7 @@ target_compile_definitions(tessera_nccl_header INTERFACE __CUDA_BF16_TYPES_EXIST
 
 file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/comm/transport/nccl/*.c)
 add_library(tessera_module_objects OBJECT ${module_sources}
-  src/core/dtype.c src/core/layout.c src/core/memory.c src/core/shape.c)
+  src/core/dtype.c src/core/layout.c src/core/memory.c src/core/shape.c src/core/thread.c)
 target_include_directories(tessera_module_objects PRIVATE include src .)
 target_link_libraries(tessera_module_objects PRIVATE tessera_nccl_header)
 target_compile_definitions(tessera_module_objects PRIVATE

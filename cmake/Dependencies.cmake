@@ -2,7 +2,9 @@
 include(CheckSymbolExists)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-find_package(MPI 3 REQUIRED COMPONENTS C)
+if(TESSERA_MPI)
+  find_package(MPI 3 REQUIRED COMPONENTS C)
+endif()
 
 # library_has(RESULT SYMBOL HEADER target...)
 function(library_has result symbol header)
@@ -11,12 +13,17 @@ function(library_has result symbol header)
 endfunction()
 
 # HDF5_IS_PARALLEL is wrong where HDF5 2 meets an older CMake, so its own header is asked.
-set(HDF5_PREFER_PARALLEL ON)
+set(HDF5_PREFER_PARALLEL ${TESSERA_MPI})
 find_package(HDF5 1.10 REQUIRED COMPONENTS C)
 library_has(TESSERA_HDF5_PARALLEL H5_HAVE_PARALLEL H5pubconf.h HDF5::HDF5)
-if(NOT TESSERA_HDF5_PARALLEL)
+if(TESSERA_MPI AND NOT TESSERA_HDF5_PARALLEL)
   message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} is serial. Install a parallel one, such as "
-    "Debian's libhdf5-openmpi-dev, or set HDF5_ROOT to one, and use a new build folder.")
+    "Debian's libhdf5-openmpi-dev, or set HDF5_ROOT to one, and use a new build folder. "
+    "-DTESSERA_MPI=OFF builds without MPI, on a serial one.")
+elseif(NOT TESSERA_MPI AND TESSERA_HDF5_PARALLEL)
+  message(FATAL_ERROR "The HDF5 in ${HDF5_INCLUDE_DIRS} is parallel, and would bring MPI along. "
+    "Install a serial one, such as Debian's libhdf5-dev, or set HDF5_ROOT to one, and use a new "
+    "build folder.")
 endif()
 
 # mpi_sonames(RESULT SONAME|NEEDED file...): the MPI libraries that the files are, or need.
@@ -74,5 +81,8 @@ find_path(RANDOM123_INCLUDE_DIR Random123/philox.h HINTS ENV CPATH ENV C_INCLUDE
 add_library(Random123 INTERFACE IMPORTED)
 target_include_directories(Random123 INTERFACE ${RANDOM123_INCLUDE_DIR})
 
-set(TESSERA_DEPENDENCIES MPI::MPI_C HDF5::HDF5 Blas PkgConfig::XXHASH
+set(TESSERA_DEPENDENCIES HDF5::HDF5 Blas PkgConfig::XXHASH
   PkgConfig::JANSSON PkgConfig::PROTOBUF_C Random123 Threads::Threads ${CMAKE_DL_LIBS} m)
+if(TESSERA_MPI)
+  list(PREPEND TESSERA_DEPENDENCIES MPI::MPI_C)
+endif()

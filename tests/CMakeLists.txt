@@ -7,12 +7,33 @@ endif()
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/bin)
 
 # The library with its insides in view. Being static, a test takes only the parts that it uses.
-add_library(tessera_internal STATIC ${TESSERA_OBJECTS})
-target_link_libraries(tessera_internal PUBLIC tessera_private)
+add_library(tessera_with_mpi STATIC ${TESSERA_OBJECTS} $<TARGET_OBJECTS:tessera_mpi_objects>)
+target_link_libraries(tessera_with_mpi PUBLIC tessera_private)
+
+# The same objects as -DTESSERA_MPI=OFF would link them. That takes a serial HDF5 of the version that
+# they were compiled for, under Debian's name. Failing that, HDF5 loads MPI, but nothing starts it.
+add_library(tessera_without_mpi STATIC ${TESSERA_OBJECTS} $<TARGET_OBJECTS:tessera_no_mpi_objects>)
+pkg_check_modules(SERIAL_HDF5 QUIET IMPORTED_TARGET hdf5-serial=${HDF5_VERSION})
+set(libraries ${TESSERA_DEPENDENCIES})
+if(SERIAL_HDF5_FOUND)
+  list(REMOVE_ITEM libraries MPI::MPI_C HDF5::HDF5)
+  list(APPEND libraries PkgConfig::SERIAL_HDF5)
+endif()
+target_link_libraries(tessera_without_mpi PUBLIC ${libraries})
+
+# Whichever of the two suits the program that is being linked.
+add_library(tessera_internal INTERFACE)
+target_link_libraries(tessera_internal INTERFACE
+  $<IF:$<BOOL:$<TARGET_PROPERTY:TESSERA_OVER_SOCKETS>>,tessera_without_mpi,tessera_with_mpi>)
 
 add_library(tessera_harness STATIC harness/check.c harness/suite.c)
 target_include_directories(tessera_harness PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(tessera_harness PUBLIC PkgConfig::CMOCKA m)
+
+add_library(tessera_mpi_ranks STATIC harness/mpi_ranks.c)
+target_link_libraries(tessera_mpi_ranks PRIVATE tessera_harness MPI::MPI_C)
+add_library(tessera_socket_ranks OBJECT harness/socket_link.c harness/socket_ranks.c)
+target_link_libraries(tessera_socket_ranks PRIVATE tessera_harness)
 
 add_library(tessera_test_folder STATIC harness/test_folder.c)
 target_link_libraries(tessera_test_folder PUBLIC tessera_harness)
@@ -27,6 +48,9 @@ set(TESSERA_TEST_ENVIRONMENT
   TESSERA_DEVICE=cpu TESSERA_THREADS=1 TESSERA_POISON=1 TESSERA_TIMEOUT=120
   TESSERA_BIN=${PROJECT_BINARY_DIR}/bin TESSERA_TEST_BIN=${CMAKE_RUNTIME_OUTPUT_DIRECTORY}
   TESSERA_SOURCE=${PROJECT_SOURCE_DIR} TESSERA_MPIEXEC=${MPIEXEC_EXECUTABLE})
+if(SERIAL_HDF5_FOUND)
+  list(APPEND TESSERA_TEST_ENVIRONMENT TESSERA_TEST_SERIAL_HDF5=1)
+endif()
 if(TESSERA_SANITIZE)
   # Programs without the sanitizers, and without MPI, must be able to load it.
   add_library(tessera_mpi_leaks MODULE harness/mpi_leaks.c)
@@ -58,9 +82,24 @@ endfunction()
 function(tessera_test_program name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "PUBLIC" "" "SOURCES;LIBRARIES")
   add_executable(test_${name} ${arg_SOURCES})
-  target_link_libraries(test_${name} PRIVATE tessera_harness ${arg_LIBRARIES}
+  target_link_libraries(test_${name} PRIVATE tessera_harness ${arg_LIBRARIES} tessera_mpi_ranks
     $<IF:$<BOOL:${arg_PUBLIC}>,tessera,tessera_internal>)
 endfunction()
+
+# tessera_link_program(NAME SOURCES ... [LIBRARIES ...]): the program test_NAME_link, which has no
+# MPI. Its tess_init joins the ranks that socket_launch.py has started.
+function(tessera_link_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(test_${name}_link ${arg_SOURCES})
+  set_target_properties(test_${name}_link PROPERTIES TESSERA_OVER_SOCKETS ON)
+  target_include_directories(test_${name}_link PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR})
+  target_link_options(test_${name}_link PRIVATE LINKER:--wrap=tess_init)
+  target_link_libraries(test_${name}_link PRIVATE
+    tessera_socket_ranks tessera_harness ${arg_LIBRARIES} tessera_internal)
+endfunction()
+
+# Followed by RANKS NODES COMMAND...
+set(socket_launch ${TESSERA_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/harness/socket_launch.py)
 
 # tessera_unit(NAME ...): a program, as above, that runs once and without MPI.
 function(tessera_unit name)
@@ -68,10 +107,11 @@ function(tessera_unit name)
   tessera_test(${name} COMMAND $<TARGET_FILE:test_${name}>)
 endfunction()
 
-# tessera_suite(NAME ... RANKS n... [MPI_RANKS n...] [GPU_RANKS n...]): a program, as above, that
-# runs with the default transport, with MPI alone, and on the GPU back end (see gpu/).
+# tessera_suite(NAME ... RANKS n... [MPI_RANKS n...] [GPU_RANKS n...] [LINK_RANKS n...]): a program,
+# as above, that runs with the default transport, with MPI alone, on the GPU back end (see gpu/), and
+# over sockets on two nodes. For the last its objects are linked again, but for those of mpi*.c.
 function(tessera_suite name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;MPI_RANKS;GPU_RANKS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "RANKS;MPI_RANKS;GPU_RANKS;LINK_RANKS")
   tessera_test_program(${name} ${arg_UNPARSED_ARGUMENTS})
   foreach(ranks IN LISTS arg_RANKS)
     tessera_test(${name}.${ranks} RANKS ${ranks} COMMAND $<TARGET_FILE:test_${name}>)
@@ -79,6 +119,16 @@ function(tessera_suite name)
   foreach(ranks IN LISTS arg_MPI_RANKS)
     tessera_test(${name}.mpi.${ranks} RANKS ${ranks} COMMAND $<TARGET_FILE:test_${name}>
       ENVIRONMENT TESSERA_TRANSPORT=mpi)
+  endforeach()
+  if(arg_LINK_RANKS)
+    cmake_parse_arguments(arg "PUBLIC" "" "SOURCES;LIBRARIES" ${arg_UNPARSED_ARGUMENTS})
+    tessera_link_program(${name} LIBRARIES ${arg_LIBRARIES}
+      SOURCES "$<FILTER:$<TARGET_OBJECTS:test_${name}>,EXCLUDE,/mpi[^/]*$>")
+    add_dependencies(test_${name}_link test_${name})
+  endif()
+  foreach(ranks IN LISTS arg_LINK_RANKS)
+    tessera_test(${name}.link.${ranks} LABELS link
+      COMMAND ${socket_launch} ${ranks} 2 $<TARGET_FILE:test_${name}_link>)
   endforeach()
   foreach(ranks IN LISTS arg_GPU_RANKS)
     set_property(GLOBAL APPEND PROPERTY TESSERA_GPU_SUITES ${name}.${ranks})

@@ -13,7 +13,7 @@ typedef void (*tess_fault_handler)(tess_status status, const char *message, void
 typedef struct tess_init_options {
   size_t size;
   const char *device;    /* TESSERA_DEVICE: "auto", "cpu" or "cuda" */
-  const char *transport; /* TESSERA_TRANSPORT: "auto", "mpi" or "nccl" */
+  const char *transport; /* TESSERA_TRANSPORT: "auto", "nccl", or "link" (also "mpi") */
   const char *cpu_level; /* TESSERA_CPU: "auto", "baseline", "avx2" or "avx512" */
   int64_t threads;       /* TESSERA_THREADS: BLAS threads; the cores that the rank owns */
   double timeout;        /* TESSERA_TIMEOUT: seconds that one wait may last; no limit */
@@ -28,11 +28,15 @@ typedef struct tess_init_options {
   /* TESSERA_LOST_PEER_STATUS: the exit status, up to 255, of a job that ends on a lost peer or on
    * the timeout; 1, as for every other fault */
   int64_t lost_peer_status;
+  /* TESSERA_BACKGROUND_LINK=1: tess_init asks for MPI_THREAD_MULTIPLE, so that a background thread
+   * of Tessera's can reach the other ranks */
+  int64_t background_link;
 } tess_init_options;
 
 /* Collective. Starts MPI, with MPI_THREAD_SERIALIZED, unless it is running, and spans
  * MPI_COMM_WORLD. argc and argv may be NULL. The caller owns the context. One thread at a time may
- * use it and its handles. If the program started MPI, see tess_init_mpi for the thread level. */
+ * use it and its handles. If the program started MPI, see tess_init_mpi for the thread level.
+ * In a build without MPI it gives one rank: tess_init_link joins several. */
 TESS_API tess_context *tess_init(int *argc, char ***argv, const tess_init_options *options);
 
 /* Local. A context of imagined ranks, without MPI or a device. It makes meshes, shardings and
@@ -68,9 +72,9 @@ typedef struct tess_setup {
   const char *device_name; /* the CPU level, or the GPU's name */
   const char *device_note; /* why `auto` chose no GPU, or "" */
   const char *cpu_level;
-  const char *transport;      /* "shared+mpi", "mpi" or "nccl" */
+  const char *transport;      /* "shared+mpi", "mpi", "shared+link", "link" or "nccl" */
   const char *transport_note; /* why `auto` passed over a faster transport, or "" */
-  const char *mpi_version;
+  const char *mpi_version;    /* "none" over a caller's link */
   const char *blas_version;
   const char *launch_warning; /* why each launched process seems to be a job of its own, or "" */
   const char *device_warning; /* how the ranks' GPUs differ in model, or "" */
@@ -82,7 +86,7 @@ typedef struct tess_counters {
   int64_t sent_bytes;
   int64_t received_bytes;
   int64_t shared_bytes; /* of the received, those that came through shared memory, MPI and NCCL */
-  int64_t mpi_bytes;
+  int64_t mpi_bytes;    /* or through a caller's link, which stands in for MPI */
   int64_t nccl_bytes;
   int64_t moves;        /* plans run that involve another rank */
   int64_t native_moves; /* those that were handed to MPI or NCCL as one collective */

@@ -1,4 +1,5 @@
-/* For programs that have their own MPI communicator. Opt-in, since it brings in <mpi.h>. */
+/* For programs that have their own MPI communicator. Opt-in, since it brings in <mpi.h>.
+ * A build without MPI does not have it. */
 #ifndef TESSERA_MPI_H
 #define TESSERA_MPI_H
 
@@ -11,7 +12,8 @@
  *
  * Start MPI with MPI_THREAD_SERIALIZED or more if any thread but the one that started it will call
  * Tessera, and with MPI_THREAD_MULTIPLE if another thread calls MPI meanwhile. A lower level is
- * accepted. Tessera's own threads call MPI only to abort a job that is stuck inside CUDA. */
+ * accepted. Below MPI_THREAD_MULTIPLE, Tessera's own threads call MPI only to abort a job that is
+ * stuck inside CUDA. */
 TESS_API tess_context *tess_init_mpi(MPI_Comm comm, const tess_init_options *options);
 
 #endif

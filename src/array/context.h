@@ -32,7 +32,7 @@ struct tess_context {
   tess_setup setup;
   tess_counters counters;
   char *device_note, *transport_note;
-  char *mpi_version;
+  char *transport_name;
   char *trace_path;
   int shared_file; /* the memfd that holds the pool, or -1 */
 

@@ -205,6 +205,7 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
   *(executor->first ? &executor->last->next : &executor->first) = tess_retain(move);
   executor->last = move;
   tess_executor_advance(executor);
+  if (ctx->comm->link->blocks) tess_executor_drain(executor); /* see comm/link/link.h */
   tess_span_end(ctx->profile);
   return move;
 }

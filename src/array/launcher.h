@@ -1,13 +1,18 @@
-/* Noticing that a launcher and MPI disagree about the job. */
+/* What the launcher's variables say of the job, where that may be more than the context's ranks. */
 #ifndef TESS_ARRAY_LAUNCHER_H
 #define TESS_ARRAY_LAUNCHER_H
 
-#include <stdbool.h>
+/* Why a process is alone, and what would join it to others. */
+typedef struct tess_isolation {
+  const char *cause, *remedy;
+} tess_isolation;
 
-enum { TESS_LAUNCH_WARNING_BYTES = 512 };
+/* For a process that is alone: "", or a warning if its launcher says that it is one of several. The
+ * first call prints it. */
+const char *tess_launcher_warn(const tess_isolation *isolation);
 
-/* For a process that is alone in MPI_COMM_WORLD: whether its launcher says that it is one of
- * several. If so, it writes what is wrong and what to do. */
-bool tess_launcher_started_others(char warning[TESS_LAUNCH_WARNING_BYTES]);
+/* If the launcher started more than `rank_count` processes: this one's number among those on its
+ * machine. Otherwise -1. */
+int tess_launcher_place(int rank_count);
 
 #endif

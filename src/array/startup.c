@@ -1,18 +1,18 @@
-/* Opening and closing a context: MPI, the settings, the device and the transports. */
-#include <string.h>
-#include <tessera/mpi.h>
+/* Opening and closing a context: the link, the settings, the device and the transports. */
+#include "array/startup.h"
+
 #include <unistd.h>
 
 #include "array/context.h"
 #include "array/executor.h"
-#include "array/launcher.h"
 #include "array/plan_cache.h"
 #include "array/profile.h"
 #include "comm/gpu.h"
-#include "comm/transport/mpi_transport.h"
+#include "comm/link/callback_link.h"
+#include "comm/nodes.h"
+#include "comm/transport/link_transport.h"
 #include "comm/transport/shared_memory.h"
 #include "core/options.h"
-#include "core/text.h"
 #include "device/host_memory.h"
 #include "kernels/cpu/blas.h"
 
@@ -20,11 +20,10 @@ enum { DEFAULT_SCRATCH_BYTES = 64 << 20, LEAST_SCRATCH_BYTES = 4096, MOST_IMAGIN
 enum { MOST_TRACE_SPANS = 1 << 22 /* of all ranks: about what a browser can open */ };
 
 static const char *const devices[] = {"auto", "cpu", "cuda", NULL};
-static const char *const transports[] = {"auto", "mpi", "nccl", NULL};
+static const char *const transports[] = {"auto", "mpi", "nccl", "link", NULL};
 static const char *const levels[] = {"auto", "baseline", "avx2", "avx512", NULL};
 
-static bool started_mpi, has_been_reproducible;
-static int open_contexts;
+static bool has_been_reproducible;
 
 typedef struct choices {
   int device, transport, level; /* indices in the lists above */
@@ -38,6 +37,8 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
       tess_setting_choice("TESSERA_DEVICE", TESS_TAKE(settings->device), devices, &chosen->device));
   TESS_TRY(tess_setting_choice("TESSERA_TRANSPORT", TESS_TAKE(settings->transport), transports,
                                &chosen->transport));
+  /* "mpi" and "link" both mean whichever link the context has. */
+  if (chosen->transport > TESS_SEND_NCCL) chosen->transport = TESS_SEND_LINK;
   TESS_TRY(
       tess_setting_choice("TESSERA_CPU", TESS_TAKE(settings->cpu_level), levels, &chosen->level));
   TESS_TRY(tess_setting_integer("TESSERA_THREADS", 4096, &settings->threads));
@@ -48,6 +49,7 @@ static tess_status read_settings(const tess_init_options *given, tess_init_optio
   TESS_TRY(tess_setting_integer("TESSERA_CHECK", 1, &settings->check));
   TESS_TRY(tess_setting_integer("TESSERA_PROFILE", 1, &settings->profile));
   TESS_TRY(tess_setting_integer("TESSERA_LOST_PEER_STATUS", 255, &settings->lost_peer_status));
+  TESS_TRY(tess_setting_integer("TESSERA_BACKGROUND_LINK", 1, &settings->background_link));
   chosen->trace = tess_setting_text("TESSERA_TRACE", TESS_TAKE(settings->trace));
   if (settings->scratch_bytes == 0) settings->scratch_bytes = DEFAULT_SCRATCH_BYTES;
   if (settings->scratch_bytes < LEAST_SCRATCH_BYTES) {
@@ -80,8 +82,10 @@ static tess_status check_same_everywhere(const tess_context *ctx, const choices 
   tess_status status = TESS_OK;
   for (int i = 0; i < TESS_COUNT(mine) && status == TESS_OK; i++) {
     if (mine[i].value == first[i]) continue;
-    status = tess_fail(TESS_ERROR_ARGUMENT, "%s differs from rank 0's: pass it with mpirun -x %s",
-                       mine[i].name, mine[i].name);
+    status = tess_fail(
+        TESS_ERROR_ARGUMENT, "%s differs from rank 0's: %s %s", mine[i].name,
+        ctx->comm->link->mpi_version ? "pass it with mpirun -x" : "give every rank the same",
+        mine[i].name);
   }
   return tess_comm_agree(ctx->comm, status);
 }
@@ -97,7 +101,8 @@ static tess_cpu_level agree_on_level(tess_comm *comm, const choices *chosen) {
   return (tess_cpu_level)level;
 }
 
-static tess_status open_device_and_transports(tess_context *ctx, const choices *chosen) {
+static tess_status open_device_and_transports(tess_context *ctx, const tess_startup *startup,
+                                              const choices *chosen) {
   tess_comm *comm = ctx->comm;
   tess_gpu gpu = {0};
   const tess_status status = tess_gpu_open(comm, (tess_device_wish)chosen->device,
@@ -105,7 +110,7 @@ static tess_status open_device_and_transports(tess_context *ctx, const choices *
   ctx->device_note = gpu.device_note;
   ctx->transport_note = gpu.transport_note;
   TESS_TRY(status);
-  comm->network = gpu.nccl ? gpu.nccl : tess_mpi_transport_open(comm, ctx->settings.scratch_bytes);
+  comm->network = gpu.nccl ? gpu.nccl : startup->open_transport(comm, ctx->settings.scratch_bytes);
   /* NCCL starts each call on a new thread, which may have no core but ours. */
   if (gpu.nccl) comm->pace.shares_core = true;
   if (!gpu.backend && chosen->transport == TESS_SEND_AUTO) {
@@ -124,10 +129,9 @@ static tess_status open_device_and_transports(tess_context *ctx, const choices *
 }
 
 static void describe(tess_context *ctx) {
-  char version[MPI_MAX_LIBRARY_VERSION_STRING] = "";
-  int length = 0;
-  TESS_MPI(MPI_Get_library_version(version, &length));
-  ctx->mpi_version = tess_format("%.*s", (int)strcspn(version, ",\n"), version);
+  const tess_comm *comm = ctx->comm;
+  ctx->transport_name =
+      tess_format("%s%s", comm->shared_memory ? "shared+" : "", comm->network->name);
   const char *level = levels[ctx->device->settings.level + 1];
   ctx->setup =
       (tess_setup){.node_count = ctx->topology->node_count,
@@ -137,22 +141,10 @@ static void describe(tess_context *ctx) {
                    .device_note = ctx->device_note ? ctx->device_note : "",
                    .device_warning = ctx->device->backend ? ctx->device->backend->warning : "",
                    .cpu_level = level,
-                   .transport = ctx->comm->shared_memory ? "shared+mpi" : ctx->comm->network->name,
+                   .transport = ctx->transport_name,
                    .transport_note = ctx->transport_note ? ctx->transport_note : "",
-                   .mpi_version = ctx->mpi_version,
+                   .mpi_version = comm->link->mpi_version ? comm->link->mpi_version : "none",
                    .blas_version = tess_cpu_blas_version()};
-}
-
-/* A program that asks for MPI_COMM_SELF means to be alone. The warning is printed once. */
-static const char *warn_if_alone(MPI_Comm parent) {
-  static char warning[TESS_LAUNCH_WARNING_BYTES];
-  int world_size = 0;
-  TESS_MPI(MPI_Comm_size(MPI_COMM_WORLD, &world_size));
-  if (world_size > 1 || parent == MPI_COMM_SELF) return "";
-  if (!*warning && tess_launcher_started_others(warning)) {
-    tess_warn("WARNING: %s", warning);
-  }
-  return warning;
 }
 
 static void make_all_ranks(tess_context *ctx) {
@@ -170,20 +162,22 @@ static tess_status start_profile(tess_context *ctx, const char *trace) {
   return TESS_OK;
 }
 
-static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_init_options *given) {
+static tess_status open_ranks(tess_context *ctx, const tess_startup *startup,
+                              const tess_init_options *given) {
   choices chosen = {0};
   const tess_status read = read_settings(given, &ctx->settings, &chosen);
-  ctx->comm = tess_comm_open(parent);
+  ctx->comm = tess_comm_open(startup->open_link(startup->argument));
   ctx->rank = ctx->comm->rank;
   ctx->rank_count = ctx->comm->rank_count;
+  TESS_TRY(tess_comm_find_nodes(ctx->comm));
   ctx->topology = ctx->comm->topology;
   TESS_TRY(tess_comm_agree(ctx->comm, read));
   ctx->comm->timeout = ctx->settings.timeout;
   /* Any rank may be the one that ends the job, and mpirun may not have passed it the variable. */
   tess_comm_all_reduce(ctx->comm, &ctx->settings.lost_peer_status, 1, TESS_MAX);
   TESS_TRY(check_same_everywhere(ctx, &chosen));
-  tess_host_memory_watch("", ctx->comm->local_count);
-  TESS_TRY(open_device_and_transports(ctx, &chosen));
+  tess_host_memory_watch("", ctx->comm->machine_count);
+  TESS_TRY(open_device_and_transports(ctx, startup, &chosen));
   /* A product's bits depend on how BLAS shares it out, and its threads are the whole process's. */
   has_been_reproducible |= ctx->settings.reproducible != 0;
   if (has_been_reproducible) ctx->settings.threads = 1;
@@ -195,7 +189,7 @@ static tess_status open_ranks(tess_context *ctx, MPI_Comm parent, const tess_ini
   ctx->executor = tess_executor_create(ctx);
   ctx->plans = tess_plan_cache_create();
   describe(ctx);
-  ctx->setup.launch_warning = warn_if_alone(parent);
+  ctx->setup.launch_warning = startup->isolation ? tess_launcher_warn(startup->isolation) : "";
   ctx->comm->checks = ctx->settings.check != 0;
   return start_profile(ctx, chosen.trace);
 }
@@ -249,56 +243,37 @@ static tess_status close_context(tess_context *ctx) {
   if (ctx->shared_file >= 0) close(ctx->shared_file);
   free(ctx->device_note);
   free(ctx->transport_note);
-  free(ctx->mpi_version);
+  free(ctx->transport_name);
   free(ctx->trace_path);
   free(ctx);
   return status;
 }
 
-static tess_status check_mpi_running(bool *running) {
-  int started = 0;
-  int ended = 0;
-  MPI_Initialized(&started);
-  MPI_Finalized(&ended);
-  *running = started && !ended;
-  if (!ended) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT, "MPI has been finalized, and cannot start again");
-}
-
-tess_context *tess_init_mpi(MPI_Comm comm, const tess_init_options *options) {
-  bool running;
-  TESS_TRY_HANDLE(check_mpi_running(&running));
-  if (!running) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "call MPI_Init before tess_init_mpi");
-  if (comm == MPI_COMM_NULL) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the communicator is null");
+tess_context *tess_context_open(const tess_startup *startup, const tess_init_options *options) {
   tess_context *ctx = create_context();
   const tess_fault_route outer = tess_context_route_faults(ctx, "tess_init");
-  const tess_status status = open_ranks(ctx, comm, options);
+  const tess_status status = open_ranks(ctx, startup, options);
   tess_route_faults(outer);
-  if (status != TESS_OK) {
-    close_context(ctx);
-    return NULL;
-  }
-  open_contexts++;
-  return ctx;
+  if (status == TESS_OK) return ctx;
+  close_context(ctx);
+  return NULL;
 }
 
-/* After a failed tess_init the program has no context to finalize, and may yet try again. */
-static void end_idle_mpi(void) {
-  int ended = 0;
-  MPI_Finalized(&ended);
-  if (started_mpi && !ended && open_contexts == 0) MPI_Finalize();
+static tess_comm_link *open_callback_link(const void *callbacks) {
+  tess_comm_link *link = tess_callback_link_open(callbacks);
+  link->place_in_job = tess_launcher_place(link->rank_count);
+  return link;
 }
 
-tess_context *tess_init(int *argc, char ***argv, const tess_init_options *options) {
-  bool running;
-  TESS_TRY_HANDLE(check_mpi_running(&running));
-  if (!running) {
-    int provided = 0;
-    TESS_MPI(MPI_Init_thread(argc, argv, MPI_THREAD_SERIALIZED, &provided));
-    started_mpi = true;
-    atexit(end_idle_mpi);
-  }
-  return tess_init_mpi(MPI_COMM_WORLD, options);
+tess_startup tess_startup_over(const tess_link *callbacks) {
+  return (tess_startup){open_callback_link, callbacks, tess_link_transport_open};
+}
+
+tess_context *tess_init_link(const tess_link *link, const tess_init_options *options) {
+  tess_link callbacks;
+  TESS_TRY_HANDLE(tess_callbacks_read(&callbacks, link));
+  const tess_startup startup = tess_startup_over(&callbacks);
+  return tess_context_open(&startup, options);
 }
 
 tess_context *tess_imagine(int rank_count, int ranks_per_node) {
@@ -320,12 +295,9 @@ tess_context *tess_imagine(int rank_count, int ranks_per_node) {
 
 tess_status tess_finalize(tess_context *ctx) {
   if (!ctx) return tess_passed_null();
-  const bool real = ctx->comm != NULL;
-  bool running = true;
-  if (real) TESS_TRY(check_mpi_running(&running));
+  const tess_comm_link link = ctx->comm ? *ctx->comm->link : (tess_comm_link){0};
+  if (link.check_library) TESS_TRY(link.check_library());
   const tess_status status = close_context(ctx);
-  if (!real) return status;
-  open_contexts--;
-  end_idle_mpi();
+  if (link.end_library) link.end_library();
   return status;
 }

@@ -1,9 +1,19 @@
-# Each file in commands/ registers itself with CLI_COMMAND. `bench` calls MPI for its baselines.
+# Each file in commands/ registers itself with CLI_COMMAND. `bench` calls MPI for its baselines, so
+# a build without MPI leaves it out.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/bench/nccl/")
+if(TESSERA_MPI)
+  list(FILTER sources EXCLUDE REGEX "/src/cli/no_mpi\\.c$")
+else()
+  list(FILTER sources EXCLUDE REGEX "/src/cli/(mpi[^/]*|bench/[^/]*|commands/bench\\.c)$")
+endif()
 tessera_program(tessera ${sources})
 target_include_directories(tessera_program PRIVATE .)
-target_link_libraries(tessera_program PRIVATE PkgConfig::JANSSON MPI::MPI_C ${CMAKE_DL_LIBS} m)
+target_link_libraries(tessera_program PRIVATE PkgConfig::JANSSON ${CMAKE_DL_LIBS} m)
+if(NOT TESSERA_MPI)
+  return()
+endif()
+target_link_libraries(tessera_program PRIVATE MPI::MPI_C)
 
 # tessera_bench_module(TARGET library...): the baselines for NCCL, linked with CUDA and NCCL.
 function(tessera_bench_module target)

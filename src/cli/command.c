@@ -9,7 +9,6 @@
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <tessera/mpi.h>
 #include <unistd.h>
 
 static tess_context *context, *own_context;
@@ -79,7 +78,7 @@ tess_context *cli_start_on_host(void) { return start(&on_host); }
 tess_context *cli_start_alone(void) {
   if (tess_rank_count(start(&on_host)) == 1) return context;
   if (!speaks) return NULL;
-  own_context = tess_init_mpi(MPI_COMM_SELF, &on_host);
+  own_context = cli_open_alone(&on_host);
   if (!own_context) exit(cli_end(cli_fail()));
   return own_context;
 }

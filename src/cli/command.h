@@ -53,6 +53,9 @@ tess_context *cli_start(void);
 tess_context *cli_start_on_host(void);
 tess_context *cli_start_alone(void);
 
+/* Local, after any of those. Another context, of this rank alone, or NULL. The caller owns it. */
+tess_context *cli_open_alone(const tess_init_options *options);
+
 /* Whether this is the first rank. */
 bool cli_speaks(void);
 

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <limits.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -15,86 +14,41 @@
 
 #include "comm/roll_call.h"
 #include "core/clock.h"
-#include "core/integer.h"
 #include "core/status.h"
 
-enum { POLLS_PER_CHECK = 64, CHUNK_BYTES = 1 << 30, CALL_BYTES = 2048 };
+enum { POLLS_PER_CHECK = 64, CALL_BYTES = 2048 };
 
-void tess_mpi_check(int code, const char *call) {
-  if (code == MPI_SUCCESS) return;
-  char words[MPI_MAX_ERROR_STRING] = "";
-  int length = 0;
-  MPI_Error_string(code, words, &length);
-  tess_fatal(TESS_ERROR_COMMUNICATION, "%.*s failed: %s", (int)strcspn(call, "("), call, words);
-}
-
-/* A core that several ranks may run on is shared among them. */
-static void share_cores(tess_comm *comm, MPI_Comm node) {
-  cpu_set_t mine;
-  int users[CPU_SETSIZE];
-  if (sched_getaffinity(0, sizeof mine, &mine) != 0) memset(&mine, 0, sizeof mine);
-  for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) users[cpu] = CPU_ISSET(cpu, &mine) != 0;
-  TESS_MPI(MPI_Allreduce(MPI_IN_PLACE, users, CPU_SETSIZE, MPI_INT, MPI_SUM, node));
-  double share = 1e-6; /* so that three thirds make a core */
-  for (int cpu = 0; cpu < CPU_SETSIZE; cpu++) share += CPU_ISSET(cpu, &mine) ? 1.0 / users[cpu] : 0;
-  comm->pace.shares_core = share < 1;
-  comm->cores = share < 1 ? 1 : (int)share;
-}
-
-static void find_nodes(tess_comm *comm) {
-  MPI_Comm node;
-  TESS_MPI(MPI_Comm_split_type(comm->world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &node));
-  TESS_MPI(MPI_Comm_rank(node, &comm->local_rank));
-  TESS_MPI(MPI_Comm_size(node, &comm->local_count));
-  share_cores(comm, node);
-  int leader = comm->rank;
-  TESS_MPI(MPI_Bcast(&leader, 1, MPI_INT, 0, node));
-  TESS_MPI(MPI_Comm_free(&node));
-
-  /* A node's leader is its least rank, so it is numbered before its other ranks ask. */
-  TESS_AUTO_FREE int *nodes = TESS_NEW(int, comm->rank_count);
-  tess_comm_all_gather(comm, &leader, nodes, sizeof leader);
-  int node_count = 0;
-  for (int rank = 0; rank < comm->rank_count; rank++) {
-    nodes[rank] = nodes[rank] == rank ? node_count++ : nodes[nodes[rank]];
-  }
-  comm->topology = tess_topology_create(nodes, comm->rank_count);
-}
-
-static bool is_complete(void *request) {
-  TESS_POLL_WITHOUT_YIELDING;
-  int complete = 0;
-  TESS_MPI(MPI_Test(request, &complete, MPI_STATUS_IGNORE));
-  return complete;
-}
-
-/* The calls that make communicators spin, so a rank that is early waits for the others here. */
-static void await_ranks(MPI_Comm parent) {
-  MPI_Request request;
-  TESS_MPI(MPI_Ibarrier(parent, &request));
-  tess_pacer pacer = {&(tess_pace){.shares_core = true}};
-  while (!is_complete(&request)) tess_pacer_rest(&pacer);
-  tess_pacer_end(&pacer);
-}
-
-tess_comm *tess_comm_open(MPI_Comm parent) {
+tess_comm *tess_comm_open(tess_comm_link *link) {
   tess_comm *comm = TESS_NEW(tess_comm, 1);
-  comm->operation = "tess_init";
-  comm->process = getpid();
-  await_ranks(parent);
-  TESS_MPI(MPI_Comm_dup(parent, &comm->world));
-  TESS_MPI(MPI_Comm_set_errhandler(comm->world, MPI_ERRORS_RETURN));
-  TESS_MPI(MPI_Comm_rank(comm->world, &comm->rank));
-  TESS_MPI(MPI_Comm_size(comm->world, &comm->rank_count));
-  find_nodes(comm);
+  *comm = (tess_comm){.link = link,
+                      .rank = link->rank,
+                      .rank_count = link->rank_count,
+                      .operation = "tess_init",
+                      .process = getpid()};
   return comm;
 }
 
 void tess_comm_close(tess_comm *comm) {
-  if (!comm) return;
-  TESS_MPI(MPI_Comm_free(&comm->world));
-  tess_topology_free(comm->topology);
-  free(comm);
+  while (comm) {
+    tess_comm *background = comm->background;
+    comm->link->close(comm->link);
+    tess_topology_free(comm->topology);
+    free(comm);
+    comm = background;
+  }
+}
+
+tess_status tess_comm_background(tess_comm *comm, tess_comm **background) {
+  if (!comm->background) {
+    TESS_TRY(tess_comm_agree(comm, comm->link->check_duplicate(comm->link)));
+    comm->background = tess_comm_open(comm->link->duplicate(comm->link));
+    comm->background->operation = "a background thread";
+    comm->background->timeout = comm->timeout;
+    comm->background->returns_faults = comm->returns_faults;
+    comm->background->pace.shares_core = true; /* with the rank's own work */
+  }
+  *background = comm->background;
+  return TESS_OK;
 }
 
 /* Keeping watch also makes MPI progress, without which peers may be stuck in MPI calls. */
@@ -115,66 +69,78 @@ void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argumen
   tess_pacer_end(&pacer);
 }
 
-static void wait_for_request(tess_comm *comm, MPI_Request *request, int64_t bytes,
-                             const char *what) {
-  comm->pace.polled_bytes += bytes;
-  tess_comm_wait(comm, is_complete, request, what);
-  comm->pace.polled_bytes -= bytes;
+void tess_comm_exchange(tess_comm *comm, const tess_exchange *messages, const char *what) {
+  if (messages->send_count + messages->receive_count > 0)
+    comm->link->exchange(comm, messages, what);
 }
 
-void tess_comm_send(tess_comm *comm, int peer, const void *data, int bytes, const char *what) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  TESS_MPI(MPI_Isend(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
-  wait_for_request(comm, &request, bytes, what);
+void tess_comm_send(tess_comm *comm, int peer, const void *data, int64_t bytes, const char *what) {
+  const tess_message message = {peer, (void *)data, bytes};
+  tess_comm_exchange(comm, &(tess_exchange){.sends = &message, .send_count = bytes > 0}, what);
 }
 
-void tess_comm_receive(tess_comm *comm, int peer, void *data, int bytes, const char *what) {
-  MPI_Request request = MPI_REQUEST_NULL;
-  TESS_MPI(MPI_Irecv(data, bytes, MPI_BYTE, peer, TESS_TAG_MESSAGE, comm->world, &request));
-  wait_for_request(comm, &request, bytes, what);
+void tess_comm_receive(tess_comm *comm, int peer, void *data, int64_t bytes, const char *what) {
+  const tess_message message = {peer, data, bytes};
+  tess_comm_exchange(comm, &(tess_exchange){.receives = &message, .receive_count = bytes > 0},
+                     what);
 }
 
 void tess_comm_barrier(tess_comm *comm) {
   tess_comm_check_step(comm, "a barrier");
-  MPI_Request request;
-  TESS_MPI(MPI_Ibarrier(comm->world, &request));
-  wait_for_request(comm, &request, 0, "the other ranks");
+  comm->link->barrier(comm);
 }
 
 void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
   tess_comm_check_step(comm, "a broadcast of %" PRId64 " bytes from rank %d", bytes, root);
-  for (int64_t at = 0; at < bytes; at += CHUNK_BYTES) {
-    MPI_Request request;
-    const int count = (int)tess_least(bytes - at, CHUNK_BYTES);
-    TESS_MPI(MPI_Ibcast((char *)data + at, count, MPI_BYTE, root, comm->world, &request));
-    wait_for_request(comm, &request, count, "a broadcast");
-  }
+  comm->link->broadcast(comm, data, bytes, root);
 }
 
 void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int bytes) {
   tess_comm_check_step(comm, "an exchange of %d bytes", bytes);
-  MPI_Request request;
-  TESS_MPI(MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, comm->world, &request));
-  wait_for_request(comm, &request, (int64_t)bytes * comm->rank_count, "the other ranks");
-}
-
-MPI_Op tess_mpi_operation(tess_reduction reduction) {
-  if (reduction == TESS_SUM) return MPI_SUM;
-  return reduction == TESS_MAX ? MPI_MAX : MPI_MIN;
+  comm->link->all_gather(comm, mine, all, bytes);
 }
 
 void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
                           tess_reduction reduction) {
   tess_comm_check_step(comm, "an agreement on %" PRId64 " numbers", count);
-  const int64_t chunk = CHUNK_BYTES / sizeof *values;
-  MPI_Datatype type = reduction == TESS_SUM ? MPI_UINT64_T : MPI_INT64_T;
-  for (int64_t at = 0; at < count; at += chunk) {
-    MPI_Request request;
-    const int part = (int)tess_least(count - at, chunk);
-    TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, values + at, part, type, tess_mpi_operation(reduction),
-                            comm->world, &request));
-    wait_for_request(comm, &request, part * (int64_t)sizeof *values, "the other ranks");
+  comm->link->all_reduce(comm, values, count, reduction);
+}
+
+tess_gathered tess_comm_gather_varying(tess_comm *comm, const void *mine, int64_t bytes, int root) {
+  static const char WAITING_FOR[] = "the other ranks";
+  tess_comm_check_step(comm, "a gather to rank %d", root);
+  const int count = comm->rank_count;
+  int64_t *offsets = TESS_NEW(int64_t, (int64_t)count + 1);
+  comm->link->all_gather(comm, &bytes, offsets + 1, sizeof bytes);
+  for (int rank = 0; rank < count; rank++) offsets[rank + 1] += offsets[rank];
+  if (comm->rank != root) {
+    tess_comm_send(comm, root, mine, bytes, WAITING_FOR);
+    return (tess_gathered){NULL, offsets};
   }
+
+  char *data = TESS_NEW(char, offsets[count]);
+  if (bytes > 0) memcpy(data + offsets[root], mine, (size_t)bytes);
+  TESS_AUTO_FREE tess_message *parts = TESS_NEW(tess_message, count);
+  tess_exchange messages = {.receives = parts};
+  for (int rank = 0; rank < count; rank++) {
+    const tess_message part = {rank, data + offsets[rank], offsets[rank + 1] - offsets[rank]};
+    if (rank != root && part.bytes > 0) parts[messages.receive_count++] = part;
+  }
+  tess_comm_exchange(comm, &messages, WAITING_FOR);
+  return (tess_gathered){data, offsets};
+}
+
+tess_gathered tess_comm_all_gather_varying(tess_comm *comm, const void *mine, int64_t bytes) {
+  tess_gathered all = tess_comm_gather_varying(comm, mine, bytes, 0);
+  const int64_t total = all.offsets[comm->rank_count];
+  if (!all.data) all.data = TESS_NEW(char, total);
+  tess_comm_broadcast(comm, all.data, total, 0);
+  return all;
+}
+
+void tess_gathered_clear(tess_gathered *gathered) {
+  free(TESS_TAKE(gathered->data));
+  free(TESS_TAKE(gathered->offsets));
 }
 
 tess_status tess_comm_agree(tess_comm *comm, tess_status mine) {
@@ -277,7 +243,6 @@ void tess_comm_abort(tess_comm *comm, int exit_status) {
   let_launcher_read(STDERR_FILENO);
   let_launcher_read(STDOUT_FILENO);
   if (comm->network && comm->network->abort) comm->network->abort(comm->network);
-  /* Given any other communicator, MPICH leaves the launcher unaware and the job running. */
-  MPI_Abort(MPI_COMM_WORLD, exit_status);
+  if (comm->link->abort) comm->link->abort(exit_status);
   _Exit(exit_status);
 }

@@ -2,7 +2,7 @@
 #include "comm/gpu.h"
 
 #include <inttypes.h>
-#include <limits.h>
+#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -56,18 +56,9 @@ static tess_status check_wishes(const choice *c) {
 }
 
 /* A context over part of the job numbers a node's ranks from 0 like every other such context, so
- * it takes the launcher's number. SLURM's comes last, since other launchers inherit a stale one. */
+ * it takes the launcher's number. */
 static int place_on_node(const tess_comm *comm) {
-  static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
-                                          "SLURM_LOCALID"};
-  int job_size = 0;
-  TESS_MPI(MPI_Comm_size(MPI_COMM_WORLD, &job_size));
-  for (int i = 0; comm->rank_count < job_size && i < TESS_COUNT(variables); i++) {
-    const char *text = getenv(variables[i]);
-    const long place = text && *text ? strtol(text, NULL, 10) : -1;
-    if (place >= 0 && place <= INT_MAX) return (int)place;
-  }
-  return comm->local_rank;
+  return comm->link->place_in_job >= 0 ? comm->link->place_in_job : comm->machine_rank;
 }
 
 static bool slurm_allocated_gpus(void) {
@@ -154,7 +145,7 @@ static tess_transport *connect_nccl(const choice *c, tess_nccl_settings *setting
 
 static tess_status choose_transport(const choice *c, tess_gpu *gpu) {
   const bool automatic = c->transport == TESS_SEND_AUTO;
-  if (c->transport == TESS_SEND_MPI || (automatic && c->comm->rank_count == 1)) return TESS_OK;
+  if (c->transport == TESS_SEND_LINK || (automatic && c->comm->rank_count == 1)) return TESS_OK;
   tess_problem sharing = {""}, problem = {""};
   const bool shared = ranks_share_a_gpu(c, &sharing);
   if (shared && automatic) {

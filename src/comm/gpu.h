@@ -6,7 +6,7 @@
 #include "device/module.h"
 
 typedef enum { TESS_WANT_AUTO, TESS_WANT_CPU, TESS_WANT_CUDA } tess_device_wish;
-typedef enum { TESS_SEND_AUTO, TESS_SEND_MPI, TESS_SEND_NCCL } tess_transport_wish;
+typedef enum { TESS_SEND_AUTO, TESS_SEND_LINK, TESS_SEND_NCCL } tess_transport_wish;
 
 /* Each is NULL where absent. The caller closes `nccl`, then `backend`, and frees the notes. */
 typedef struct tess_gpu {

@@ -1,10 +1,8 @@
 /* When a wait spins, yields and sleeps. */
 #include "comm/pace.h"
 
-#include <dlfcn.h>
 #include <linux/futex.h>
 #include <math.h>
-#include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
 #include <sys/syscall.h>
@@ -113,16 +111,4 @@ void tess_pacer_rest(tess_pacer *pacer) {
 
 void tess_pacer_end(tess_pacer *pacer) {
   if (pacer->armed) atomic_store(pacer->pace->doorbell, AWAKE);
-}
-
-static bool (*set_open_mpi_yields)(bool yields);
-
-static void find_open_mpi_switch(void) {
-  *(void **)&set_open_mpi_yields = dlsym(RTLD_DEFAULT, "opal_progress_set_yield_when_idle");
-}
-
-bool tess_set_mpi_yields(bool yields) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, find_open_mpi_switch);
-  return set_open_mpi_yields && set_open_mpi_yields(yields);
 }

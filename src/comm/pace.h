@@ -43,13 +43,4 @@ typedef struct tess_pacer {
 void tess_pacer_rest(tess_pacer *pacer);
 void tess_pacer_end(tess_pacer *pacer);
 
-/* On a crowded node Open MPI yields in every poll that finds nothing, which hands a busy neighbour
- * a whole time slice. `TESS_POLL_WITHOUT_YIELDING;` stops that until the block ends. */
-bool tess_set_mpi_yields(bool yields);
-static inline void tess_restore_mpi_yields(const bool *yields) {
-  if (*yields) tess_set_mpi_yields(true);
-}
-#define TESS_POLL_WITHOUT_YIELDING \
-  __attribute__((cleanup(tess_restore_mpi_yields))) const bool yielded = tess_set_mpi_yields(false)
-
 #endif

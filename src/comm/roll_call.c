@@ -1,5 +1,6 @@
 /* The deadline of a wait, and the roll call that follows it. Once the roll is called the job will
- * end, so no request is completed and MPI's errors, such as a lost peer's, are passed over. */
+ * end, so no request is completed and the link's errors, such as a lost peer's, are passed over.
+ * A link without notices has no roll call, and the job just ends. */
 #include "comm/roll_call.h"
 
 #include <math.h>
@@ -22,31 +23,12 @@ static void describe_wait(const tess_comm *comm, const tess_watch *watch, char *
   snprintf(words, ANSWER_BYTES, "in %s for %s", comm->operation, watch->what);
 }
 
-static void post(const tess_comm *comm, int peer, int tag, const char *data, int bytes) {
-  MPI_Request request;
-  if (MPI_Isend(data, bytes, MPI_BYTE, peer, tag, comm->world, &request) == MPI_SUCCESS) {
-    MPI_Request_free(&request);
-  }
-}
-
-/* The sender of a message that has come, or -1. */
-static int take(const tess_comm *comm, int tag, char *data, int bytes) {
-  TESS_POLL_WITHOUT_YIELDING;
-  int found = 0;
-  MPI_Status status;
-  if (MPI_Iprobe(MPI_ANY_SOURCE, tag, comm->world, &found, &status) != MPI_SUCCESS || !found) {
-    return -1;
-  }
-  MPI_Recv(data, bytes, MPI_BYTE, status.MPI_SOURCE, tag, comm->world, MPI_STATUS_IGNORE);
-  return status.MPI_SOURCE;
-}
-
 static void answer(const tess_comm *comm, tess_watch *watch) {
   static _Thread_local char words[ANSWER_BYTES]; /* the message may outlast the wait */
-  for (int caller; (caller = take(comm, TESS_TAG_ROLL_CALL, NULL, 0)) >= 0;) {
+  for (int caller; (caller = comm->link->take(comm->link, TESS_NOTICE_ROLL_CALL, NULL, 0)) >= 0;) {
     if (!watch->answered) describe_wait(comm, watch, words);
     watch->answered = true;
-    post(comm, caller, TESS_TAG_ANSWER, words, ANSWER_BYTES);
+    comm->link->post(comm->link, caller, TESS_NOTICE_ANSWER, words, ANSWER_BYTES);
   }
 }
 
@@ -78,13 +60,13 @@ static roll call_roll(const tess_comm *comm, tess_watch *watch) {
   describe_wait(comm, watch, mine);
   found.present[comm->rank] = true;
   for (int peer = 0; peer < comm->rank_count; peer++) {
-    if (peer != comm->rank) post(comm, peer, TESS_TAG_ROLL_CALL, NULL, 0);
+    if (peer != comm->rank) comm->link->post(comm->link, peer, TESS_NOTICE_ROLL_CALL, NULL, 0);
   }
   /* It listens for as long as answers keep coming. */
   for (double heard = tess_seconds(); found.absent > 0;) {
     answer(comm, watch);
     const double now = tess_seconds();
-    const int peer = take(comm, TESS_TAG_ANSWER, theirs, ANSWER_BYTES);
+    const int peer = comm->link->take(comm->link, TESS_NOTICE_ANSWER, theirs, ANSWER_BYTES);
     if (peer < 0) {
       if (now - heard > ANSWER_SECONDS) break;
       usleep(LISTEN_MICROSECONDS);
@@ -100,10 +82,9 @@ static roll call_roll(const tess_comm *comm, tess_watch *watch) {
   return found;
 }
 
-__attribute__((noreturn)) static void end_job(const tess_comm *comm, tess_watch *watch) {
+static void report_roll(const tess_comm *comm, tess_watch *watch, char *findings, size_t capacity) {
   const roll found = call_roll(comm, watch);
-  char findings[1024] = "";
-  FILE *text = fmemopen(findings, sizeof findings - 1, "w");
+  FILE *text = fmemopen(findings, capacity - 1, "w");
   if (text && found.absent > 0) {
     fputs(found.absent == 1 ? "; rank " : "; ranks ", text);
     list_absent(text, found.present, comm->rank_count);
@@ -115,12 +96,17 @@ __attribute__((noreturn)) static void end_job(const tess_comm *comm, tess_watch 
     fprintf(text, "; rank %d waits %s", found.elsewhere, found.its_words);
   }
   if (text) fclose(text);
+}
+
+__attribute__((noreturn)) static void end_job(const tess_comm *comm, tess_watch *watch) {
+  char findings[1024] = "";
+  if (comm->link->take) report_roll(comm, watch, findings, sizeof findings);
   tess_fatal(TESS_ERROR_TIMEOUT, "waited for %s for more than %g s (TESSERA_TIMEOUT)%s",
              watch->what, comm->timeout, findings);
 }
 
 void tess_watch_keep(tess_comm *comm, tess_watch *watch) {
-  answer(comm, watch);
+  if (comm->link->take) answer(comm, watch);
   if (comm->timeout == 0) return;
   const double now = tess_seconds();
   if (watch->looked > 0) watch->waited += fmin(now - watch->looked, LONGEST_GAP_SECONDS);

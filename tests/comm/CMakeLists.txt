@@ -7,6 +7,8 @@ tessera_suite(waiting SOURCES waiting_test.c RANKS 3 MPI_RANKS 3)
 tessera_suite(transport SOURCES transport_test.c LIBRARIES tessera_test_tiles
   RANKS 3 MPI_RANKS 3 GPU_RANKS 2 3)
 
+tessera_suite(link SOURCES link_test.c LIBRARIES tessera_test_tiles RANKS 3 LINK_RANKS 1 3 6)
+
 set(here ${CMAKE_CURRENT_SOURCE_DIR})
 set(two_ranks ${MPIEXEC_EXECUTABLE} ${MPIEXEC_NUMPROC_FLAG} 2)
 tessera_test(transport.small-shm

@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "array/tiles.h"
+#include "comm/link/mpi_link.h"
+#include "comm/nodes.h"
 #include "comm/roll_call.h"
 
 static int64_t yields;
@@ -52,8 +54,10 @@ TEST(a_wait_yields_at_once_where_ranks_outnumber_cores) {
   CPU_ZERO(&one);
   CPU_SET(cpu, &one);
   assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
-  tess_comm *crowded = tess_comm_open(MPI_COMM_WORLD);
-  tess_comm *alone = tess_comm_open(MPI_COMM_SELF);
+  tess_comm *crowded = tess_comm_open(tess_mpi_link_open(MPI_COMM_WORLD));
+  tess_comm *alone = tess_comm_open(tess_mpi_link_open(MPI_COMM_SELF));
+  assert_ok(tess_comm_find_nodes(crowded));
+  assert_ok(tess_comm_find_nodes(alone));
   assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
 
   crowded->pace.next_yield = 0;
@@ -68,6 +72,14 @@ TEST(the_thread_level_lets_any_one_thread_call) {
   int level = MPI_THREAD_SINGLE;
   MPI_Query_thread(&level);
   assert_true(level >= MPI_THREAD_SERIALIZED);
+}
+
+TEST(without_the_option_mpi_gives_no_background_link) {
+  int level = MPI_THREAD_SINGLE;
+  MPI_Query_thread(&level);
+  if (level == MPI_THREAD_MULTIPLE) skip(); /* an MPI may give more than it is asked for */
+  tess_comm *background = NULL;
+  assert_refused(tess_comm_background(ctx->comm, &background), "TESSERA_BACKGROUND_LINK=1");
 }
 
 SUITE_MAIN

@@ -6,6 +6,7 @@
 #include <tessera/tessera.h>
 
 #include "harness/check.h"
+#include "harness/ranks.h"
 
 extern tess_context *ctx;
 extern int rank, ranks;

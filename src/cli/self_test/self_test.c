@@ -4,8 +4,8 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <tessera/mpi.h>
 
+#include "command.h"
 #include "self_test/families.h"
 
 enum { MOST_VALUES = 2048, WEIGHT_SEED = 99 };
@@ -116,11 +116,10 @@ static void name_family(tess_status status, const char *message, void *argument)
 }
 
 static tess_context *open_alone(trial *t, const tess_setup *setup, bool reproducible) {
-  return tess_init_mpi(
-      MPI_COMM_SELF,
-      TESS_OPTIONS(tess_init_options, .device = setup->device, .cpu_level = setup->cpu_level,
-                   .threads = setup->threads, .transport = "mpi", .reproducible = reproducible,
-                   .poison = 1, .on_fault = name_family, .fault_argument = t));
+  return cli_open_alone(TESS_OPTIONS(tess_init_options, .device = setup->device,
+                                     .cpu_level = setup->cpu_level, .threads = setup->threads,
+                                     .transport = "mpi", .reproducible = reproducible, .poison = 1,
+                                     .on_fault = name_family, .fault_argument = t));
 }
 
 static tess_status test_family(trial *t) {

@@ -4,10 +4,11 @@
 #include <limits.h>
 #include <string.h>
 
+#include "comm/link/mpi_link.h"
 #include "core/dtype.h"
 #include "core/integer.h"
 
-enum { CHUNK_BYTES = 1 << 30, SMALL_SHARE_BYTES = 1024, DATA_TAG = 1, MEETING_TAG = 2 };
+enum { SMALL_SHARE_BYTES = 1024 };
 
 typedef struct connected_group {
   int size;
@@ -23,8 +24,7 @@ typedef struct mpi_transport {
   connected_group *groups;
   int64_t group_count;
 
-  TESS_VECTOR(MPI_Request) requests;
-  int64_t request_bytes;
+  tess_mpi_requests requests;
 
   /* The collective under way, which goes a chunk at a time. */
   tess_collective call;
@@ -36,42 +36,12 @@ typedef struct mpi_transport {
 } mpi_transport;
 
 static MPI_Request *new_request(mpi_transport *mpi, int64_t bytes) {
-  mpi->request_bytes += bytes;
-  mpi->comm->pace.polled_bytes += bytes;
-  return TESS_APPEND(mpi->requests);
-}
-
-static bool requests_complete(void *argument) {
-  mpi_transport *mpi = argument;
-  TESS_POLL_WITHOUT_YIELDING;
-  int complete = 0;
-  TESS_MPI(
-      MPI_Testall((int)mpi->requests.count, mpi->requests.items, &complete, MPI_STATUSES_IGNORE));
-  if (!complete) return false;
-  mpi->comm->pace.completions += (uint64_t)mpi->requests.count;
-  mpi->comm->pace.polled_bytes -= mpi->request_bytes;
-  mpi->requests.count = mpi->request_bytes = 0;
-  return true;
-}
-
-static void post(mpi_transport *mpi, const tess_message *message, bool sends) {
-  for (int64_t at = 0; at < message->bytes; at += CHUNK_BYTES) {
-    char *data = (char *)message->data + at;
-    const int count = (int)tess_least(message->bytes - at, CHUNK_BYTES);
-    MPI_Request *request = new_request(mpi, count);
-    if (sends) {
-      TESS_MPI(MPI_Isend(data, count, MPI_BYTE, message->peer, DATA_TAG, mpi->world, request));
-    } else {
-      TESS_MPI(MPI_Irecv(data, count, MPI_BYTE, message->peer, DATA_TAG, mpi->world, request));
-    }
-  }
+  return tess_mpi_add_request(&mpi->requests, bytes);
 }
 
 static void exchange(tess_transport *self, const tess_exchange *messages) {
   mpi_transport *mpi = (mpi_transport *)self;
-  /* A receive whose message is on offer may copy it at once, while the peer waits for ours. */
-  for (int64_t i = 0; i < messages->send_count; i++) post(mpi, &messages->sends[i], true);
-  for (int64_t i = 0; i < messages->receive_count; i++) post(mpi, &messages->receives[i], false);
+  tess_mpi_start_exchange(&mpi->requests, messages, mpi->world);
 }
 
 /* MPI_Comm_create_group blocks with no deadline, so the members first see that all have come. */
@@ -79,9 +49,10 @@ static void meet(mpi_transport *mpi, const tess_group *group) {
   for (int distance = 1; distance < group->size; distance *= 2) {
     const int to = group->ranks[(group->own + distance) % group->size];
     const int from = group->ranks[(group->own + group->size - distance) % group->size];
-    TESS_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, from, MEETING_TAG, mpi->world, new_request(mpi, 0)));
-    TESS_MPI(MPI_Isend(NULL, 0, MPI_BYTE, to, MEETING_TAG, mpi->world, new_request(mpi, 0)));
-    tess_comm_wait(mpi->comm, requests_complete, mpi, "the other ranks of a mesh axis");
+    TESS_MPI(MPI_Irecv(NULL, 0, MPI_BYTE, from, TESS_TAG_MEETING, mpi->world, new_request(mpi, 0)));
+    TESS_MPI(MPI_Isend(NULL, 0, MPI_BYTE, to, TESS_TAG_MEETING, mpi->world, new_request(mpi, 0)));
+    tess_comm_wait(mpi->comm, tess_mpi_requests_complete, &mpi->requests,
+                   "the other ranks of a mesh axis");
   }
 }
 
@@ -213,7 +184,7 @@ static bool collective(tess_transport *self, const tess_collective *call) {
 
 static bool finished(tess_transport *self) {
   mpi_transport *mpi = (mpi_transport *)self;
-  if (!requests_complete(mpi)) return false;
+  if (!tess_mpi_requests_complete(&mpi->requests)) return false;
   if (mpi->unspread) {
     MPI_Request *request = new_request(mpi, mpi->unspread_count * tess_dtype_size(mpi->call.dtype));
     TESS_MPI(MPI_Ibcast(TESS_TAKE(mpi->unspread), mpi->unspread_count, type_of(&mpi->call), 0,
@@ -233,7 +204,7 @@ static void close_transport(tess_transport *self) {
   }
   TESS_MPI(MPI_Comm_free(&mpi->world));
   free(mpi->groups);
-  free(mpi->requests.items);
+  free(mpi->requests.list.items);
   free(mpi->counts);
   free(mpi->offsets);
   free(mpi);
@@ -247,9 +218,10 @@ tess_transport *tess_mpi_transport_open(tess_comm *comm, int64_t scratch_bytes) 
                                    .finished = finished,
                                    .close = close_transport},
                          .comm = comm,
+                         .requests = {&comm->pace},
                          .scratch_bytes = scratch_bytes,
                          .counts = TESS_NEW(int, comm->rank_count),
                          .offsets = TESS_NEW(int, comm->rank_count)};
-  TESS_MPI(MPI_Comm_dup(comm->world, &mpi->world));
+  TESS_MPI(MPI_Comm_dup(tess_mpi_communicator(comm), &mpi->world));
   return &mpi->table;
 }

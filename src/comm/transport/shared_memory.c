@@ -5,12 +5,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -22,18 +22,20 @@
 enum { LINE = 128, MOST_MAPPINGS = 256 };
 
 /* The owner writes the first cache line and the reader the second. A rank offers nothing to itself,
- * and only that mailbox's doorbell is used. */
+ * and only that mailbox's doorbell is used. The file's first mailbox has its token. */
 typedef struct mailbox {
   alignas(LINE) _Atomic uint64_t offered;
   int64_t segment_offset, segment_bytes, tile_offset;
   int64_t strides[TESS_MAX_DIMS];
   alignas(LINE) _Atomic uint64_t released;
   tess_doorbell doorbell;
+  uint64_t token;
 } mailbox;
 
 typedef struct identity {
   int64_t process, file;
   uint64_t inode;
+  uint64_t token; /* random, since a process on another machine may match in all the rest */
 } identity;
 
 typedef struct node_peer {
@@ -65,12 +67,21 @@ static tess_doorbell *doorbell_of(tess_shared_memory *shared, int rank) {
 
 static int own_rank(tess_shared_memory *shared) { return shared->comm->rank; }
 
+/* A rank keeps a lock on its own file. The lock goes as the process ends, even if nobody collects
+ * its exit status, and forked children do not inherit it. */
+static const struct flock WHOLE_FILE = {.l_type = F_WRLCK};
+
+static bool is_gone(const node_peer *peer) {
+  struct flock holder = WHOLE_FILE;
+  return fcntl(peer->file, F_GETLK, &holder) == 0 && holder.l_type == F_UNLCK;
+}
+
 /* A launcher need not end the job when one rank dies, so a sleeping wait looks for itself. */
 static bool has_reached(tess_shared_memory *shared, int rank, _Atomic uint64_t *counter,
                         uint64_t count) {
   if (atomic_load_explicit(counter, memory_order_acquire) >= count) return true;
   if (!tess_doorbell_is_armed(doorbell_of(shared, own_rank(shared)))) return false;
-  const bool gone = kill((pid_t)peer_of(shared, rank)->identity.process, 0) != 0 && errno == ESRCH;
+  const bool gone = is_gone(peer_of(shared, rank));
   if (!gone || atomic_load_explicit(counter, memory_order_acquire) >= count) return false;
   tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died", rank);
 }
@@ -154,16 +165,20 @@ static tess_status create_file(const tess_shared_memory *shared, int *file, iden
     return tess_fail(TESS_ERROR_UNSUPPORTED, "`ulimit -f` would also limit shared memory");
   }
   struct stat state;
+  uint64_t token = 0;
   *file = memfd_create("tessera", MFD_CLOEXEC);
-  if (*file < 0 || ftruncate(*file, shared->mailbox_bytes) != 0 || fstat(*file, &state) != 0) {
+  if (*file < 0 || ftruncate(*file, shared->mailbox_bytes) != 0 || fstat(*file, &state) != 0 ||
+      fcntl(*file, F_SETLK, &WHOLE_FILE) != 0 ||
+      getrandom(&token, sizeof token, 0) != sizeof token ||
+      pwrite(*file, &token, sizeof token, offsetof(mailbox, token)) != sizeof token) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "cannot make shared memory: %s", strerror(errno));
   }
-  *mine = (identity){getpid(), *file, state.st_ino};
+  *mine = (identity){getpid(), *file, state.st_ino, token};
   return TESS_OK;
 }
 
-/* In another PID namespace the same path may name another file, so it is looked at before it is
- * opened. */
+/* In another PID namespace, or on another machine, the same path may name another file, so it is
+ * looked at before it is opened. */
 static tess_status open_peer(const tess_shared_memory *shared, node_peer *peer) {
   TESS_AUTO_FREE char *path =
       tess_format("/proc/%d/fd/%d", (int)peer->identity.process, (int)peer->identity.file);
@@ -172,8 +187,13 @@ static tess_status open_peer(const tess_shared_memory *shared, node_peer *peer) 
   if (stat(path, &state) == 0 && state.st_ino == peer->identity.inode) {
     peer->file = open(path, O_RDWR | O_CLOEXEC);
   }
+  uint64_t token = 0;
+  const bool is_theirs =
+      peer->file >= 0 &&
+      pread(peer->file, &token, sizeof token, offsetof(mailbox, token)) == sizeof token &&
+      token == peer->identity.token;
   tess_segment mailboxes = {.bytes = shared->mailbox_bytes};
-  if (peer->file < 0 || !tess_segment_map(&mailboxes, peer->file, true)) {
+  if (!is_theirs || !tess_segment_map(&mailboxes, peer->file, true)) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "cannot open a peer's memory at %s: %s", path,
                      strerror(errno));
   }

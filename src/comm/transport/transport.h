@@ -2,24 +2,14 @@
  * Reading a neighbour's tiles in place has its own interface, in shared_memory.h.
  *
  * The executor runs one move at a time, in the same order on every rank, so nothing here has tags.
- * No entry blocks on a peer, except to connect a group on its first use. Faults end the job. */
+ * No entry blocks on a peer, except to connect a group on its first use, or over a link that
+ * blocks. Faults end the job. */
 #ifndef TESS_COMM_TRANSPORT_TRANSPORT_H
 #define TESS_COMM_TRANSPORT_TRANSPORT_H
 
+#include "comm/link/message.h"
 #include "device/device.h"
 #include "shard/plan.h"
-
-/* Contiguous and never empty. Messages between two ranks match in order, and have equal sizes. */
-typedef struct tess_message {
-  int peer;
-  void *data;
-  int64_t bytes;
-} tess_message;
-
-typedef struct tess_exchange {
-  const tess_message *sends, *receives;
-  int64_t send_count, receive_count;
-} tess_exchange;
 
 /* The source and target are whole contiguous tiles that do not overlap. A member that has no
  * source (in a broadcast) or no target (in a reduce) passes NULL. Some count is not zero. */

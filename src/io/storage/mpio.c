@@ -28,7 +28,7 @@ tess_status tess_mpio_open(tess_comm *comm, const tess_temporary_file *temporary
   TESS_HDF5_QUIET;
   TESS_AUTO_HID access = tess_hdf5_access();
   MPI_Info hints = tess_temporary_file_hints(options);
-  H5Pset_fapl_mpio(access, comm->world, hints);
+  H5Pset_fapl_mpio(access, tess_mpi_communicator(comm), hints);
   MPI_Info_free(&hints);
   H5Pset_sieve_buf_size(access, 0);
   const hid_t file = H5Fopen(temporary->partial, H5F_ACC_RDWR, access);

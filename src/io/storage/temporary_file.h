@@ -4,7 +4,7 @@
 
 #include <tessera/checkpoint.h>
 
-#include "comm/comm.h"
+#include "comm/link/mpi_link.h"
 #include "io/storage/disk.h"
 
 typedef struct tess_temporary_file {

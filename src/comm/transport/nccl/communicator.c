@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "comm/transport/nccl/thread.h"
 #include "core/status.h"
+#include "core/thread.h"
 #include "device/cuda/gpu.h"
 
 #if NCCL_VERSION_CODE < NCCL_VERSION(2, 18, 0)
@@ -130,7 +130,7 @@ tess_communicator *tess_communicator_open(tess_backend *backend, const tess_nccl
   self->blocking = !has_sound_non_blocking_mode();
   self->history.peers = TESS_NEW(uint8_t, size);
   sem_init(&self->wake, 0, 0);
-  self->thread = tess_nccl_thread_start(serve, self);
+  self->thread = tess_thread_start(serve, self, "NCCL");
   make_room(backend);
   start(self, connect_ranks, "connecting");
   return self;

@@ -5,8 +5,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#include "comm/transport/nccl/thread.h"
 #include "core/memory.h"
+#include "core/thread.h"
 #include "device/cuda/gpu.h"
 
 enum { TICK_MILLISECONDS = 250 };
@@ -42,7 +42,7 @@ tess_watchdog *tess_watchdog_start(double timeout, void (*check)(void *argument)
   *watchdog =
       (tess_watchdog){tess_cuda_route().owner, timeout, check, argument, eventfd(0, EFD_CLOEXEC)};
   if (watchdog->stop < 0) tess_fatal(TESS_ERROR_COMMUNICATION, "cannot make an eventfd for NCCL");
-  watchdog->thread = tess_nccl_thread_start(watch, watchdog);
+  watchdog->thread = tess_thread_start(watch, watchdog, "NCCL");
   return watchdog;
 }
 

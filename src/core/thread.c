@@ -1,12 +1,12 @@
-/* The transport's own threads. */
-#include "comm/transport/nccl/thread.h"
+/* Tessera's own threads. */
+#include "core/thread.h"
 
 #include <signal.h>
 #include <string.h>
 
 #include "core/status.h"
 
-pthread_t tess_nccl_thread_start(void *(*run)(void *argument), void *argument) {
+pthread_t tess_thread_start(void *(*run)(void *argument), void *argument, const char *purpose) {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -14,7 +14,7 @@ pthread_t tess_nccl_thread_start(void *(*run)(void *argument), void *argument) {
   const int error = pthread_create(&thread, NULL, run, argument);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
   if (error != 0) {
-    tess_fatal(TESS_ERROR_MEMORY, "cannot start a thread for NCCL: %s", strerror(error));
+    tess_fatal(TESS_ERROR_MEMORY, "cannot start a thread for %s: %s", purpose, strerror(error));
   }
   return thread;
 }

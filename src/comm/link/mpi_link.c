@@ -1,0 +1,297 @@
+/* The link over MPI. Its calls are non-blocking, so that every wait has a deadline. */
+#include "comm/link/mpi_link.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "core/integer.h"
+#include "core/status.h"
+
+enum { CHUNK_BYTES = 1 << 30 }; /* MPI's counts are ints */
+
+typedef struct mpi_link {
+  tess_comm_link table;
+  MPI_Comm world;
+  char version[MPI_MAX_LIBRARY_VERSION_STRING];
+  char machine[40];
+} mpi_link;
+
+static bool started_mpi;
+static _Atomic int open_links;
+
+void tess_mpi_check(int code, const char *call) {
+  if (code == MPI_SUCCESS) return;
+  char words[MPI_MAX_ERROR_STRING] = "";
+  int length = 0;
+  MPI_Error_string(code, words, &length);
+  tess_fatal(TESS_ERROR_COMMUNICATION, "%.*s failed: %s", (int)strcspn(call, "("), call, words);
+}
+
+tess_status tess_mpi_is_running(bool *running) {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  *running = started && !ended;
+  if (!ended) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT, "MPI has been finalized, and cannot start again");
+}
+
+static tess_status check_library(void) { return tess_mpi_is_running(&(bool){false}); }
+
+static void end_library(void) {
+  int ended = 0;
+  MPI_Finalized(&ended);
+  if (started_mpi && !ended && open_links == 0) MPI_Finalize();
+}
+
+/* After a failed tess_init the program has no context to finalize, and may yet try again. */
+void tess_mpi_start(int *argc, char ***argv, int thread_level) {
+  int provided = 0;
+  TESS_MPI(MPI_Init_thread(argc, argv, thread_level, &provided));
+  started_mpi = true;
+  atexit(end_library);
+}
+
+static bool (*set_open_mpi_yields)(bool yields);
+
+static void find_open_mpi_switch(void) {
+  *(void **)&set_open_mpi_yields = dlsym(RTLD_DEFAULT, "opal_progress_set_yield_when_idle");
+}
+
+static bool stop_yields(void) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, find_open_mpi_switch);
+  return set_open_mpi_yields && set_open_mpi_yields(false);
+}
+
+static void restore_yields(const bool *yielded) {
+  if (*yielded) set_open_mpi_yields(true);
+}
+
+/* On a crowded node Open MPI yields in every poll that finds nothing, which hands a busy neighbour
+ * a whole time slice. This stops that until the block ends. */
+#define POLL_WITHOUT_YIELDING \
+  __attribute__((cleanup(restore_yields))) const bool yielded = stop_yields()
+
+MPI_Request *tess_mpi_add_request(tess_mpi_requests *requests, int64_t bytes) {
+  requests->bytes += bytes;
+  requests->pace->polled_bytes += bytes;
+  return TESS_APPEND(requests->list);
+}
+
+bool tess_mpi_requests_complete(void *argument) {
+  tess_mpi_requests *requests = argument;
+  POLL_WITHOUT_YIELDING;
+  int complete = 0;
+  TESS_MPI(
+      MPI_Testall((int)requests->list.count, requests->list.items, &complete, MPI_STATUSES_IGNORE));
+  if (!complete) return false;
+  requests->pace->completions += (uint64_t)requests->list.count;
+  requests->pace->polled_bytes -= requests->bytes;
+  requests->list.count = requests->bytes = 0;
+  return true;
+}
+
+static void start_message(tess_mpi_requests *requests, const tess_message *message, bool sends,
+                          MPI_Comm communicator) {
+  for (int64_t at = 0; at < message->bytes; at += CHUNK_BYTES) {
+    char *data = (char *)message->data + at;
+    const int count = (int)tess_least(message->bytes - at, CHUNK_BYTES), peer = message->peer;
+    MPI_Request *request = tess_mpi_add_request(requests, count);
+    if (sends) {
+      TESS_MPI(MPI_Isend(data, count, MPI_BYTE, peer, TESS_TAG_EXCHANGE, communicator, request));
+    } else {
+      TESS_MPI(MPI_Irecv(data, count, MPI_BYTE, peer, TESS_TAG_EXCHANGE, communicator, request));
+    }
+  }
+}
+
+/* A receive whose message is on offer may copy it at once, while the peer waits for ours. So the
+ * sends come first. */
+void tess_mpi_start_exchange(tess_mpi_requests *requests, const tess_exchange *messages,
+                             MPI_Comm communicator) {
+  for (int64_t i = 0; i < messages->send_count; i++) {
+    start_message(requests, &messages->sends[i], true, communicator);
+  }
+  for (int64_t i = 0; i < messages->receive_count; i++) {
+    start_message(requests, &messages->receives[i], false, communicator);
+  }
+}
+
+static MPI_Comm world_of(const tess_comm_link *link) { return ((const mpi_link *)link)->world; }
+
+MPI_Comm tess_mpi_communicator(const tess_comm *comm) {
+  return comm->link->mpi_version ? world_of(comm->link) : MPI_COMM_NULL;
+}
+
+static void exchange(tess_comm *comm, const tess_exchange *messages, const char *what) {
+  tess_mpi_requests requests = {&comm->pace};
+  tess_mpi_start_exchange(&requests, messages, world_of(comm->link));
+  tess_comm_wait(comm, tess_mpi_requests_complete, &requests, what);
+  free(requests.list.items);
+}
+
+static bool is_complete(void *request) {
+  POLL_WITHOUT_YIELDING;
+  int complete = 0;
+  TESS_MPI(MPI_Test(request, &complete, MPI_STATUS_IGNORE));
+  return complete;
+}
+
+static void wait_for_request(tess_comm *comm, MPI_Request *request, int64_t bytes,
+                             const char *what) {
+  comm->pace.polled_bytes += bytes;
+  tess_comm_wait(comm, is_complete, request, what);
+  comm->pace.polled_bytes -= bytes;
+}
+
+static void barrier(tess_comm *comm) {
+  MPI_Request request;
+  TESS_MPI(MPI_Ibarrier(world_of(comm->link), &request));
+  wait_for_request(comm, &request, 0, "the other ranks");
+}
+
+static void all_gather(tess_comm *comm, const void *mine, void *all, int bytes) {
+  MPI_Request request;
+  TESS_MPI(
+      MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, world_of(comm->link), &request));
+  wait_for_request(comm, &request, (int64_t)bytes * comm->rank_count, "the other ranks");
+}
+
+static void broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
+  for (int64_t at = 0; at < bytes; at += CHUNK_BYTES) {
+    MPI_Request request;
+    const int count = (int)tess_least(bytes - at, CHUNK_BYTES);
+    TESS_MPI(MPI_Ibcast((char *)data + at, count, MPI_BYTE, root, world_of(comm->link), &request));
+    wait_for_request(comm, &request, count, "a broadcast");
+  }
+}
+
+MPI_Op tess_mpi_operation(tess_reduction reduction) {
+  if (reduction == TESS_SUM) return MPI_SUM;
+  return reduction == TESS_MAX ? MPI_MAX : MPI_MIN;
+}
+
+static void all_reduce(tess_comm *comm, int64_t *values, int64_t count, tess_reduction reduction) {
+  const int64_t chunk = CHUNK_BYTES / sizeof *values;
+  MPI_Datatype type = reduction == TESS_SUM ? MPI_UINT64_T : MPI_INT64_T;
+  for (int64_t at = 0; at < count; at += chunk) {
+    MPI_Request request;
+    const int part = (int)tess_least(count - at, chunk);
+    TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, values + at, part, type, tess_mpi_operation(reduction),
+                            world_of(comm->link), &request));
+    wait_for_request(comm, &request, part * (int64_t)sizeof *values, "the other ranks");
+  }
+}
+
+static void post(tess_comm_link *self, int peer, tess_notice kind, const char *data, int bytes) {
+  const int tag = TESS_TAG_FIRST_NOTICE + (int)kind;
+  MPI_Request request;
+  if (MPI_Isend(data, bytes, MPI_BYTE, peer, tag, world_of(self), &request) == MPI_SUCCESS) {
+    MPI_Request_free(&request);
+  }
+}
+
+static int take(tess_comm_link *self, tess_notice kind, char *data, int bytes) {
+  POLL_WITHOUT_YIELDING;
+  const int tag = TESS_TAG_FIRST_NOTICE + (int)kind;
+  int found = 0;
+  MPI_Status status;
+  if (MPI_Iprobe(MPI_ANY_SOURCE, tag, world_of(self), &found, &status) != MPI_SUCCESS || !found) {
+    return -1;
+  }
+  MPI_Recv(data, bytes, MPI_BYTE, status.MPI_SOURCE, tag, world_of(self), MPI_STATUS_IGNORE);
+  return status.MPI_SOURCE;
+}
+
+/* Given any other communicator, MPICH leaves the launcher unaware and the job running. */
+static void abort_job(int exit_status) { MPI_Abort(MPI_COMM_WORLD, exit_status); }
+
+static tess_status check_duplicate(const tess_comm_link *self) {
+  (void)self;
+  int level = MPI_THREAD_SINGLE;
+  TESS_MPI(MPI_Query_thread(&level));
+  if (level == MPI_THREAD_MULTIPLE) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED,
+                   "a background thread cannot reach the other ranks without MPI_THREAD_MULTIPLE: "
+                   "give the tess_init that starts MPI the option `background_link` "
+                   "(TESSERA_BACKGROUND_LINK=1), or ask MPI_Init_thread for that level");
+}
+
+static tess_comm_link *duplicate(const tess_comm_link *self) {
+  return tess_mpi_link_open(world_of(self));
+}
+
+static void close_link(tess_comm_link *self) {
+  TESS_MPI(MPI_Comm_free(&((mpi_link *)self)->world));
+  open_links--;
+  free(self);
+}
+
+/* The calls that make communicators spin, so a rank that is early waits for the others here. */
+static void await_ranks(MPI_Comm parent) {
+  MPI_Request request;
+  TESS_MPI(MPI_Ibarrier(parent, &request));
+  tess_pacer pacer = {&(tess_pace){.shares_core = true}};
+  while (!is_complete(&request)) tess_pacer_rest(&pacer);
+  tess_pacer_end(&pacer);
+}
+
+/* MPI knows better than a host name which ranks share a machine. The least of them names it. */
+static void name_machine(mpi_link *link) {
+  MPI_Comm machine;
+  int least = link->table.rank;
+  TESS_MPI(MPI_Comm_split_type(link->world, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &machine));
+  TESS_MPI(MPI_Bcast(&least, 1, MPI_INT, 0, machine));
+  TESS_MPI(MPI_Comm_free(&machine));
+  snprintf(link->machine, sizeof link->machine, "the machine of rank %d", least);
+}
+
+/* SLURM's variable comes last, since other launchers inherit a stale one. */
+static int place_in_job(int rank_count) {
+  static const char *const variables[] = {"OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID",
+                                          "SLURM_LOCALID"};
+  int job_size = 0;
+  TESS_MPI(MPI_Comm_size(MPI_COMM_WORLD, &job_size));
+  for (int i = 0; rank_count < job_size && i < TESS_COUNT(variables); i++) {
+    const char *text = getenv(variables[i]);
+    const long place = text && *text ? strtol(text, NULL, 10) : -1;
+    if (place >= 0 && place <= INT_MAX) return (int)place;
+  }
+  return -1;
+}
+
+tess_comm_link *tess_mpi_link_open(MPI_Comm parent) {
+  mpi_link *link = TESS_NEW(mpi_link, 1);
+  link->table = (tess_comm_link){.mpi_version = link->version,
+                                 .machine = link->machine,
+                                 .exchange = exchange,
+                                 .barrier = barrier,
+                                 .all_gather = all_gather,
+                                 .broadcast = broadcast,
+                                 .all_reduce = all_reduce,
+                                 .check_duplicate = check_duplicate,
+                                 .duplicate = duplicate,
+                                 .close = close_link,
+                                 .post = post,
+                                 .take = take,
+                                 .abort = abort_job,
+                                 .check_library = check_library,
+                                 .end_library = end_library};
+  open_links++;
+  await_ranks(parent);
+  TESS_MPI(MPI_Comm_dup(parent, &link->world));
+  TESS_MPI(MPI_Comm_set_errhandler(link->world, MPI_ERRORS_RETURN));
+  TESS_MPI(MPI_Comm_rank(link->world, &link->table.rank));
+  TESS_MPI(MPI_Comm_size(link->world, &link->table.rank_count));
+  name_machine(link);
+  link->table.place_in_job = place_in_job(link->table.rank_count);
+  int length = 0;
+  TESS_MPI(MPI_Get_library_version(link->version, &length));
+  link->version[strcspn(link->version, ",\n")] = '\0';
+  return &link->table;
+}
