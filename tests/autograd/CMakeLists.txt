@@ -6,4 +6,4 @@ tessera_suite(halves PUBLIC SOURCES halves_test.c LIBRARIES tessera_test_operati
 tessera_test(halves.reproducible RANKS 4 COMMAND $<TARGET_FILE:test_halves>
   ENVIRONMENT TESSERA_REPRODUCIBLE=1)
 
-tessera_suite(replicas PUBLIC SOURCES replicas_test.c RANKS 6 MPI_RANKS 6 GPU_RANKS 6)
+tessera_suite(replicas PUBLIC SOURCES replicas_test.c RANKS 6 MPI_RANKS 8 GPU_RANKS 6)

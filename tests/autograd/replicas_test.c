@@ -1,9 +1,9 @@
-/* Replicas of a gradient have the same bits, on a mesh where two groups of three sum alike. */
+/* Replicas of a gradient have the same bits, on a mesh where two groups of ranks sum alike. */
 #include "harness/suite.h"
 
 SUITE_MAIN
 
-enum { DATA = 3, MODEL = 2, MOST_COLUMNS = 70000 };
+enum { MODEL = 2, MOST_COLUMNS = 70000 };
 
 static tess_array *loss_of(tess_batch batch, void *weights) {
   tess_array *const *w = weights;
@@ -11,15 +11,16 @@ static tess_array *loss_of(tess_batch batch, void *weights) {
   return tess_add(first, tess_sum(tess_mul(batch.inputs, w[1]), TESS_ALL_AXES));
 }
 
-/* Whichever two terms meet first, the sum is different: so all replicas agree if each has the sum
- * in mesh order, and a library's own order shows even where it is the same in every group. */
-static const float TERMS[DATA] = {0x1p24F, 1.5F, 1 - 0x1p24F};
-static const float SUM = 3;
+/* For three ranks and for four. Pairing them in another way gives another sum, so a library's own
+ * order shows even where it happens to be the same in both groups. */
+static const float TERMS[][4] = {{0x1p24F, 1.5F, 1 - 0x1p24F}, {0x1p24F, 1.5F, 1.5F, 1 - 0x1p24F}};
+static const float SUMS[] = {3, 5};
 
 static tess_batch batch_of(tess_mesh *mesh, int64_t columns) {
+  const int data = ranks / MODEL;
   tess_sharding *rows = tess_sharding_named(mesh, "data");
-  tess_array *column = tess_from_host(ctx, TESS_F32, TESS_SHAPE(DATA, 1), TERMS, rows);
-  tess_array *x = tess_broadcast_to(column, TESS_SHAPE(DATA, columns));
+  tess_array *column = tess_from_host(ctx, TESS_F32, TESS_SHAPE(data, 1), TERMS[data - 3], rows);
+  tess_array *x = tess_broadcast_to(column, TESS_SHAPE(data, columns));
   return (tess_batch){x, x};
 }
 
@@ -42,22 +43,23 @@ static void check_weights(const char *axes, int64_t columns, const char *spec, b
     assert_ok(tess_optimizer_add(sgd, i ? "replicated" : "split", weights[i], 0));
   }
   const tess_batch batch = batch_of(mesh, columns);
+  const float sum = SUMS[ranks / MODEL - 3];
   if (steps) {
     assert_ok(tess_backward(loss_of(batch, weights)));
     assert_ok(tess_optimizer_step(sgd, 1));
-    assert_all(weights[1], -SUM);
+    assert_all(weights[1], -sum);
   } else {
     assert_made(tess_accumulate_gradients(loss_of, batch, 0, weights));
-    assert_all(tess_grad(weights[1]), SUM);
+    assert_all(tess_grad(weights[1]), sum);
   }
 }
 
 TEST(every_replica_of_a_gradient_has_the_sum_in_mesh_order) {
-  assert_int_equal(ranks, DATA * MODEL);
+  assert_true(ranks == 6 || ranks == 8);
   const int64_t columns[] = {1, 300, MOST_COLUMNS};
   for (int i = 0; i < COUNT(columns); i++) {
-    check_weights("data=3,model=2", columns[i], "_", false);
-    check_weights("model=2,data=3", columns[i], "_", true);
+    check_weights("data=-1,model=2", columns[i], "_", false);
+    check_weights("model=2,data=-1", columns[i], "_", true);
   }
-  check_weights("data=3,model=2", 300, "data", false);
+  check_weights("data=-1,model=2", 300, "data", false);
 }

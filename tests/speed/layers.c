@@ -1,4 +1,5 @@
 /* The kernels of a training step of GPT-2, at the sizes that one rank sees. */
+#include "core/dtype.h"
 #include "measure.h"
 
 typedef struct model {
