@@ -17,7 +17,9 @@ TESS_API tess_array *tess_softmax(tess_array *x, int axis);
 
 /* Queries, keys and values as [batch, sequence, 3, heads, head] give [batch, sequence, heads,
  * head]. A position attends to itself and those before it, with scores scaled by 1 / sqrt(head).
- * Memory is linear in the sequence. Splits of the batch and the heads are kept. */
+ * Memory is linear in the sequence. Splits of the batch and the heads are kept. An infinity or a
+ * NaN at one position spoils neither the outputs before it nor their gradients: an output whose
+ * gradient is all zeros passes nothing back. */
 TESS_API tess_array *tess_causal_attention(tess_array *qkv);
 
 /* Rows of a [vocabulary, width] table, by i32 or i64 ids of any shape: [..., width]. An id outside
