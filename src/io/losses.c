@@ -9,14 +9,14 @@
 
 static void list_records(const tess_saving *saving, tess_error_list *losses) {
   const tess_manifest *source = &saving->source->manifest;
-  const bool has_records = saving->format->has_records;
+  const bool has_records = saving->choices.format->has_records;
   if (source->step != 0 && (!has_records || saving->manifest.step == 0)) {
     tess_error_list_add(losses, "the step, %" PRId64, source->step);
   }
   if (has_records) return;
   if (source->note) tess_error_list_add(losses, "the note");
   if (source->checks) tess_error_list_add(losses, "the checksums and the saved shardings");
-  for (int64_t i = 0; !saving->format->has_strings && i < saving->manifest.count; i++) {
+  for (int64_t i = 0; !saving->choices.format->has_strings && i < saving->manifest.count; i++) {
     const tess_entry *entry = &saving->manifest.entries[i];
     if (entry->kind != TESS_ENTRY_STRING) continue;
     tess_error_list_add(losses, "the type of the string \"%s\", which becomes bytes", entry->name);
@@ -26,7 +26,7 @@ static void list_records(const tess_saving *saving, tess_error_list *losses) {
 /* These losses were asked for, and matter only if the source goes. */
 static void list_left_out(const tess_saving *saving, tess_error_list *losses) {
   const tess_manifest *source = &saving->source->manifest;
-  const bool unnamed = saving->format->is_unnamed;
+  const bool unnamed = saving->choices.format->is_unnamed;
   for (const tess_entry *entry = source->entries; entry < source->entries + source->count;
        entry++) {
     if (tess_manifest_find(&saving->manifest, entry->name) < 0) {

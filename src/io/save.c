@@ -1,228 +1,275 @@
-/* The calls that save: each turns a state, or an open file, into entries and sources. */
-#include <inttypes.h>
+/* The stages of a save, in their order: schedule, lay out, create, move and write, seal, flush,
+ * commit. A blocking save is a background one that is finished at once. save_state.c and
+ * save_copy.c have the calls that say what is saved. */
+#include "io/save.h"
+
 #include <string.h>
 
-#include "array/check.h"
 #include "core/text.h"
-#include "io/losses.h"
-#include "io/saving.h"
-#include "io/shards.h"
-#include "io/state/views.h"
+#include "io/manifest/index.h"
 
-static tess_status start(tess_saving *saving, tess_entry_source *sources) {
-  const bool sharded = saving->format->is_index;
-  TESS_TRY((sharded ? tess_shards_save : tess_saving_start)(saving, sources));
-  if (saving->ctx->rank == 0) tess_shards_warn_of_rival(saving->path);
-  return TESS_OK;
+/* The threads stop before the storage goes. */
+static void close_storage(tess_saving *saving) {
+  if (saving->pool) tess_thread_pool_free(TESS_TAKE(saving->pool));
+  if (saving->storage) saving->choices.storage->destroy(TESS_TAKE(saving->storage));
 }
 
-static tess_status check_members(const tess_saving *saving, const tess_state *state) {
-  if (saving->options.names) {
-    return tess_fail(TESS_ERROR_ARGUMENT, "`names` is for tess_file_save: a state is saved whole");
+static void destroy_saving(void *self) {
+  tess_saving *saving = self;
+  if (saving->in_background && !saving->ended && saving->storage && saving->ctx->rank == 0) {
+    tess_warn(
+        "the background save of %s is abandoned: its state or manager was released before a poll "
+        "or a wait had committed it",
+        saving->path);
   }
-  for (int64_t i = 0; i < state->guard_count; i++) {
-    TESS_TRY(state->guards[i].allows_save(state->guards[i].owner));
-  }
-  for (int64_t i = 0; i < state->count; i++) {
-    const tess_member *member = &state->members[i];
-    if (member->array && tess_array_await(member->array) != TESS_OK) {
-      return tess_fail_within("\"%s\"", member->name);
-    }
-    if (member->kind == TESS_ENTRY_STRING && !memchr(member->value, 0, member->capacity)) {
-      return tess_fail(TESS_ERROR_ARGUMENT, "the string \"%s\" has no NUL in %" PRId64 " bytes",
-                       member->name, member->capacity);
-    }
-  }
-  return TESS_OK;
+  close_storage(saving);
+  if (saving->schedule) tess_schedule_free(saving->schedule);
+  tess_file_layout_clear(&saving->file_layout);
+  tess_manifest_clear(&saving->manifest);
+  free(saving->path);
+  free(saving);
 }
 
-/* A string's length shapes the file, so the first rank's values stand for all. */
-static char *share_values(const tess_state *state, int64_t *starts) {
-  tess_comm *comm = state->handle.context->comm;
-  for (int64_t i = 0; i < state->count; i++) {
-    const tess_member *member = &state->members[i];
-    const bool string = member->kind == TESS_ENTRY_STRING;
-    starts[i + 1] = starts[i] + (string ? (int64_t)strlen(member->value) + 1 : member->capacity);
-  }
-  tess_comm_broadcast(comm, starts, (state->count + 1) * (int64_t)sizeof *starts, 0);
-  char *values = TESS_NEW(char, starts[state->count]);
-  for (int64_t i = 0; comm->rank == 0 && i < state->count; i++) {
-    const void *value = state->members[i].value;
-    if (value) memcpy(values + starts[i], value, starts[i + 1] - starts[i]);
-  }
-  tess_comm_broadcast(comm, values, starts[state->count], 0);
-  return values;
-}
-
-/* Sharing the buffer is enough, since whoever writes to the array next copies it first. But the
- * caller's own memory can change behind the library's back, and a GPU seldom has room for a copy.
- */
-static tess_array *snapshot(const tess_saving *saving, tess_array *array) {
-  const bool leaves_gpu =
-      !tess_buffer_on_host(array->buffer) && saving->snapshot != TESS_MEMORY_DEVICE;
-  const bool copies = saving->in_background && (array->wrapped || leaves_gpu);
-  return copies ? tess_array_copy(array, saving->snapshot) : tess_array_alias(array);
-}
-
-static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
-  const tess_member *member = slot->member;
-  return (tess_entry){
-      .name = tess_slot_name(slot, member->name),
-      .sharding = member->array ? tess_sharding_describe(member->array->sharding) : NULL,
-      .kind = member->kind,
-      .dtype = member->dtype,
-      .shape = member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(value_bytes)
-                                                 : tess_slot_shape_in_file(slot)};
-}
-
-static tess_status start_from_state(tess_saving *saving, tess_state *state) {
-  if (tess_state_check_alike(state) != TESS_OK ||
-      tess_comm_agree(saving->ctx->comm, check_members(saving, state)) != TESS_OK) {
-    return tess_fail_within("cannot save %s", saving->path);
-  }
-  tess_views_warn_of_save(state, saving->path);
-  TESS_AUTO_FREE tess_array **snapshots = TESS_NEW(tess_array *, state->count);
-  for (int64_t i = 0; i < state->count; i++) {
-    tess_array *array = state->members[i].array;
-    if (!array) continue;
-    tess_array_settle(array);
-    snapshots[i] = snapshot(saving, array);
-  }
-  TESS_AUTO_FREE int64_t *starts = TESS_NEW(int64_t, state->count + 1);
-  TESS_AUTO_FREE char *values = share_values(state, starts);
-  int64_t count;
-  TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &count);
-  tess_manifest *manifest = &saving->manifest;
-  for (int64_t i = 0; i < count; i++) {
-    const int64_t member = slots[i].member - state->members;
-    tess_entry *entry = TESS_PUSH(manifest->entries, manifest->count);
-    *entry = entry_of(&slots[i], starts[member + 1] - starts[member]);
-    entry->origin = i;
-  }
-  TESS_TRY(tess_manifest_finish(manifest));
-
-  tess_entry_source *sources = TESS_NEW(tess_entry_source, count);
-  for (int64_t i = 0; i < count; i++) {
-    const tess_entry *entry = &manifest->entries[i];
-    const tess_slot *slot = &slots[entry->origin];
-    const int64_t member = slot->member - state->members;
-    const tess_shape shape = snapshots[member] ? slot->shape : entry->shape;
-    sources[i] = (tess_entry_source){entry, tess_retain(snapshots[member]), shape, slot->holder};
-    if (snapshots[member]) continue;
-    sources[i].value = tess_duplicate(values + starts[member], tess_entry_bytes(entry), 1);
-  }
-  saving->state = state;
-  return start(saving, sources);
-}
-
-static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
-                          bool in_background) {
-  if (state->saving) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
-                       "the state is still being saved to %s: call tess_save_wait first",
-                       state->saving->path);
-  }
-  tess_context *ctx = state->handle.context;
-  TESS_ENTER(ctx);
-  TESS_AUTO(tess_saving) saving = tess_saving_create(ctx, path, options, in_background);
-  if (!saving) return NULL;
-  TESS_TRY_HANDLE(start_from_state(saving, state));
+tess_saving *tess_saving_create(tess_context *ctx, const char *path,
+                                const tess_save_options *options, bool in_background) {
+  TESS_AUTO(tess_saving) saving = TESS_NEW(tess_saving, 1);
+  *saving = (tess_saving){.handle = tess_handle_make(destroy_saving),
+                          .ctx = ctx,
+                          .comm = ctx->comm,
+                          .path = tess_format("%s", path ? path : ""),
+                          .in_background = in_background};
+  TESS_TRY_HANDLE(tess_save_options_read(ctx->comm, saving->path, in_background, options,
+                                         &saving->options, &saving->choices));
+  const char *note = saving->options.note;
+  saving->manifest = (tess_manifest){.step = saving->options.step,
+                                     .rank_count = ctx->rank_count,
+                                     .layout = saving->choices.layout,
+                                     .channel_count = saving->choices.channel_count,
+                                     .note = note ? tess_format("%s", note) : NULL};
   return TESS_TAKE(saving);
 }
 
-tess_status tess_save(tess_state *state, const char *path, const tess_save_options *options) {
-  if (!state) return tess_passed_null();
-  TESS_ENTER(state->handle.context);
-  TESS_TRY(TESS_CHECK_CALL(state->handle.context, .path = path));
-  TESS_AUTO(tess_saving) saving = begin(state, path, options, false);
-  return saving ? tess_saving_finish(saving) : tess_passed_null();
-}
-
-tess_status tess_save_begin(tess_state *state, const char *path, const tess_save_options *options) {
-  if (!state) return tess_passed_null();
-  TESS_ENTER(state->handle.context);
-  TESS_TRY(TESS_CHECK_CALL(state->handle.context, .path = path));
-  tess_saving *saving = begin(state, path, options, true);
-  if (!saving) return tess_passed_null();
-  state->saving = saving;
+/* HDF5's work would be most of a small state's stall, so the state keeps its outcome. */
+static tess_status lay_out(tess_saving *saving) {
+  const tess_manifest *manifest = &saving->manifest;
+  tess_state *state = saving->state;
+  if (!state || !saving->choices.format->has_records) {
+    return saving->choices.format->lay_out(manifest, &saving->file_layout);
+  }
+  TESS_AUTO_FREE char *index = tess_index_encode(manifest);
+  const uint64_t check = tess_checksum(index, (int64_t)strlen(index));
+  if (!state->file_layout.head || state->index_check != check) {
+    tess_file_layout_clear(&state->file_layout);
+    state->index_check = 0;
+    TESS_TRY(saving->choices.format->lay_out(manifest, &state->file_layout));
+    state->index_check = check;
+  }
+  saving->file_layout = state->file_layout;
+  saving->file_layout.head =
+      tess_duplicate(state->file_layout.head, state->file_layout.head_bytes, 1);
+  saving->file_layout.offsets =
+      tess_duplicate(state->file_layout.offsets, manifest->count, sizeof(int64_t));
   return TESS_OK;
 }
 
-tess_status tess_save_poll(tess_state *state, bool *done) {
-  if (!state) return tess_passed_null();
-  TESS_ENTER(state->handle.context);
-  const tess_status status = state->saving ? tess_saving_poll(state->saving) : TESS_OK;
-  if (state->saving && state->saving->ended) tess_drop(TESS_TAKE(state->saving));
-  if (done) *done = state->saving == NULL;
-  if (!done && status == TESS_OK) {
-    return tess_fail(TESS_ERROR_ARGUMENT, "tess_save_poll has nowhere to put `done`");
-  }
-  return status;
-}
-
-tess_status tess_save_wait(tess_state *state) {
-  if (!state) return tess_passed_null();
-  TESS_ENTER(state->handle.context);
-  TESS_AUTO(tess_saving) saving = TESS_TAKE(state->saving);
-  return saving ? tess_saving_finish(saving) : TESS_OK;
-}
-
-/* The names in a group G are those from "G/" up to "G0", since '0' follows '/'. */
-static tess_status pick(const tess_manifest *source, const char *name, bool *picked) {
-  TESS_AUTO_FREE char *first = tess_format("%s/", name);
-  TESS_AUTO_FREE char *after = tess_format("%s0", name);
-  const int64_t start = tess_manifest_seek(source, first);
-  const int64_t stop = tess_manifest_seek(source, after);
-  const int64_t itself = tess_manifest_find(source, name);
-  for (int64_t i = start; i < stop; i++) picked[i] = true;
-  if (itself >= 0) picked[itself] = true;
-  if (itself >= 0 || start < stop) return TESS_OK;
-  return tess_fail(TESS_ERROR_NOT_FOUND, "it has no \"%s\"", name);
-}
-
-static tess_status list_picked(const tess_manifest *source, const char *const *names,
-                               tess_manifest *manifest) {
-  TESS_AUTO_FREE bool *picked = TESS_NEW(bool, source->count);
-  for (const char *const *name = names; name && *name; name++)
-    TESS_TRY(pick(source, *name, picked));
-  for (int64_t i = 0; i < source->count; i++) {
-    if (names && !picked[i]) continue;
-    TESS_TRY(tess_entry_check(&source->entries[i]));
-    tess_manifest_copy(manifest, &source->entries[i])->origin = i;
-  }
-  return tess_manifest_finish(manifest);
-}
-
-static tess_status agree_on_entries(tess_saving *saving) {
-  tess_comm *comm = saving->ctx->comm;
-  const tess_manifest *source = &saving->source->manifest;
-  TESS_TRY(tess_comm_agree(comm, list_picked(source, saving->options.names, &saving->manifest)));
-  if (tess_comm_alike(comm, tess_manifest_digest(&saving->manifest))) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT, "the ranks ask for different entries");
-}
-
-tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
-  if (!file) return tess_passed_null();
-  TESS_ENTER(file->handle.context);
-  TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
-  if (!saving) return tess_passed_null();
+static tess_status create_file(tess_saving *saving) {
+  tess_comm *comm = saving->comm;
   tess_manifest *manifest = &saving->manifest;
-  saving->source = file;
-  if (agree_on_entries(saving) != TESS_OK)
-    return tess_fail_within("cannot copy from %s", file->path);
-  tess_error_list losses = {0};
-  const tess_status mine = file->comm->rank == 0 ? tess_losses_check(saving, &losses) : TESS_OK;
-  if (tess_comm_agree(file->comm, mine) != TESS_OK) return tess_fail_within("cannot save %s", path);
-  tess_entry_source *sources = TESS_NEW(tess_entry_source, manifest->count);
-  for (int64_t i = 0; i < manifest->count; i++) {
-    sources[i] = (tess_entry_source){&manifest->entries[i], NULL, manifest->entries[i].shape, -1};
+  tess_file_layout *layout = &saving->file_layout;
+  TESS_TRY(tess_comm_agree(comm, comm->rank == 0 ? lay_out(saving) : TESS_OK));
+  if (!layout->offsets) layout->offsets = TESS_NEW(int64_t, manifest->count);
+  tess_comm_broadcast(comm, layout->offsets, manifest->count * (int64_t)sizeof(int64_t), 0);
+  for (int64_t i = 0; i < manifest->count; i++) manifest->entries[i].offset = layout->offsets[i];
+  const tess_schedule *schedule = saving->schedule;
+  const tess_new_file file = {.comm = comm,
+                              .path = saving->path,
+                              .options = &saving->options,
+                              .cache = saving->choices.cache,
+                              .manifest = manifest,
+                              .layout = layout,
+                              .writes = schedule->own.count + schedule->staged.count > 0,
+                              .kernels = saving->ctx->device->host_kernels};
+  const tess_status mine = saving->choices.storage->create(&file, &saving->storage);
+  saving->storage->methods = saving->choices.storage;
+  return tess_comm_agree(comm, mine);
+}
+
+static tess_status start_channel(tess_saving *saving) {
+  const tess_schedule *schedule = saving->schedule;
+  /* Kernels may still be writing pinned arrays that are to be read in place. */
+  tess_device_finish(saving->ctx->device);
+  saving->writing = (tess_writing){
+      .format = saving->choices.format,
+      .host_kernels = saving->ctx->device->host_kernels,
+      .storage = saving->storage,
+      .layout = &saving->file_layout,
+      .lanes = {[TESS_LANE_STAGED] = schedule->staged, [TESS_LANE_OWN] = schedule->own},
+      .source = saving->source};
+  return tess_writing_start(&saving->writing, &saving->pool);
+}
+
+static tess_status start(tess_saving *saving, tess_entry_source *sources) {
+  tess_context *ctx = saving->ctx;
+  tess_manifest *manifest = &saving->manifest;
+  const tess_schedule_options options = {
+      .channels = {ctx->rank_count, (int)manifest->channel_count, manifest->layout},
+      .stages_all = saving->choices.storage->write_together || saving->choices.format->encode,
+      .staging_bytes = saving->options.staging_bytes};
+  saving->schedule = tess_schedule_create(ctx, sources, manifest->count, &options);
+  manifest->channel_lines = TESS_TAKE(saving->schedule->channel_lines);
+  TESS_TRY(create_file(saving));
+  return tess_comm_agree(ctx->comm, start_channel(saving));
+}
+
+/* No rank learns of a failure before the first has removed the file. */
+static tess_status end(tess_saving *saving, tess_status status) {
+  saving->ended = true;
+  if (status == TESS_OK) return TESS_OK;
+  close_storage(saving);
+  tess_comm_barrier(saving->comm);
+  return tess_fail_within("cannot save %s", saving->path);
+}
+
+tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources) {
+  const tess_status status = start(saving, sources);
+  return status == TESS_OK ? TESS_OK : end(saving, status);
+}
+
+/* Begins rounds before `stop`, and hands the oldest that is in flight to the pool. */
+static void offer_round(tess_saving *saving, int64_t stop) {
+  tess_schedule *schedule = saving->schedule;
+  while (saving->begun < tess_least(stop, saving->offered + TESS_MOVES_AT_A_TIME)) {
+    tess_schedule_round_open(schedule, saving->begun);
+    tess_schedule_round_begin(schedule, saving->begun++);
   }
-  if (!manifest->note && file->manifest.note)
-    manifest->note = tess_format("%s", file->manifest.note);
-  TESS_TRY(start(saving, sources));
-  TESS_TRY(tess_saving_finish(saving));
-  if (losses.length > 0) {
-    tess_warn("dropped in copying %s to %s: %s", file->path, path, tess_error_list_text(&losses));
+  tess_schedule_round_await(schedule, saving->offered++);
+  tess_thread_pool_offer(saving->pool, TESS_LANE_STAGED,
+                         schedule->rounds[saving->offered].first_request);
+}
+
+/* Gives back the buffers of the rounds that are written, and the snapshots that are done with.
+ * Returns the end of the rounds that the staging then has room for. */
+static int64_t retire(tess_saving *saving) {
+  tess_schedule *schedule = saving->schedule;
+  const int64_t staged = tess_thread_pool_done(saving->pool, TESS_LANE_STAGED);
+  while (saving->closed < saving->offered &&
+         schedule->rounds[saving->closed + 1].first_request <= staged) {
+    tess_schedule_round_close(schedule, saving->closed++);
   }
+  const int64_t own = tess_thread_pool_done(saving->pool, TESS_LANE_OWN);
+  const int64_t next = own < schedule->own.count ? schedule->own.items[own].source : INT64_MAX;
+  tess_schedule_release(schedule, tess_least(next, schedule->rounds[saving->offered].source));
+  return tess_schedule_reach(schedule, saving->closed);
+}
+
+static void collect_checksums(tess_saving *saving) {
+  tess_manifest *manifest = &saving->manifest;
+  manifest->checks = TESS_NEW(uint64_t, manifest->chunk_count);
+  for (tess_lane lane = 0; lane < TESS_LANES; lane++) {
+    for (int64_t i = 0; i < saving->writing.lanes[lane].count; i++) {
+      const tess_request *request = &saving->writing.lanes[lane].items[i];
+      memcpy(manifest->checks + request->entry->first_chunk + request->run.chunk,
+             request->checksums, request->run.chunk_count * sizeof(uint64_t));
+    }
+  }
+  tess_comm_all_reduce(saving->comm, (int64_t *)manifest->checks, manifest->chunk_count, TESS_SUM);
+}
+
+/* Once every chunk is written. The flush then writes the head, and makes the file durable. */
+static void seal_and_flush(tess_saving *saving) {
+  const tess_file_format *format = saving->choices.format;
+  if (format->seal) collect_checksums(saving);
+  if (format->seal && saving->comm->rank == 0)
+    format->seal(&saving->manifest, &saving->file_layout);
+  saving->sealed = true;
+  tess_thread_pool_offer(saving->pool, TESS_LANE_FLUSH, 1);
+}
+
+static tess_status agree_on_writes(tess_saving *saving) {
+  return tess_comm_agree(saving->comm, tess_thread_pool_finish(saving->pool));
+}
+
+/* A rank whose write has failed still takes part in every move. It sleeps only with no move in
+ * flight, since its peers would wait for it. */
+static void offer_rest(tess_saving *saving) {
+  const tess_schedule *schedule = saving->schedule;
+  while (saving->offered < schedule->round_count) {
+    const int64_t reach = retire(saving);
+    if (saving->offered < reach) {
+      offer_round(saving, reach);
+    } else {
+      tess_thread_pool_await(saving->pool, TESS_LANE_STAGED,
+                             schedule->rounds[saving->closed + 1].first_request);
+    }
+  }
+}
+
+/* One round at a time: no move may be in flight during a blocking call of MPI's. */
+static tess_status write_rounds_together(tess_saving *saving) {
+  const tess_storage_methods *methods = saving->choices.storage;
+  const tess_schedule *schedule = saving->schedule;
+  TESS_TRY(methods->begin_together(saving->storage));
+  for (int64_t round = 0; round < schedule->round_count; round++) {
+    offer_round(saving, round + 1);
+    tess_thread_pool_await(saving->pool, TESS_LANE_STAGED, INT64_MAX);
+    const int64_t first = schedule->rounds[round].first_request;
+    methods->write_together(saving->storage,
+                            (tess_requests){schedule->staged.items + first,
+                                            schedule->rounds[round + 1].first_request - first});
+    retire(saving);
+  }
+  return methods->end_together(saving->storage, schedule->staged);
+}
+
+static tess_status write_all(tess_saving *saving) {
+  if (!saving->sealed) {
+    if (saving->choices.storage->write_together) TESS_TRY(write_rounds_together(saving));
+    offer_rest(saving);
+    TESS_TRY(agree_on_writes(saving));
+    seal_and_flush(saving);
+  }
+  return agree_on_writes(saving);
+}
+
+tess_status tess_saving_write(tess_saving *saving) {
+  if (saving->ended || saving->written) return TESS_OK;
+  const tess_status status = write_all(saving);
+  saving->written = status == TESS_OK;
+  return saving->written ? TESS_OK : end(saving, status);
+}
+
+static tess_status commit_here(tess_saving *saving) {
+  const tess_save_options *options = &saving->options;
+  if (saving->comm->rank == 0 && options->before_commit) {
+    TESS_TRY(options->before_commit(options->commit_argument));
+  }
+  return saving->choices.storage->commit(saving->storage);
+}
+
+tess_status tess_saving_commit(tess_saving *saving) {
+  return saving->ended ? TESS_OK : end(saving, tess_comm_agree(saving->comm, commit_here(saving)));
+}
+
+tess_status tess_saving_finish(tess_saving *saving) {
+  TESS_TRY(tess_saving_write(saving));
+  return tess_saving_commit(saving);
+}
+
+/* Moves are begun in one order on all ranks, among the program's own, so the slowest channel sets
+ * the pace. None is left in flight between polls. */
+tess_status tess_saving_poll(tess_saving *saving) {
+  enum { IDLE, SOUND, REACH, MARKS };
+  tess_comm *comm = saving->comm;
+  int64_t least[MARKS];
+  /* This is asked first, since the last of the work may yet fail. */
+  least[IDLE] = tess_thread_pool_is_idle(saving->pool);
+  least[SOUND] = tess_thread_pool_status(saving->pool) == TESS_OK;
+  least[REACH] = retire(saving);
+  tess_comm_all_reduce(comm, least, MARKS, TESS_MIN);
+  if (!least[SOUND])
+    return end(saving, tess_comm_agree(comm, tess_thread_pool_status(saving->pool)));
+  if (least[IDLE] && saving->sealed) return tess_saving_finish(saving);
+  if (least[IDLE] && saving->offered == saving->schedule->round_count) seal_and_flush(saving);
+  while (saving->offered < least[REACH]) offer_round(saving, least[REACH]);
   return TESS_OK;
 }

@@ -6,7 +6,7 @@
 #include <tessera/manager.h>
 
 #include "array/context.h"
-#include "io/saving.h"
+#include "io/save.h"
 #include "manager/folder.h"
 #include "manager/retention.h"
 

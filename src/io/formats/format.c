@@ -79,9 +79,3 @@ const tess_file_format *tess_format_to_write(const char *name, const char *path)
   if (name) return format_named(name);
   return format_ending(path) ? format_ending(path) : &tess_checkpoint_format;
 }
-
-void tess_file_layout_clear(tess_file_layout *layout) {
-  free(layout->head);
-  free(layout->offsets);
-  *layout = (tess_file_layout){0};
-}

@@ -32,14 +32,6 @@ struct tess_file {
 };
 TESS_DEFINE_AUTO(tess_file, tess_drop)
 
-/* A file as it is to be written: `head`, and then each entry's row-major bytes at its offset. */
-typedef struct tess_file_layout {
-  char *head; /* freed with free, like `offsets` */
-  int64_t head_bytes;
-  int64_t *offsets;
-  int64_t file_bytes;
-} tess_file_layout;
-
 /* Messages need not name the file: the caller does. Members marked optional may be NULL. */
 typedef struct tess_file_format {
   const char *name;
@@ -87,7 +79,5 @@ const tess_file_format *tess_format_to_read(const char *name, const tess_file *f
 const tess_file_format *tess_format_to_write(const char *name, const char *path);
 
 bool tess_format_is_ending(const tess_file_format *format, const char *path);
-
-void tess_file_layout_clear(tess_file_layout *layout);
 
 #endif

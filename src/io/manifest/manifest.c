@@ -91,6 +91,12 @@ void tess_manifest_clear(tess_manifest *manifest) {
   *manifest = (tess_manifest){0};
 }
 
+void tess_file_layout_clear(tess_file_layout *layout) {
+  free(layout->head);
+  free(layout->offsets);
+  *layout = (tess_file_layout){0};
+}
+
 int64_t tess_manifest_seek(const tess_manifest *manifest, const char *name) {
   int64_t first = 0;
   for (int64_t stop = manifest->count; first < stop;) {

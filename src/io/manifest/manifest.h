@@ -39,6 +39,16 @@ typedef struct tess_manifest {
   char *note;       /* or NULL */
 } tess_manifest;
 
+/* A file as it is to be written: `head`, and then each entry's row-major bytes at its offset. */
+typedef struct tess_file_layout {
+  char *head; /* freed with free, like `offsets` */
+  int64_t head_bytes;
+  int64_t *offsets;
+  int64_t file_bytes;
+} tess_file_layout;
+
+void tess_file_layout_clear(tess_file_layout *layout);
+
 /* Each appends an entry, which stays where it is until the next does. */
 tess_entry *tess_manifest_add(tess_manifest *manifest, const char *name);
 tess_entry *tess_manifest_copy(tess_manifest *manifest, const tess_entry *entry);

@@ -13,7 +13,8 @@ static tess_status encode_chunk(tess_writing *writing, const tess_entry *entry, 
       writing->format->encode(entry->dtype, data, tess_run_range(entry, run).count, encoded);
   writing->encoded_bytes += bytes;
   TESS_TRY(tess_check_size_limit(offset + bytes));
-  return tess_disk_write(writing->temporary->descriptor, encoded, bytes, offset);
+  return writing->storage->methods->write(writing->storage, encoded,
+                                          (tess_flat_range){offset, bytes}, NULL);
 }
 
 static tess_status read_source(const tess_writing *writing, const tess_request *request,
@@ -25,27 +26,11 @@ static tess_status read_source(const tess_writing *writing, const tess_request *
   return tess_fail_within("cannot read %s", source->path);
 }
 
-tess_status tess_request_convert(const tess_request *request, int64_t count,
-                                 const tess_kernels *kernels, char **converted) {
-  *converted = NULL;
-  if (request->dtype == request->entry->dtype) return TESS_OK;
-  TESS_TRY(tess_thread_pool_scratch(count * tess_dtype_size(request->entry->dtype), converted));
-  kernels->convert(NULL, &(tess_convert){.from = request->dtype,
-                                         .to = request->entry->dtype,
-                                         .shape = TESS_SHAPE(count),
-                                         .result = *converted,
-                                         .source = {request->data, {1}}});
-  return TESS_OK;
-}
-
 /* A request is written while hashing has it in cache. */
-static tess_status write_request(tess_writing *writing, const tess_request *request, bool writes,
+static tess_status write_request(tess_writing *writing, tess_request *request, bool writes,
                                  char *bounce) {
   const tess_entry *entry = request->entry;
   const tess_run run = request->run;
-  const tess_access access = {writing->temporary->descriptor, writing->temporary->uncached,
-                              tess_run_bytes(entry, run),
-                              entry->offset + run.chunk * TESS_CHUNK_BYTES};
   const int64_t count = tess_run_range(entry, run).count;
   TESS_AUTO_FREE char *scratch = NULL;
   TESS_TRY(request->data ? tess_request_convert(request, count, writing->host_kernels, &scratch)
@@ -53,35 +38,41 @@ static tess_status write_request(tess_writing *writing, const tess_request *requ
   const char *values = scratch ? scratch : request->data;
   for (int64_t chunk = run.chunk; chunk < run.chunk + run.chunk_count; chunk++) {
     const char *data = values + (chunk - run.chunk) * TESS_CHUNK_BYTES;
-    if (writing->checks) {
-      writing->checks[entry->first_chunk + chunk] =
+    if (writing->format->seal) {
+      request->checksums[chunk - run.chunk] =
           tess_checksum(data, tess_run_bytes(entry, (tess_run){chunk, 1}));
     }
     if (writing->format->encode) TESS_TRY(encode_chunk(writing, entry, chunk, data));
   }
-  return writes && !writing->format->encode ? tess_disk_store(&access, bounce, values) : TESS_OK;
+  if (!writes || writing->format->encode) return TESS_OK;
+  const tess_flat_range bytes = {entry->offset + run.chunk * TESS_CHUNK_BYTES,
+                                 tess_run_bytes(entry, run)};
+  return writing->storage->methods->write(writing->storage, values, bytes, bounce);
 }
 
 static tess_status flush(const tess_writing *writing) {
   const tess_file_layout *layout = writing->layout;
+  tess_storage *storage = writing->storage;
   if (layout->head) {
-    TESS_TRY(tess_disk_write(writing->temporary->descriptor, layout->head, layout->head_bytes, 0));
+    TESS_TRY(storage->methods->write(storage, layout->head,
+                                     (tess_flat_range){0, layout->head_bytes}, NULL));
   }
-  return tess_temporary_file_flush(writing->temporary);
+  return storage->methods->flush(storage);
 }
 
 static tess_status work(void *owner, tess_lane lane, int64_t index, char *bounce) {
   tess_writing *writing = owner;
   if (lane == TESS_LANE_FLUSH) return flush(writing);
-  const bool writes = lane == TESS_LANE_OWN || !writing->hashes_staged;
+  const bool writes = lane == TESS_LANE_OWN || !writing->storage->methods->write_together;
   return write_request(writing, &writing->lanes[lane].items[index], writes, bounce);
 }
 
-/* A format's own reads may call HDF5, and encoded chunks follow each other. Writes through the
- * cache do not wait for the disk, and would only take turns at the file's lock. */
+/* A format's own reads may call HDF5, and encoded chunks follow each other. */
 static int threads_for(const tess_writing *writing) {
-  if ((writing->source && writing->source->format->read) || writing->hashes_staged) return 0;
-  if (writing->format->encode || writing->temporary->uncached < 0) return 1;
+  const tess_storage *storage = writing->storage;
+  if ((writing->source && writing->source->format->read) || storage->methods->write_together)
+    return 0;
+  if (writing->format->encode || !storage->writes_wait) return 1;
   const int64_t count =
       writing->lanes[TESS_LANE_OWN].count + writing->lanes[TESS_LANE_STAGED].count;
   return (int)tess_clamp(count, 1, TESS_MOST_THREADS);

@@ -1,7 +1,7 @@
 /* Each shard is an ordinary save of some neighbouring entries. The index is one too, and comes
  * last, so a reader that finds it finds them all. No file is replaced: an old index would then lead
  * to a mixture of old shards and new. */
-#include "io/shards.h"
+#include "io/save_shards.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -136,7 +136,7 @@ static tess_status save_all(shards *self) {
     TESS_TRY(save_part(whole, next->path, &options, self->sources + next->first, next->count));
   }
 
-  options.format = whole->format->name;
+  options.format = whole->choices.format->name;
   options.before_commit = whole->options.before_commit;
   const tess_entry entry = {
       .name = "index", .dtype = TESS_U8, .shape = TESS_SHAPE((int64_t)strlen(text))};
@@ -146,7 +146,7 @@ static tess_status save_all(shards *self) {
   return status;
 }
 
-tess_status tess_shards_save(tess_saving *whole, tess_entry_source *sources) {
+static tess_status save_shards(tess_saving *whole, tess_entry_source *sources) {
   __attribute__((cleanup(clear_shards))) shards self = {whole, sources};
   whole->ended = true;
   if (whole->in_background) {
@@ -164,8 +164,10 @@ tess_status tess_shards_save(tess_saving *whole, tess_entry_source *sources) {
   return status;
 }
 
-/* It is no refusal, because writing the new form and then removing the old is the safe order. */
-void tess_shards_warn_of_rival(const char *path) {
+/* Warns if `path` is one of NAME.safetensors and NAME.safetensors.index.json, and the other is
+ * there too. It is no refusal, because writing the new form and then removing the old is the safe
+ * order. */
+static void warn_of_rival(const char *path) {
   const bool is_index = ends_in(path, strlen(path), ".safetensors.index.json");
   if (!is_index && !ends_in(path, strlen(path), ".safetensors")) return;
   TESS_AUTO_FREE char *rival =
@@ -178,4 +180,10 @@ void tess_shards_warn_of_rival(const char *path) {
                 : "%s is shadowed by the older %s for loaders that take an index first: remove "
                   "that index and its shards",
             path, rival);
+}
+
+tess_status tess_shards_start(tess_saving *saving, tess_entry_source *sources) {
+  TESS_TRY((saving->choices.format->is_index ? save_shards : tess_saving_start)(saving, sources));
+  if (saving->ctx->rank == 0) warn_of_rival(saving->path);
+  return TESS_OK;
 }

@@ -1,7 +1,8 @@
 /* A save under way, from its sources to its commit. Every call is collective. */
-#ifndef TESS_IO_SAVING_H
-#define TESS_IO_SAVING_H
+#ifndef TESS_IO_SAVE_H
+#define TESS_IO_SAVE_H
 
+#include "io/save_options.h"
 #include "io/schedule/schedule.h"
 #include "io/schedule/writing.h"
 #include "io/state/state.h"
@@ -9,11 +10,11 @@
 typedef struct tess_saving {
   tess_handle handle;
   tess_context *ctx;
+  tess_comm *comm; /* of all its agreements */
   char *path;
-  const tess_file_format *format;
   tess_save_options options; /* with the variables read; its strings and hints may be gone */
-  bool uses_mpio, in_background;
-  tess_memory_kind snapshot;
+  tess_save_choices choices;
+  bool in_background;
 
   /* The caller fills and finishes the manifest, and gives a state or a source. */
   tess_manifest manifest;
@@ -21,12 +22,12 @@ typedef struct tess_saving {
   tess_file *source;
 
   tess_file_layout file_layout;
-  tess_temporary_file temporary;
+  tess_storage *storage;
   tess_schedule *schedule;
   tess_writing writing;
   tess_thread_pool *pool;
   int64_t begun, offered, closed; /* rounds */
-  bool sealed, ended;
+  bool sealed, written, ended;
 } tess_saving;
 TESS_DEFINE_AUTO(tess_saving, tess_drop)
 
@@ -38,8 +39,14 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
 /* Takes over a source for each entry, in the manifest's order. */
 tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources);
 
-/* Each sets `ended` when it has committed or failed, which the second always does. */
-tess_status tess_saving_poll(tess_saving *saving);
+/* The first does all that is left before the commit, after which the temporary file is durable. The
+ * second then gives the file its name, and the third does both. A commit or a failure sets `ended`,
+ * and from then on they do nothing. */
+tess_status tess_saving_write(tess_saving *saving);
+tess_status tess_saving_commit(tess_saving *saving);
 tess_status tess_saving_finish(tess_saving *saving);
+
+/* Carries the save forward without waiting for the disk, and commits it once it is durable. */
+tess_status tess_saving_poll(tess_saving *saving);
 
 #endif
