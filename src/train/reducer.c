@@ -49,6 +49,15 @@ static tess_array *begin_sum(tess_reducer *reducer, tess_array *terms) {
   return sum;
 }
 
+/* The mesh axes along which the tiles differ, as bits. */
+static uint32_t dividing_axes(const tess_spec *spec) {
+  uint32_t axes = tess_spec_split_axes(spec);
+  for (int axis = 0; axis < spec->mesh->axis_count; axis++) {
+    if (spec->mesh->sizes[axis] == 1) axes &= ~(1U << axis);
+  }
+  return axes;
+}
+
 /* Ranks with different tiles have rows of their own. Replicas share a row, so that the executor
  * knows to give them the same bits. */
 static tess_array *create_terms(const tess_bucket *bucket) {
@@ -56,9 +65,9 @@ static tess_array *create_terms(const tess_bucket *bucket) {
   tess_context *ctx = tess_context_of(first);
   tess_spec spec = {.mesh = first->sharding->spec.mesh, .partial = first->sharding->spec.partial};
   tess_split *rows = &spec.splits[0];
-  const uint32_t split_axes = tess_spec_split_axes(&first->sharding->spec);
+  const uint32_t dividing = dividing_axes(&first->sharding->spec);
   for (int axis = 0; axis < spec.mesh->axis_count; axis++) {
-    if (split_axes >> axis & 1) rows->axes[rows->count++] = (int8_t)axis;
+    if (dividing >> axis & 1) rows->axes[rows->count++] = (int8_t)axis;
   }
   const tess_shape shape = TESS_SHAPE(tess_split_parts(spec.mesh, rows), bucket->elements);
   return tess_array_create(ctx, first->dtype, shape, tess_sharding_in_scope(ctx, &spec));
@@ -115,7 +124,7 @@ static void send_bucket(tess_reducer *reducer, tess_bucket *bucket) {
 static bool are_summed_alike(const tess_array *a, const tess_array *b) {
   const tess_spec *one = &a->sharding->spec, *other = &b->sharding->spec;
   return a->dtype == b->dtype && tess_mesh_same(one->mesh, other->mesh) &&
-         one->partial == other->partial && tess_spec_split_axes(one) == tess_spec_split_axes(other);
+         one->partial == other->partial && dividing_axes(one) == dividing_axes(other);
 }
 
 static tess_bucket *bucket_for(tess_reducer *reducer, const tess_array *gradient) {
