@@ -26,7 +26,8 @@ set_source_files_properties(kernels/cpu/panel.c PROPERTIES COMPILE_OPTIONS -ffp-
 add_library(tessera_cpu OBJECT kernels/cpu/blas.c kernels/cpu/levels.c)
 target_link_libraries(tessera_cpu PRIVATE tessera_private)
 if(TESSERA_BLAS_SONAME)
-  target_compile_definitions(tessera_cpu PRIVATE TESSERA_BLAS_SONAME="${TESSERA_BLAS_SONAME}")
+  target_compile_definitions(tessera_cpu PRIVATE TESSERA_BLAS_SONAME="${TESSERA_BLAS_SONAME}"
+    TESSERA_BLAS_FILE="${TESSERA_LOADED_BLAS}")
 endif()
 list(APPEND TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_cpu>)
 

@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "core/memory.h"
 #include "core/status.h"
@@ -41,13 +42,21 @@ static void unlock(const int *locked) {
 
 #ifdef TESSERA_BLAS_SONAME
 
+/* A sanitizer or profiler that wraps dlopen hides this library's run path from the loader, and
+ * packagers strip a run path that no linked library needs. So the build's file is the last resort.
+ */
+static void *open_library(int mode) {
+  void *opened = dlopen(TESSERA_BLAS_SONAME, mode);
+  return opened || access(TESSERA_BLAS_FILE, R_OK) != 0 ? opened : dlopen(TESSERA_BLAS_FILE, mode);
+}
+
 /* As it loads, OpenBLAS starts a thread for each core unless this variable says otherwise. */
 static void *open_without_threads(void) {
   static const char VARIABLE[] = "OPENBLAS_NUM_THREADS";
   const char *given = getenv(VARIABLE);
   TESS_AUTO_FREE char *before = given ? tess_format("%s", given) : NULL;
   setenv(VARIABLE, "1", 1);
-  void *opened = dlopen(TESSERA_BLAS_SONAME, RTLD_LAZY | RTLD_LOCAL);
+  void *opened = open_library(RTLD_LAZY | RTLD_LOCAL);
   if (before) {
     setenv(VARIABLE, before, 1);
   } else {
@@ -60,7 +69,7 @@ static void *library;
 #define FIND(entry, name) (*(void **)&blas.entry = dlsym(library, #name))
 
 static tess_status find_products(void) {
-  library = dlopen(TESSERA_BLAS_SONAME, RTLD_LAZY | RTLD_NOLOAD);
+  library = open_library(RTLD_LAZY | RTLD_NOLOAD);
   loaded_first = !library;
   if (!library) library = open_without_threads();
   if (!library || !FIND(dgemm, cblas_dgemm) || !FIND(sgemm, cblas_sgemm)) {

@@ -15,12 +15,14 @@ tessera_suite(failures PUBLIC SOURCES failures_test.c RANKS 2)
 
 # Start-up as a host program meets it: beside another BLAS, under limits, and under other launchers.
 tessera_test_program(host PUBLIC SOURCES host.c LIBRARIES MPI::MPI_C ${CMAKE_DL_LIBS})
-add_library(test_other_blas MODULE other_blas.c)
-set_target_properties(test_other_blas PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
-add_dependencies(test_host test_other_blas)
+foreach(name other_blas lost_run_path)
+  add_library(test_${name} MODULE ${name}.c)
+  set_target_properties(test_${name} PROPERTIES COMPILE_OPTIONS "" LINK_OPTIONS "")
+  add_dependencies(test_host test_${name})
+endforeach()
 tessera_test(startup COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/startup_test.py
   ENVIRONMENT OTHER_BLAS=$<TARGET_FILE:test_other_blas> OPENBLAS=${TESSERA_LOADED_BLAS}
-    SANITIZED=$<BOOL:${TESSERA_SANITIZE}>)
+    LOST_RUN_PATH=$<TARGET_FILE:test_lost_run_path> SANITIZED=$<BOOL:${TESSERA_SANITIZE}>)
 tessera_suite(eight_ranks SOURCES eight_ranks_test.c LIBRARIES tessera_test_tiles RANKS 8)
 
 tessera_test_program(large_move PUBLIC SOURCES large_test.c)

@@ -46,6 +46,11 @@ class Blas(Host):
         self.assertEqual(self.report(LD_PRELOAD=preloaded)["blas"], self.report()["blas"])
 
     @with_openblas
+    def test_it_is_found_under_a_tool_that_hides_the_run_path(self):
+        preloaded = f"{os.environ['LOST_RUN_PATH']} {os.environ.get('LD_PRELOAD', '')}"
+        self.assertEqual(self.report(LD_PRELOAD=preloaded)["blas"], self.report()["blas"])
+
+    @with_openblas
     def test_a_rank_starts_only_its_own_threads(self):
         alone = self.report(TESSERA_THREADS="1")
         self.assertEqual((alone["threads_at_main"], alone["threads_started"]), (1, 0))
