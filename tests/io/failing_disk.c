@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <mpi.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
@@ -87,6 +86,8 @@ static bool refuses(int descriptor) {
   return true;
 }
 
+bool disk_strikes(disk_call call) { return strikes(call, 0); }
+
 /* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name) */
 INTERPOSED ssize_t pwrite(int descriptor, const void *data, size_t count, off_t offset) {
   if (refuses(descriptor)) return -1;
@@ -132,13 +133,5 @@ INTERPOSED int fallocate(int descriptor, int mode, off_t offset, off_t bytes) {
 INTERPOSED int flock(int descriptor, int operation) {
   errno = (descriptor + operation) % 2 ? ENOLCK : ENOSYS;
   return -1;
-}
-
-INTERPOSED int MPI_File_write_at_all(MPI_File file, MPI_Offset offset, const void *data, int count,
-                                     MPI_Datatype type, MPI_Status *status) {
-  const bool loses = count > 0 && strikes(DISK_MPIO_WRITE, 0);
-  const int code = PMPI_File_write_at_all(file, offset, data, loses ? 0 : count, type, status);
-  if (loses) MPI_Status_set_elements(status, type, count);
-  return code;
 }
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

@@ -18,6 +18,9 @@ typedef enum disk_call {
 /* After `passes` more of that call on this rank, one fails with the errno. */
 void disk_fail(disk_call call, int passes, int error);
 
+/* For a stand-in: counts one such call, and says whether it is the one to fail. */
+bool disk_strikes(disk_call call);
+
 /* Calls that off, and says whether it had struck. */
 bool disk_mend(void);
 

@@ -106,11 +106,13 @@ TEST(so_is_each_that_bypasses_the_cache) {
 }
 
 TEST(the_mpio_engine_finds_a_full_disk_before_hdf5_does) {
+  if (!has_mpi) skip();
   assert_int_equal(fail_in_turn(save_by_mpio, DISK_RESIZE, 0), 2);
   assert_int_equal(fail_in_turn(save_by_mpio, DISK_RENAME, 0), 1);
 }
 
 TEST(the_mpio_engine_notices_a_write_that_mpi_lost) {
+  if (!has_mpi) skip();
   assert_true(fail_in_turn(save_by_mpio, DISK_MPIO_WRITE, ranks - 1) > 0);
 }
 

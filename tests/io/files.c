@@ -8,7 +8,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
-#include <tessera/mpi.h>
 #include <unistd.h>
 
 #include "io/formats/format.h"
@@ -146,12 +145,10 @@ static tess_context *whole_job;
 bool shrink_job(int count) {
   path_of("");
   whole_job = ctx;
-  MPI_Comm part;
-  MPI_Comm_split(MPI_COMM_WORLD, rank < count ? 0 : MPI_UNDEFINED, rank, &part);
+  tess_context *part = open_first_ranks(count);
   if (rank >= count) return false;
-  ctx = tess_init_mpi(part, NULL);
-  assert_made(ctx);
-  MPI_Comm_free(&part);
+  assert_made(part);
+  ctx = part;
   ranks = count;
   return true;
 }

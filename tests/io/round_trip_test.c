@@ -39,7 +39,7 @@ TEST(bf16_is_neither_f16_nor_u16) {
 
 TEST(a_rank_with_nothing_to_write_holds_no_one_up) {
   const char *engines[] = {"direct", "mpio"};
-  for (int i = 0; i < 2; i++) {
+  for (int i = 0; i < (has_mpi ? 2 : 1); i++) {
     const char *path = path_of("three.h5");
     tess_state *state = state_of("i", tess_iota(ctx, TESS_I32, TESS_SHAPE(3), rows()), NULL);
     assert_ok(tess_save(state, path, TESS_OPTIONS(tess_save_options, .engine = engines[i])));
@@ -68,7 +68,7 @@ static tess_shape draw_file_shape(uint64_t *seed, int index) {
 
 static tess_save_options draw_options(uint64_t *seed, int trial) {
   tess_save_options options = {.size = sizeof options};
-  options.engine = trial % 3 == 2 ? "mpio" : "direct";
+  options.engine = has_mpi && trial % 3 == 2 ? "mpio" : "direct";
   options.layout = draw_below(seed, 2) ? "owner" : "balanced";
   options.channels = draw_below(seed, ranks + 2);
   options.staging_bytes = draw_below(seed, 2) * MIB;
@@ -103,6 +103,7 @@ TEST(any_sharding_restores_into_any_other) {
 }
 
 TEST(both_engines_write_the_same_bytes) {
+  if (!has_mpi) skip();
   int64_t count = 3;
   char text[] = "words";
   tess_state *state = state_of("w", patterned(TESS_F32, TESS_SHAPE(901, 1003), 1, columns()), "b",

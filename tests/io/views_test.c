@@ -236,7 +236,7 @@ TEST(an_array_is_saved_and_restored_under_another_shape_and_dtype) {
     tess_dtype memory, file;
     const char *name, *engine;
   } cases[] = {{TESS_F32, TESS_F64, "as.h5"},
-               {TESS_F64, TESS_I32, "as.h5", "mpio"},
+               {TESS_F64, TESS_I32, "as.h5", has_mpi ? "mpio" : NULL},
                {TESS_F32, TESS_F32, "as.h5"},
                {TESS_I64, TESS_F32, "as.safetensors"}};
   for (int i = 0; i < COUNT(cases); i++) {
