@@ -64,6 +64,19 @@ static tess_status choose_format(const char *path, const tess_save_options *opti
   return TESS_OK;
 }
 
+static tess_status check_hints(const char *const *hints, const tess_mpi_io *mpi_io) {
+  for (const char *const *pair = hints; pair && pair[0]; pair += 2) {
+    if (pair[1] && *pair[0] && *pair[1] &&
+        (!mpi_io ||
+         (strlen(pair[0]) < mpi_io->key_bytes && strlen(pair[1]) < mpi_io->value_bytes))) {
+      continue;
+    }
+    return tess_fail(TESS_ERROR_ARGUMENT, "the hint \"%s\" has no value, or is too long for MPI",
+                     pair[0]);
+  }
+  return TESS_OK;
+}
+
 /* The variable's engine applies to checkpoints alone, so that a job can export its model too. */
 static tess_status choose_storage(const tess_comm *comm, bool in_background,
                                   const tess_save_options *options, tess_save_choices *choices) {
@@ -89,7 +102,7 @@ static tess_status choose_storage(const tess_comm *comm, bool in_background,
         "striping and hints need a context over MPI, and are ignored: set the folder's "
         "striping instead, as `lfs setstripe` does");
   }
-  return mpi_io ? mpi_io->check_hints(options->hints) : TESS_OK;
+  return check_hints(options->hints, mpi_io);
 }
 
 /* mpirun passes variables to other nodes only when told to. */

@@ -13,18 +13,6 @@
 #include "io/storage/hdf5_calls.h"
 #include "io/storage/posix.h"
 
-static tess_status check_hints(const char *const *hints) {
-  for (const char *const *pair = hints; pair && pair[0]; pair += 2) {
-    if (pair[1] && *pair[0] && *pair[1] && strlen(pair[0]) < MPI_MAX_INFO_KEY &&
-        strlen(pair[1]) < MPI_MAX_INFO_VAL) {
-      continue;
-    }
-    return tess_fail(TESS_ERROR_ARGUMENT, "the hint \"%s\" has no value, or is too long for MPI",
-                     pair[0]);
-  }
-  return TESS_OK;
-}
-
 static void set_number(MPI_Info hints, const char *key, int64_t value) {
   TESS_AUTO_FREE char *text = tess_format("%" PRId64, value);
   if (value > 0) TESS_MPI(MPI_Info_set(hints, key, text));
@@ -233,6 +221,7 @@ const tess_mpi_io *tess_mpi_io_of(const tess_comm *comm) {
                   tess_posix_destroy},
       .collective = {create_collective, tess_posix_write, tess_posix_flush, tess_posix_commit,
                      tess_posix_destroy, begin_together, write_together, end_together},
-      .check_hints = check_hints};
+      .key_bytes = MPI_MAX_INFO_KEY,
+      .value_bytes = MPI_MAX_INFO_VAL};
   return tess_mpi_communicator(comm) == MPI_COMM_NULL ? NULL : &table;
 }

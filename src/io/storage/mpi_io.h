@@ -7,7 +7,7 @@
 typedef struct tess_mpi_io {
   tess_storage_methods striped;    /* MPI-IO only creates the file, with its striping and hints */
   tess_storage_methods collective; /* the engine "mpio" */
-  tess_status (*check_hints)(const char *const *hints);
+  size_t key_bytes, value_bytes;   /* the room for a hint, with the closing NUL */
 } tess_mpi_io;
 
 /* NULL unless the context is over MPI. */
