@@ -81,7 +81,16 @@ typedef enum tess_dtype {
   TESS_F16,
   TESS_BF16,
   TESS_F32,
-  TESS_F64
+  TESS_F64,
+  /* The storage dtypes, which move, save, print and cast, but have no arithmetic (docs/dtypes.md).
+   * The 8-bit floats have the names that safetensors gives them. */
+  TESS_F8_E4M3, /* float8_e4m3fn in PyTorch */
+  TESS_F8_E5M2,
+  TESS_F8_E4M3FNUZ,
+  TESS_F8_E5M2FNUZ,
+  TESS_F8_E8M0, /* float8_e8m0fnu in PyTorch */
+  TESS_C64,     /* complex64: two f32, the real part first, and aligned as one f32 is */
+  TESS_C128     /* complex128: two f64, likewise */
 } tess_dtype;
 
 /* Local. Bytes in one element and a name such as "f32"; 0 and "?" for what is not a dtype. */
