@@ -2,10 +2,12 @@ add_library(tessera_test_tiles STATIC tiles.c)
 target_link_libraries(tessera_test_tiles PUBLIC tessera_harness tessera_internal)
 
 tessera_suite(array SOURCES context_test.c create_test.c moves_test.c print_test.c scope_test.c
-  LIBRARIES tessera_test_tiles tessera_test_draw RANKS 1 2 4 MPI_RANKS 3 GPU_RANKS 1 2 3)
+  mpi_test.c LIBRARIES tessera_test_tiles tessera_test_draw
+  RANKS 1 2 4 MPI_RANKS 3 GPU_RANKS 1 2 3 LINK_RANKS 2 4)
 tessera_suite(random_moves SOURCES random_moves_test.c LIBRARIES tessera_test_tiles tessera_test_draw
-  RANKS 1 2 3 4 5 6 MPI_RANKS 1 2 3 4 5 6 GPU_RANKS 2 3 4)
-tessera_suite(check SOURCES check_test.c LIBRARIES tessera_test_tiles RANKS 3 GPU_RANKS 2)
+  RANKS 1 2 3 4 5 6 MPI_RANKS 1 2 3 4 5 6 GPU_RANKS 2 3 4 LINK_RANKS 3 5)
+tessera_suite(check SOURCES check_test.c LIBRARIES tessera_test_tiles RANKS 3 GPU_RANKS 2
+  LINK_RANKS 3)
 tessera_test(array.checked RANKS 2 COMMAND $<TARGET_FILE:test_array> ENVIRONMENT TESSERA_CHECK=1)
 tessera_test(random_moves.checked RANKS 3 COMMAND $<TARGET_FILE:test_random_moves>
   ENVIRONMENT TESSERA_CHECK=1)

@@ -1,6 +1,5 @@
-/* Contexts: their settings, a caller's communicator, and two of them side by side. */
+/* Contexts: their settings, and two of them side by side. */
 #include <string.h>
-#include <tessera/mpi.h>
 
 #include "array/tiles.h"
 
@@ -54,7 +53,7 @@ TEST(an_option_comes_before_its_variable) {
   tess_setup setup = {.size = sizeof setup};
   assert_ok(tess_read_setup(context, &setup));
   assert_string_equal(setup.device, "cpu");
-  assert_string_equal(setup.transport, "mpi");
+  assert_string_equal(setup.transport, has_mpi ? "mpi" : "link");
   assert_string_equal(setup.cpu_level, "baseline");
   assert_ok(tess_finalize(context));
 }
@@ -73,30 +72,6 @@ TEST(two_contexts_move_at_once_and_share_no_handles) {
   tess_scope_open(other);
   assert_ok(tess_finalize(other));
   assert_iota(columns);
-}
-
-TEST(a_context_spans_a_callers_communicator_and_keeps_out_of_its_messages) {
-  MPI_Comm half;
-  MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &half);
-  int own, count, token = -1;
-  MPI_Comm_rank(half, &own);
-  MPI_Comm_size(half, &count);
-  MPI_Request open_receive;
-  MPI_Irecv(&token, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, half, &open_receive);
-
-  tess_context *context = tess_init_mpi(half, NULL);
-  assert_int_equal(tess_rank(context), own);
-  assert_int_equal(tess_rank_count(context), count);
-  const tess_shape shape = TESS_SHAPE(5 + rank % 2, 3);
-  assert_ramp(tess_reshard(iota_terms(context, shape), tess_sharding_split(context, 1)), count, 0);
-
-  MPI_Send(&own, 1, MPI_INT, own, 0, half);
-  MPI_Wait(&open_receive, MPI_STATUS_IGNORE);
-  assert_int_equal(token, own);
-  MPI_Comm_free(&half);
-  assert_ramp(iota_terms(context, shape), count, 0);
-  assert_ok(tess_finalize(context));
-  assert_refused(!tess_init_mpi(MPI_COMM_NULL, NULL), "the communicator is null");
 }
 
 TEST(an_imagined_context_makes_no_arrays) {

@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 #include <sys/resource.h>
-#include <tessera/mpi.h>
 #include <unistd.h>
 
 #include "array/tiles.h"
@@ -110,28 +109,6 @@ TEST(a_begun_move_brings_the_values_that_the_source_had) {
   assert_ramp(changed, 0, -1);
 }
 
-/* The rule of tess_reshard_begin. The last rank begins late, so the others have got no further. */
-TEST(a_begun_move_finishes_if_all_ranks_call_mpi_on_one_side_of_the_wait) {
-  for (int calls_first = 0; calls_first < 2; calls_first++) {
-    tess_array *x = tess_iota(ctx, TESS_F32, TESS_SHAPE(100, 101), split(0));
-    if (rank == ranks - 1) usleep(20000);
-    tess_array *columns = tess_reshard_begin(x, split(1));
-    if (calls_first) MPI_Barrier(MPI_COMM_WORLD);
-    assert_ok(tess_wait(columns));
-    if (!calls_first) MPI_Barrier(MPI_COMM_WORLD);
-    assert_iota(columns);
-  }
-}
-
-TEST(tracking_a_begun_move_does_not_wait_for_the_other_ranks) {
-  tess_array *x = tess_iota(ctx, TESS_F32, TESS_SHAPE(100, 101), split(0));
-  if (rank != 0) MPI_Barrier(MPI_COMM_WORLD);
-  tess_array *columns = tess_reshard_begin(x, split(1));
-  assert_ok(tess_track(columns));
-  if (rank == 0) MPI_Barrier(MPI_COMM_WORLD);
-  assert_iota(columns);
-}
-
 TEST(a_begun_move_may_be_dropped_or_moved_on) {
   tess_array *x = tess_iota(ctx, TESS_F32, TESS_SHAPE(100, 101), split(0));
   tess_release(tess_reshard_begin(x, replicated()));
@@ -184,7 +161,7 @@ TEST(offloading_frees_device_memory_and_loses_nothing) {
 TEST(scratch_stays_under_the_cap) {
   enum { CAP = 16 << 10 };
   tess_context *tight =
-      tess_init_mpi(MPI_COMM_WORLD, TESS_OPTIONS(tess_init_options, .scratch_bytes = CAP));
+      tess_init(NULL, NULL, TESS_OPTIONS(tess_init_options, .scratch_bytes = CAP));
   const tess_shape shape = TESS_SHAPE(301, 299);
   tess_array *sources[] = {tess_iota(tight, TESS_F32, shape, tess_sharding_split(tight, 0)),
                            iota_terms(tight, shape)};

@@ -2,7 +2,6 @@
  * its own tile, and the bytes that it was sent. */
 #include <inttypes.h>
 #include <string.h>
-#include <tessera/mpi.h>
 
 #include "array/tiles.h"
 #include "core/integer.h"
@@ -192,7 +191,7 @@ TEST(moves_in_flight_together_can_be_waited_for_in_any_order) {
 
 TEST(drawn_moves_are_right_in_many_rounds) {
   tess_context *tight =
-      tess_init_mpi(MPI_COMM_WORLD, TESS_OPTIONS(tess_init_options, .scratch_bytes = SMALL_CAP));
+      tess_init(NULL, NULL, TESS_OPTIONS(tess_init_options, .scratch_bytes = SMALL_CAP));
   assert_made(tight);
   uint64_t seed = 200 + (uint64_t)ranks;
   for (int number = 0; number < PIPELINED_MOVES; number++) {

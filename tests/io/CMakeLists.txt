@@ -4,15 +4,18 @@ set(files LIBRARIES tessera_test_files)
 
 tessera_unit(io_assign SOURCES assign_test.c LIBRARIES tessera_test_draw)
 tessera_unit(io_index SOURCES index_test.c)
-tessera_suite(io_round_trip SOURCES round_trip_test.c ${files} RANKS 1 4 MPI_RANKS 3 GPU_RANKS 1 3)
-tessera_suite(io_restore SOURCES restore_test.c ${files} RANKS 1 3 GPU_RANKS 2)
-tessera_suite(io_rank_count SOURCES rank_count_test.c mpi_communicator_test.c ${files} RANKS 4)
-tessera_suite(io_background SOURCES background_test.c ${files} RANKS 2 MPI_RANKS 3 GPU_RANKS 2)
-tessera_suite(io_damage SOURCES damage_test.c ${files} RANKS 1 3 GPU_RANKS 2)
+tessera_suite(io_round_trip SOURCES round_trip_test.c ${files}
+  RANKS 1 4 MPI_RANKS 3 GPU_RANKS 1 3 LINK_RANKS 4)
+tessera_suite(io_restore SOURCES restore_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
+tessera_suite(io_rank_count SOURCES rank_count_test.c mpi_communicator_test.c ${files}
+  RANKS 4 LINK_RANKS 4)
+tessera_suite(io_background SOURCES background_test.c ${files}
+  RANKS 2 MPI_RANKS 3 GPU_RANKS 2 LINK_RANKS 3)
+tessera_suite(io_damage SOURCES damage_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
 tessera_suite(io_device SOURCES device_test.c ${files} GPU_RANKS 3)
-tessera_suite(io_file SOURCES file_test.c ${files} RANKS 2)
-tessera_suite(io_views SOURCES views_test.c ${files} RANKS 1 3 GPU_RANKS 2)
-tessera_suite(io_agreement SOURCES agreement_test.c ${files} RANKS 3)
+tessera_suite(io_file SOURCES file_test.c ${files} RANKS 2 LINK_RANKS 2)
+tessera_suite(io_views SOURCES views_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
+tessera_suite(io_agreement SOURCES agreement_test.c ${files} RANKS 3 LINK_RANKS 3)
 tessera_suite(io_neighbours SOURCES neighbours_test.c ${files} RANKS 2)
 
 # Its imitation of MPI-IO's drivers must be seen by HDF5 too.
@@ -22,8 +25,9 @@ tessera_test(io_striping.romio RANKS 2 COMMAND $<TARGET_FILE:test_io_striping> "
   ENVIRONMENT OMPI_MCA_io=^ompio)
 
 # Its stand-ins for the system's calls must be seen by MPI and HDF5 too.
-tessera_suite(io_fault SOURCES fault_test.c failing_disk.c mpi_failing_disk.c ${files} RANKS 2)
-set_target_properties(test_io_fault PROPERTIES ENABLE_EXPORTS ON)
+tessera_suite(io_fault SOURCES fault_test.c failing_disk.c mpi_failing_disk.c ${files}
+  RANKS 2 LINK_RANKS 2)
+set_target_properties(test_io_fault test_io_fault_link PROPERTIES ENABLE_EXPORTS ON)
 
 # A fork shares none of a pool that is private. The run on two ranks reads what the first found.
 tessera_test_program(io_allocation SOURCES allocation_test.c allocation_job.c failing_memory.c
