@@ -34,9 +34,9 @@ TESS_INLINE int64_t tess_unit_power(int64_t exponent) {
   return (exponent < 1 ? 1 : exponent > 2045 ? 2045 : exponent) - TESS_EXPONENT_BIAS;
 }
 
-typedef struct tess_digits {
+typedef struct tess_fixed_digits {
   int64_t high, middle, low;
-} tess_digits;
+} tess_fixed_digits;
 
 /* Takes the nearest integer out of a value below 2^51, by an addition that leaves it in the low
  * bits. Unlike a conversion, every instruction set has that as a vector operation. */
@@ -47,10 +47,11 @@ TESS_INLINE int64_t tess_take_digit(double *rest) {
 }
 
 /* Of a term in a sum whose greatest exponent is that of a finite number. */
-TESS_INLINE tess_digits tess_finite_digits(double x, int64_t exponent, int bits, bool squares) {
+TESS_INLINE tess_fixed_digits tess_finite_digits(double x, int64_t exponent, int bits,
+                                                 bool squares) {
   const double units = x * tess_two_to(-tess_unit_power(exponent));
   double rest = units * (squares ? units : 1) * tess_two_to(bits - TESS_WHOLE_BITS);
-  tess_digits digits;
+  tess_fixed_digits digits;
   digits.high = tess_take_digit(&rest);
   rest *= tess_two_to(bits);
   digits.middle = tess_take_digit(&rest);
@@ -60,10 +61,10 @@ TESS_INLINE tess_digits tess_finite_digits(double x, int64_t exponent, int bits,
 }
 
 /* In a sum that is not finite, the digits count the infinities of each sign. A NaN is both. */
-TESS_INLINE tess_digits tess_digits_of(double x, int64_t exponent, int bits, bool squares) {
+TESS_INLINE tess_fixed_digits tess_digits_of(double x, int64_t exponent, int bits, bool squares) {
   if (exponent != TESS_EXPONENT_NOT_FINITE) return tess_finite_digits(x, exponent, bits, squares);
   const double term = squares ? fabs(x) : x;
-  const tess_digits counts = {!(term < INFINITY), !(term > -INFINITY), 0};
+  const tess_fixed_digits counts = {!(term < INFINITY), !(term > -INFINITY), 0};
   return counts;
 }
 
@@ -76,7 +77,7 @@ TESS_INLINE void tess_carry(int64_t *from, int64_t *to, int bits) {
 
 TESS_INLINE double tess_sum_of_digits(const int64_t *sums, int64_t exponent, int bits,
                                       bool squares) {
-  tess_digits d = {sums[0], sums[1], sums[2]};
+  tess_fixed_digits d = {sums[0], sums[1], sums[2]};
   if (exponent == TESS_EXPONENT_NOT_FINITE) {
     return d.high && d.middle ? NAN : d.high ? INFINITY : -INFINITY;
   }

@@ -1,7 +1,9 @@
 #!/usr/bin/env python3
-"""Checks from the #include lines that Tessera's folders depend one way."""
+"""Checks that Tessera's folders depend one way, that no files include each other in a circle, and
+that no two types share a name."""
 
 import argparse
+import graphlib
 import os
 import re
 import sys
@@ -17,9 +19,12 @@ LAYERS = [
     "kernels",
     "src/device",
     "src/comm",
+    "src/move",
+    "src/runtime",
     "src/array",
     "src/autograd",
     "src/ops",
+    "src/nn",
     "src/io",
     "src/manager",
     "src/train",
@@ -33,6 +38,14 @@ SOURCE_ENDINGS = {".c", ".h", ".cpp", ".hpp", ".cu", ".cuh", ".inc"}
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 CUDA_HEADER = re.compile(
     r"cuda|cublas|curand|cub/|thrust/|cooperative_groups|nccl|nvml|nvtx|driver_types"
+)
+COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"', re.DOTALL)
+# A tag with a body; then typedefs: of a body without a tag, of a function pointer, and the rest.
+TYPE_DEFINITION = re.compile(
+    r"\b(?:struct|union|enum)\s+(\w+)\s*\{"
+    r"|\btypedef\s+(?:TESS_VECTOR\([^;]*\)|(?:struct|union|enum)\s*\{[^}]*\})\s*(\w+)"
+    r"|\btypedef\s+[\w\s*]+\(\s*\*\s*(\w+)\s*\)"
+    r"|\btypedef\s+(?!struct|union|enum)[\w\s*]*?\b(\w+)\s*(?:[(;\[]|__attribute__)"
 )
 
 
@@ -60,19 +73,48 @@ def objection(source: Path, name: str, header: Path | None) -> str | None:
     return None
 
 
+def circles(includes: dict[Path, list[Path]]) -> Iterator[str]:
+    try:
+        graphlib.TopologicalSorter(includes).prepare()
+    except graphlib.CycleError as error:
+        first, *rest = reversed(error.args[1])
+        yield f"{first}: includes {', which includes '.join(map(str, rest))}, in a circle"
+
+
+def shared_type_names(texts: dict[Path, str]) -> Iterator[str]:
+    """The library has one set of names, and each program has its own beside the public ones."""
+    homes: dict[tuple[str | None, str], Path] = {}
+    for source in sorted(texts, key=lambda source: not source.is_relative_to(PUBLIC)):
+        program = within(source, PROGRAMS)
+        found = TYPE_DEFINITION.findall(COMMENT_OR_STRING.sub("", texts[source]))
+        for name in dict.fromkeys("".join(groups) for groups in found):
+            home = homes.get((PUBLIC, name)) or homes.get((program, name))
+            if home:
+                yield f"{source}: defines the type {name}, and so does {home}"
+            else:
+                homes[within(source, [PUBLIC]) or program, name] = source
+
+
 def check(root: Path) -> Iterator[str]:
     tops = sorted({Path(folder).parts[0] for folder in LAYERS + PROGRAMS})
+    texts: dict[Path, str] = {}
+    includes: dict[Path, list[Path]] = {}
     for path in sorted(path for top in tops for path in (root / top).rglob("*")):
         source = path.relative_to(root)
         if source.suffix not in SOURCE_ENDINGS:
             continue
         if not within(source, LAYERS + PROGRAMS):
             yield f"{source}: its folder has no place in the order"
-        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), 1):
+        texts[source] = path.read_text(encoding="utf-8")
+        for number, line in enumerate(texts[source].splitlines(), 1):
             if match := INCLUDE.match(line):
                 header = resolve(root, source, match[2], match[1] == '"')
+                if header:
+                    includes.setdefault(source, []).append(header)
                 if reason := objection(source, match[2], header):
                     yield f"{source}:{number}: includes {match[2]}, but {reason}"
+    yield from circles(includes)
+    yield from shared_type_names(texts)
 
 
 def main() -> int:

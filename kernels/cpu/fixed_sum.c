@@ -3,19 +3,19 @@
 #include "kernels/fixed_point.h"
 
 /* Elements of one lane, or else one element each of neighbouring lanes. */
-typedef struct run {
+typedef struct summed_run {
   const number *x;
   int64_t count;
   int64_t *exponents, *digits;
-} run;
+} summed_run;
 
-static void add_to(int64_t *sums, tess_digits digits) {
+static void add_to(int64_t *sums, tess_fixed_digits digits) {
   sums[0] += digits.high;
   sums[1] += digits.middle;
   sums[2] += digits.low;
 }
 
-static void exponent_along(run r) {
+static void exponent_along(summed_run r) {
   int32_t most = (int32_t)*r.exponents;
 #pragma omp simd reduction(max : most)
   for (int64_t i = 0; i < r.count; i++) {
@@ -25,19 +25,19 @@ static void exponent_along(run r) {
   *r.exponents = most;
 }
 
-TESS_INLINE void finite_digits_along(run r, int bits, bool squares) {
+TESS_INLINE void finite_digits_along(summed_run r, int bits, bool squares) {
   const int64_t exponent = *r.exponents;
   int64_t high = 0, middle = 0, low = 0;
   for (int64_t i = 0; i < r.count; i++) {
-    const tess_digits digits = tess_finite_digits(r.x[i], exponent, bits, squares);
+    const tess_fixed_digits digits = tess_finite_digits(r.x[i], exponent, bits, squares);
     high += digits.high;
     middle += digits.middle;
     low += digits.low;
   }
-  add_to(r.digits, (tess_digits){high, middle, low});
+  add_to(r.digits, (tess_fixed_digits){high, middle, low});
 }
 
-static void take_run(const tess_fixed_sum *call, run r) {
+static void take_run(const tess_fixed_sum *call, summed_run r) {
   const bool along = call->lanes.inner == 1;
   if (call->pass == TESS_FIXED_EXPONENTS && along) {
     exponent_along(r);
@@ -77,8 +77,9 @@ void TYPED(fixed_sum)(tess_queue *queue, const tess_fixed_sum *call) {
     for (int64_t column = 0; column < width; column += CHUNK) {
       const span part = {call->dtype, row * width + column, tess_least(CHUNK, width - column)};
       const int64_t lane = along ? row : row / lanes.extent * lanes.inner + column;
-      take_run(call, (run){read_wide(part, call->source, scratch), part.count,
-                           call->exponents + lane, call->digits + lane * TESS_FIXED_DIGIT_COUNT});
+      take_run(call,
+               (summed_run){read_wide(part, call->source, scratch), part.count,
+                            call->exponents + lane, call->digits + lane * TESS_FIXED_DIGIT_COUNT});
     }
   }
 }

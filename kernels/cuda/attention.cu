@@ -17,7 +17,7 @@ constexpr int64_t QUERIES = 128;         /* in a block */
 constexpr int64_t MOST_SCORES = 1 << 25; /* at a time, unless one head has more */
 constexpr int64_t SCORE_ALIGNMENT = 8;   /* elements; tensor cores want rows of 16 bytes */
 
-enum Part { QUERY, KEY, VALUE };
+enum Role { QUERY, KEY, VALUE };
 
 /* Some queries of some heads, and their scores. */
 struct Step {
@@ -289,7 +289,7 @@ class Attention {
     });
   }
 
-  void *start_of(const Heads &heads, Part part) const {
+  void *start_of(const Heads &heads, Role part) const {
     const int64_t offset = part * all_heads_ * head_size();
     return static_cast<char *>(heads.data) + offset * tess_dtype_size(heads.dtype);
   }
@@ -309,7 +309,7 @@ class Attention {
     }
   }
 
-  Matrices positions(const Heads &heads, Part part, int64_t first, int64_t count) const {
+  Matrices positions(const Heads &heads, Role part, int64_t first, int64_t count) const {
     const int64_t head = step_.call.head;
     const int64_t offset = step_.first_head * head_size() + first * head;
     void *data = static_cast<char *>(start_of(heads, part)) + offset * tess_dtype_size(heads.dtype);
@@ -320,7 +320,7 @@ class Attention {
     return positions(heads, QUERY, step_.first_query, step_.queries);
   }
 
-  Matrices keys(const Heads &heads, Part part) const {
+  Matrices keys(const Heads &heads, Role part) const {
     return positions(heads, part, 0, step_.keys());
   }
 

@@ -13,17 +13,17 @@ struct Selection {
 
 template <tess_dtype D>
 KERNEL select_kernel(PARAMETER(Selection) call) {
-  struct Inputs {
+  struct Choices {
     Pack<TESS_BOOL, PACK<D>> condition;
     Pack<D> if_true, if_false;
   };
   const auto fetch = [&](const Place<4> &place) {
-    Inputs inputs = {load<TESS_BOOL, PACK<D>>(call.condition, place.of[1])};
+    Choices inputs = {load<TESS_BOOL, PACK<D>>(call.condition, place.of[1])};
     if (call.if_true) inputs.if_true = load<D>(call.if_true, place.of[2]);
     if (call.if_false) inputs.if_false = load<D>(call.if_false, place.of[3]);
     return inputs;
   };
-  each_pack<PACK<D>>(call.walk, fetch, [&](Slice target, const Inputs &in) {
+  each_pack<PACK<D>>(call.walk, fetch, [&](Slice target, const Choices &in) {
     store(call.result, target,
           pack_of<D>([&](int i) { return in.condition[i] ? in.if_true[i] : in.if_false[i]; }));
   });

@@ -40,9 +40,9 @@ KERNEL take_terms(PARAMETER(Shared) shared) {
     return;
   }
   const int64_t exponent = call.exponents[lane];
-  tess_digits sum = {};
+  tess_fixed_digits sum = {};
   for (int64_t i = first; i < lanes.extent; i += step) {
-    const tess_digits digits =
+    const tess_fixed_digits digits =
         tess_digits_of(widen<D>(terms[i * lanes.inner]), exponent, call.bits, call.squares);
     sum = {sum.high + digits.high, sum.middle + digits.middle, sum.low + digits.low};
   }

@@ -5,8 +5,8 @@
 
 #include <tessera/array.h>
 
-#include "array/executor.h"
 #include "array/lineage.h"
+#include "move/executor.h"
 
 struct tess_array {
   tess_handle handle;

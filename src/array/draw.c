@@ -23,7 +23,7 @@ static tess_range locate_rows(const tess_micro_batch *micro_batch, int64_t row) 
 
 /* The same for an index along the array's axis that has the rows. */
 static tess_range locate_indices(const tess_array *array, int64_t index) {
-  const tess_micro_batch *micro_batch = tess_context_of(array)->micro_batch;
+  const tess_micro_batch *micro_batch = tess_micro_batch_of(tess_context_of(array));
   const int64_t step = array->lineage.step, period = step * micro_batch->rows;
   const tess_range rows = locate_rows(micro_batch, index % period / step);
   const int64_t earlier_rows = index / period * whole_batch_rows(micro_batch);
@@ -48,7 +48,7 @@ static void draw_into(const tess_array *array, tess_generate call, tess_strided 
 }
 
 static void draw_rows(const tess_array *array, tess_generate call) {
-  const tess_micro_batch *micro_batch = tess_context_of(array)->micro_batch;
+  const tess_micro_batch *micro_batch = tess_micro_batch_of(tess_context_of(array));
   const int axis = array->lineage.axis, ndim = array->shape.ndim;
   tess_shape whole_shape = array->shape;
   whole_shape.dims[axis] =
@@ -71,9 +71,9 @@ static void draw_rows(const tess_array *array, tess_generate call) {
 
 static void warn_of_guess(const tess_array *array) {
   static _Thread_local bool warned;
-  const tess_context *ctx = tess_context_of(array);
-  const int64_t rows = ctx->micro_batch->rows;
-  if (warned || ctx->rank != 0 || rows == whole_batch_rows(ctx->micro_batch)) return;
+  tess_context *ctx = tess_context_of(array);
+  const int64_t rows = tess_micro_batch_of(ctx)->rows;
+  if (warned || ctx->rank != 0 || rows == whole_batch_rows(tess_micro_batch_of(ctx))) return;
   if (tess_shape_count(array->shape) % rows != 0) return;
   warned = true;
   tess_warn(

@@ -11,6 +11,18 @@ typedef struct tess_sharding_origin {
   tess_lineage lineage;
 } tess_sharding_origin;
 
+static tess_micro_batch **current_micro_batch(tess_context *ctx) {
+  static const tess_attachment_kind kind = {sizeof(tess_micro_batch *)};
+  return tess_context_attachment(ctx, &kind);
+}
+
+tess_micro_batch *tess_micro_batch_of(tess_context *ctx) { return *current_micro_batch(ctx); }
+
+tess_lineage tess_lineage_new(tess_context *ctx) {
+  const tess_micro_batch *micro_batch = tess_micro_batch_of(ctx);
+  return (tess_lineage){.micro_batch = micro_batch ? micro_batch->id : 0};
+}
+
 static bool is_current(const tess_array *array) {
   return array->lineage.micro_batch == tess_lineage_new(tess_context_of(array)).micro_batch;
 }
@@ -21,31 +33,31 @@ static tess_lineage lineage_now(const tess_array *array) {
 }
 
 static bool is_within_loss(const tess_array *array) {
-  return array && tess_context_of(array)->micro_batch;
+  return array && tess_micro_batch_of(tess_context_of(array));
 }
 
 static int64_t micro_batch_rows(const tess_array *array) {
-  return tess_context_of(array)->micro_batch->rows;
+  return tess_micro_batch_of(tess_context_of(array))->rows;
 }
 
 void tess_micro_batch_begin(tess_micro_batch *micro_batch, const tess_array *inputs,
                             tess_array *const *rows, int64_t count) {
   tess_context *ctx = tess_context_of(inputs);
   micro_batch->ctx = ctx;
-  micro_batch->id = ++ctx->scopes_opened;
+  micro_batch->id = ++ctx->serial;
   micro_batch->rows = rows[0]->shape.dims[0];
   micro_batch->batch_rows = inputs->shape.dims[0];
-  micro_batch->outer = ctx->micro_batch;
+  micro_batch->outer = tess_micro_batch_of(ctx);
   micro_batch->within_outer =
       tess_lineage_axis(inputs) == 0 && inputs->shape.dims[0] == micro_batch_rows(inputs);
-  ctx->micro_batch = micro_batch;
+  *current_micro_batch(ctx) = micro_batch;
   for (int64_t i = 0; i < count; i++) {
     rows[i]->lineage = (tess_lineage){micro_batch->id, .step = 1, .own = ctx->solo != NULL};
   }
 }
 
 void tess_micro_batch_end(tess_micro_batch *micro_batch) {
-  micro_batch->ctx->micro_batch = micro_batch->outer;
+  *current_micro_batch(micro_batch->ctx) = micro_batch->outer;
   for (int64_t i = 0; i < micro_batch->origins.count; i++) {
     tess_drop(micro_batch->origins.items[i].sharding);
   }
@@ -152,7 +164,7 @@ void tess_lineage_reduce(tess_array *result, const tess_array *x, uint32_t axes)
 
 void tess_lineage_note_sharding(const tess_sharding *sharding, const tess_array *array) {
   if (!is_within_loss(array)) return;
-  *TESS_APPEND(tess_context_of(array)->micro_batch->origins) =
+  *TESS_APPEND(tess_micro_batch_of(tess_context_of(array))->origins) =
       (tess_sharding_origin){tess_retain(sharding), array->shape, lineage_now(array)};
 }
 
@@ -164,7 +176,7 @@ static bool is_like(const tess_sharding_origin *origin, tess_shape shape) {
 
 void tess_lineage_infer(tess_array *array, const tess_sharding *asked) {
   if (!is_within_loss(array)) return;
-  const tess_micro_batch *micro_batch = tess_context_of(array)->micro_batch;
+  const tess_micro_batch *micro_batch = tess_micro_batch_of(tess_context_of(array));
   for (int64_t i = micro_batch->origins.count - 1; i >= 0; i--) {
     const tess_sharding_origin *origin = &micro_batch->origins.items[i];
     if (origin->sharding != asked || !is_like(origin, array->shape)) continue;
@@ -190,9 +202,9 @@ tess_status tess_refuse_write(void) {
 }
 
 tess_status tess_array_check_write(const tess_array *array) {
-  const tess_context *ctx = tess_context_of(array);
+  tess_context *ctx = tess_context_of(array);
   if (!ctx->solo || (is_current(array) && is_whole_on_each_rank(array))) return TESS_OK;
-  ctx->micro_batch->refused_a_write = true;
+  tess_micro_batch_of(ctx)->refused_a_write = true;
   return tess_refuse_write();
 }
 

@@ -7,8 +7,8 @@
 #ifndef TESS_ARRAY_LINEAGE_H
 #define TESS_ARRAY_LINEAGE_H
 
-#include "array/context.h"
 #include "kernels/table.h"
+#include "runtime/context.h"
 #include "shard/sharding.h"
 
 /* All zeros for an array that was made outside any loss function. */
@@ -44,10 +44,11 @@ void tess_micro_batch_begin(tess_micro_batch *micro_batch, const tess_array *inp
                             tess_array *const *rows, int64_t count);
 void tess_micro_batch_end(tess_micro_batch *micro_batch);
 
+/* The one that a loss function is at, or NULL. */
+tess_micro_batch *tess_micro_batch_of(tess_context *ctx);
+
 /* The lineage of a new array; and that of another handle to an array's values. */
-static inline tess_lineage tess_lineage_new(const tess_context *ctx) {
-  return (tess_lineage){.micro_batch = ctx->micro_batch ? ctx->micro_batch->id : 0};
-}
+tess_lineage tess_lineage_new(tess_context *ctx);
 tess_lineage tess_lineage_of_alias(const tess_array *array);
 
 /* The axis that has the rows, or -1. NULL has none. */

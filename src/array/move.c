@@ -1,6 +1,6 @@
 /* Moving an array's values into another sharding, or under any tile map. */
 #include "array/array.h"
-#include "array/plan_cache.h"
+#include "move/plan_cache.h"
 
 /* The term that adds nothing, and keeps the sign of a zero. */
 static void fill_with_nothing(tess_array *target) {
@@ -20,11 +20,11 @@ static tess_move *begin_plan(const tess_plan *plan, tess_array *target, tess_arr
   if (plan->zeroes_target && target->count > 0) fill_with_nothing(target);
   const tess_move_side from = tess_array_side(tess_array_reachable(source));
   const tess_move_side to = tess_array_side(target);
-  return tess_move_begin(tess_context_of(target), plan, target->dtype, &from, &to);
+  return tess_move_begin(tess_context_of(target)->executor, plan, target->dtype, &from, &to);
 }
 
 static const tess_plan *plan_for(const tess_array *array, const tess_sharding *sharding) {
-  return tess_plan_between(tess_context_of(array), array->sharding, sharding, array->shape);
+  return tess_plan_between(tess_context_of(array)->plans, array->sharding, sharding, array->shape);
 }
 
 void tess_array_move_into(tess_array *target, tess_array *source) {
@@ -96,6 +96,6 @@ void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_b
   TESS_AUTO(tess_tile_map) own = tess_tile_map_of(source->sharding, source->shape);
   TESS_AUTO(tess_plan) plan = tess_plan_create(own, map, ctx->topology, ctx->rank);
   const tess_move_side from = tess_array_side(tess_array_reachable(source));
-  tess_move_run(ctx, plan, source->dtype, &from,
+  tess_move_run(ctx->executor, plan, source->dtype, &from,
                 &(tess_move_side){.buffer = buffer, .tile = tile, .pooled = true});
 }

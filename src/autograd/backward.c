@@ -1,8 +1,8 @@
 /* The backward pass. It runs nodes from the latest to the earliest, so each has all its terms by
  * its turn, even those from nodes that are recorded during the pass. */
-#include "array/profile.h"
 #include "autograd/tape.h"
 #include "core/shape.h"
+#include "runtime/profile.h"
 
 typedef struct tess_pass {
   tess_node **heap; /* of the nodes that have a gradient to pass on, the latest on top */
@@ -160,7 +160,7 @@ tess_status tess_backward_observed(tess_array *loss, tess_observer observer) {
                      "the loss is not tracked: it depends on no array that "
                      "tess_track was given, or was computed without a tape");
   }
-  tess_pass pass = {.search = ++ctx->nodes_recorded, .reached = UINT64_MAX, .observer = observer};
+  tess_pass pass = {.search = ++ctx->serial, .reached = UINT64_MAX, .observer = observer};
   TESS_TRY(check_graph(loss->node, pass.search));
   ctx->scope->no_tape = true;
   ctx->scope->forbids_reshards = false;

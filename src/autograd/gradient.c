@@ -1,7 +1,7 @@
 /* A node's gradient: where its terms are kept, how they add up, and how a parameter's is read. */
-#include "array/plan_cache.h"
 #include "autograd/tape.h"
 #include "core/dtype.h"
+#include "move/plan_cache.h"
 
 const tess_sharding *tess_node_plain(const tess_node *node) {
   tess_context *ctx = node->handle.context;
@@ -124,11 +124,12 @@ tess_running_sum tess_node_take_gradient(tess_node *node, const tess_sharding *s
   const tess_sharding *home = home_of(node, &sharding->spec);
   tess_node_absorb(node);
   if (!node->gradient || home->form != TESS_FORM_GRID ||
-      tess_plan_between(ctx, sharding, home, node->shape)->pattern != TESS_PATTERN_IDENTITY) {
+      tess_plan_between(ctx->plans, sharding, home, node->shape)->pattern !=
+          TESS_PATTERN_IDENTITY) {
     return (tess_running_sum){0};
   }
   const tess_sharding *common = common_to(node->gradient->sharding, home);
-  const tess_plan *plan = tess_plan_between(ctx, sharding, common, node->shape);
+  const tess_plan *plan = tess_plan_between(ctx->plans, sharding, common, node->shape);
   if (plan->pattern > TESS_PATTERN_LOCAL) return (tess_running_sum){0};
   const tess_running_sum running = {tess_scope_adopt(ctx, TESS_TAKE(node->gradient)),
                                     !plan->zeroes_target};

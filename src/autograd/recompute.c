@@ -3,14 +3,14 @@
 #include "core/dtype.h"
 #include "core/shape.h"
 
-typedef struct recipe {
+typedef struct recomputation {
   tess_function function;
   void *argument;
-} recipe;
+} recomputation;
 
 /* The new nodes are the latest of all, so the pass under way runs them next. */
 static tess_status recompute_gradient(tess_node *node, tess_array *gradient) {
-  const recipe *again = node->details;
+  const recomputation *again = node->details;
   tess_array *x = tess_array_alias(node->saved[0]);
   x->node = tess_retain(node->inputs[0]);
   tess_context_of(x)->scope->no_tape = false;
@@ -35,7 +35,7 @@ tess_array *tess_recompute(tess_function function, tess_array *x, void *argument
   tess_array *result = function(x, argument);
   if (result) result = tess_array_alias(result);
   if (result && records && tess_dtype_is_float(result->dtype)) {
-    const recipe again = {function, argument};
+    const recomputation again = {function, argument};
     tess_node *node = tess_node_attach(result, recompute_gradient, &x, 1, &again, sizeof again);
     node->operation = __func__;
     tess_node_set_linear(node);

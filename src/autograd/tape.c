@@ -39,7 +39,7 @@ static tess_node *create_node(tess_context *ctx, tess_dtype dtype, tess_shape sh
   tess_node *node = TESS_NEW(tess_node, 1);
   node->handle = tess_handle_make(destroy_node);
   node->handle.context = ctx;
-  node->order = ++ctx->nodes_recorded;
+  node->order = ++ctx->serial;
   node->operation = ctx->comm->operation;
   node->dtype = dtype;
   node->shape = shape;

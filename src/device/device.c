@@ -11,7 +11,7 @@
 enum { MOST_RETIRED_BYTES = 64 << 20, POISON = 0xff };
 
 typedef struct tess_retired_block {
-  tess_block *block;
+  tess_pool_block *block;
   tess_event *event;
 } tess_retired_block;
 
@@ -73,9 +73,9 @@ void tess_device_reclaim(tess_device *device) {
   reclaim(device);
 }
 
-static tess_block *take_block(tess_device *device, tess_space space, int64_t bytes) {
+static tess_pool_block *take_block(tess_device *device, tess_space space, int64_t bytes) {
   tess_pool *pool = device->pools[space];
-  tess_block *block = tess_pool_take(pool, bytes, false);
+  tess_pool_block *block = tess_pool_take(pool, bytes, false);
   if (block) return block;
   if (space == TESS_SPACE_PINNED && reclaim(device) > MOST_RETIRED_BYTES) {
     tess_device_reclaim(device);

@@ -27,7 +27,7 @@ typedef struct tess_buffer {
   tess_space space;
   char *data;
   int64_t bytes;
-  tess_block *block; /* NULL for memory that the caller owns, and for no bytes */
+  tess_pool_block *block; /* NULL for memory that the caller owns, and for no bytes */
 } tess_buffer;
 TESS_DEFINE_AUTO(tess_buffer, tess_drop)
 

@@ -11,6 +11,11 @@
 
 TESS_DEFINE_AUTO(tess_manager, tess_drop)
 
+double *tess_longest_save(tess_context *ctx) {
+  static const tess_attachment_kind kind = {sizeof(double)};
+  return tess_context_attachment(ctx, &kind);
+}
+
 static void destroy_manager(void *self) {
   tess_manager *manager = self;
   tess_drop(manager->saving);
@@ -157,8 +162,8 @@ static tess_status end_save(tess_manager *manager, tess_status status) {
   tess_drop(TESS_TAKE(manager->saving));
   if (status != TESS_OK) return explain_failure(manager, step);
   manager->durable_step = step;
-  manager->ctx->longest_save =
-      fmax(manager->ctx->longest_save, tess_seconds() - manager->save_began);
+  double *longest = tess_longest_save(manager->ctx);
+  *longest = fmax(*longest, tess_seconds() - manager->save_began);
   tess_retention_clear(&manager->retention);
   manager->retention = manager->pending_retention;
   manager->pending_retention = (tess_retention){0};

@@ -5,10 +5,10 @@
 
 #include <tessera/manager.h>
 
-#include "array/context.h"
 #include "io/save.h"
 #include "manager/folder.h"
 #include "manager/retention.h"
+#include "runtime/context.h"
 
 struct tess_manager {
   tess_handle handle;
@@ -27,6 +27,9 @@ struct tess_manager {
 
 #define TESS_ON_FIRST_RANK(ctx, call) \
   tess_comm_agree((ctx)->comm, (ctx)->rank == 0 ? (call) : TESS_OK)
+
+/* The seconds that the longest save of any of the context's managers has taken so far. */
+double *tess_longest_save(tess_context *ctx);
 
 /* Collective. The first rank's listing. */
 tess_status tess_manager_list(const tess_manager *manager, tess_step_list *list);

@@ -10,6 +10,7 @@
 #include "core/clock.h"
 #include "core/memory.h"
 #include "core/options.h"
+#include "manager/manager.h"
 
 static const double DEFAULT_MARGIN = 10, LATEST_TIME = 1e12;
 
@@ -87,7 +88,8 @@ static bool is_too_late_to_carry_on(tess_preemption *preemption) {
   const double now = tess_seconds(), gap = now - preemption->last_poll;
   preemption->last_poll = now;
   if (gap > preemption->longest_gap) preemption->longest_gap = gap;
-  const double needed = preemption->longest_gap + 2 * preemption->handle.context->longest_save;
+  const double longest_save = *tess_longest_save(preemption->handle.context);
+  const double needed = preemption->longest_gap + 2 * longest_save;
   return preemption->deadline != 0 && now + needed >= preemption->deadline;
 }
 

@@ -12,6 +12,12 @@ typedef struct tess_contraction {
   tess_shape shape; /* of the result */
 } tess_contraction;
 
+/* Gives the result one more axis. */
+static inline void tess_contraction_add_axis(tess_contraction *terms, int label, int64_t extent) {
+  terms->result.of[terms->shape.ndim] = label;
+  terms->shape.dims[terms->shape.ndim++] = extent;
+}
+
 /* Collective and tracked. The operands are a, b and, if there are three, a bias. */
 tess_array *tess_contract(tess_array *const *operands, int count, const tess_contraction *terms);
 

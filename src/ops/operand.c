@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "array/plan_cache.h"
 #include "device/staging.h"
+#include "move/plan_cache.h"
 
 tess_call tess_call_begin(const tess_context *ctx, const char *name) {
   return (tess_call){ctx->frame_depth == 0 ? name : NULL, tess_failure_count()};
@@ -67,8 +67,8 @@ static bool is_local(const tess_plan *plan) { return plan->pattern <= TESS_PATTE
 
 static bool stays_local(const tess_array *array, const tess_sharding *sharding) {
   return array->sharding == sharding ||
-         is_local(
-             tess_plan_between(tess_context_of(array), array->sharding, sharding, array->shape));
+         is_local(tess_plan_between(tess_context_of(array)->plans, array->sharding, sharding,
+                                    array->shape));
 }
 
 static tess_status forbid(const tess_array *operand, const tess_sharding *target) {

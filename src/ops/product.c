@@ -1,15 +1,9 @@
 /* The ways to ask for a product: each checks its operands and labels their axes. */
 #include <inttypes.h>
 #include <string.h>
-#include <tessera/nn.h>
 #include <tessera/ops.h>
 
 #include "ops/contract.h"
-
-static void append_axis(tess_contraction *terms, int label, int64_t extent) {
-  terms->result.of[terms->shape.ndim] = label;
-  terms->shape.dims[terms->shape.ndim++] = extent;
-}
 
 static tess_shape batch_of(const tess_array *array) {
   return tess_shape_of(array->shape.ndim > 2 ? array->shape.ndim - 2 : 0, array->shape.dims);
@@ -42,36 +36,11 @@ tess_array *tess_matmul(tess_array *a, tess_array *b) {
   terms.b = tess_labels_broadcast(batch_of(b), terms.shape);
   terms.a.of[a_inner] = terms.b.of[b_inner] = INNER;
   if (a->shape.ndim > 1)
-    append_axis(&terms, terms.a.of[a_inner - 1] = ROW, a->shape.dims[a_inner - 1]);
+    tess_contraction_add_axis(&terms, terms.a.of[a_inner - 1] = ROW, a->shape.dims[a_inner - 1]);
   if (b->shape.ndim > 1) {
-    append_axis(&terms, terms.b.of[b_inner + 1] = COLUMN, b->shape.dims[b_inner + 1]);
+    tess_contraction_add_axis(&terms, terms.b.of[b_inner + 1] = COLUMN, b->shape.dims[b_inner + 1]);
   }
   return TESS_YIELD(tess_contract(operands, 2, &terms));
-}
-
-tess_array *tess_linear(tess_array *x, tess_array *weight, tess_array *bias) {
-  TESS_OPERATION(x, weight, bias);
-  TESS_TRY_HANDLE(tess_operands_check(__func__, TESS_DOMAIN_FLOAT, operands, 3));
-  const int outputs = bias->shape.ndim, inputs = weight->shape.ndim - outputs;
-  const int rows = x->shape.ndim - inputs;
-  if (inputs < 0 || rows < 0 ||
-      !tess_shape_equal(tess_shape_of(outputs, weight->shape.dims + inputs), bias->shape) ||
-      !tess_shape_equal(tess_shape_of(inputs, weight->shape.dims),
-                        tess_shape_of(inputs, x->shape.dims + rows))) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
-                       "tess_linear takes x of [..., in], a weight of [in, out] "
-                       "and a bias of [out], not %s, %s and %s",
-                       tess_shape_text(x->shape).text, tess_shape_text(weight->shape).text,
-                       tess_shape_text(bias->shape).text);
-  }
-  TESS_TRY_HANDLE(tess_shape_check((tess_shape){.ndim = rows + outputs}));
-  tess_contraction terms = {tess_labels_from(0, x->shape.ndim),
-                            tess_labels_from(rows, weight->shape.ndim), tess_labels_from(0, rows),
-                            tess_shape_of(rows, x->shape.dims)};
-  for (int axis = 0; axis < outputs; axis++) {
-    append_axis(&terms, x->shape.ndim + axis, bias->shape.dims[axis]);
-  }
-  return TESS_YIELD(tess_contract(operands, 3, &terms));
 }
 
 /* The letters of a formula so far. A letter's place is its label. */

@@ -1,16 +1,11 @@
 /* Picking entries by index. Where the table's axis is split, each rank gives the entries that it
  * has, so the result is a pending sum and the table stays where it is. */
-#include <tessera/nn.h>
+#include "ops/take.h"
+
 #include <tessera/ops.h>
 
 #include "ops/pointwise.h"
 #include "ops/rule.h"
-
-typedef struct picking {
-  int axis;
-  int table; /* which operand it is; the indices are the other */
-  bool wraps;
-} picking;
 
 /* The table's axes have the labels from 0, and those of the indices follow them. */
 enum { INDEX_LABELS = TESS_MAX_DIMS };
@@ -24,8 +19,8 @@ static tess_labels picked_labels(int table_ndim, int axis, int index_ndim) {
   return labels;
 }
 
-static tess_gather gather_of(const picking *how, const tess_array *table, const tess_array *indices,
-                             const tess_array *picked) {
+static tess_gather gather_of(const tess_picking *how, const tess_array *table,
+                             const tess_array *indices, const tess_array *picked) {
   const tess_shape tile = table->layout.shape;
   return (tess_gather){.dtype = table->dtype,
                        .lanes = {tess_shape_span(tile, 0, how->axis), tile.dims[how->axis],
@@ -41,7 +36,7 @@ static tess_gather gather_of(const picking *how, const tess_array *table, const 
 }
 
 static tess_status take_gradient(tess_node *node, tess_array *gradient) {
-  const picking *how = node->details;
+  const tess_picking *how = node->details;
   const tess_node *input = node->inputs[how->table];
   const int ndim = input->shape.ndim, index_ndim = node->saved[0]->shape.ndim;
   gradient = tess_cast_terms(gradient, tess_dtype_widened(gradient->dtype));
@@ -62,7 +57,7 @@ static tess_status take_gradient(tess_node *node, tess_array *gradient) {
   return tess_node_give(node, how->table, table.sum);
 }
 
-static tess_array *pick(const char *operation, tess_array *const *arrays, picking how) {
+tess_array *tess_pick(const char *operation, tess_array *const *arrays, tess_picking how) {
   tess_array *table = arrays[how.table], *indices = arrays[1 - how.table];
   TESS_TRY_HANDLE(tess_indices_check(operation, indices));
   const int ndim = table->shape.ndim, index_ndim = indices->shape.ndim;
@@ -94,17 +89,5 @@ static tess_array *pick(const char *operation, tess_array *const *arrays, pickin
 tess_array *tess_take(tess_array *x, tess_array *indices, int axis) {
   TESS_OPERATION(x, indices);
   TESS_TRY_HANDLE(tess_axis_resolve(x->shape, &axis));
-  return TESS_YIELD(pick(__func__, operands, (picking){axis, .table = 0, .wraps = true}));
-}
-
-tess_array *tess_embedding(tess_array *ids, tess_array *table) {
-  TESS_OPERATION(ids, table);
-  TESS_TRY_HANDLE(tess_operands_check(__func__, TESS_DOMAIN_FLOAT, &table, 1));
-  if (table->shape.ndim != 2) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
-                       "tess_embedding takes a table of [vocabulary, width], "
-                       "not %s",
-                       tess_shape_text(table->shape).text);
-  }
-  return TESS_YIELD(pick(__func__, operands, (picking){.table = 1}));
+  return TESS_YIELD(tess_pick(__func__, operands, (tess_picking){axis, .table = 0, .wraps = true}));
 }

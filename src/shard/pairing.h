@@ -46,7 +46,7 @@ tess_range tess_wraps_within(const tess_pairing *pairing, int axis, tess_range r
 void tess_pairing_recognise(tess_pairing *pairing);
 
 /* group.c. The caller frees the group's lists. */
-tess_group tess_pairing_group(const tess_pairing *pairing, int rank);
+tess_collective_group tess_pairing_group(const tess_pairing *pairing, int rank);
 
 /* load.c. A bound for each stage, as tess_stage.busiest. */
 void tess_pairing_busiest(const tess_pairing *pairing, int64_t busiest[2]);

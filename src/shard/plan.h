@@ -61,7 +61,7 @@ const char *tess_pattern_name(tess_pattern pattern);
 /* A plan as one flat collective over contiguous row-major tiles. Groups are disjoint, and each
  * member of one finds the same `ranks`, `counts` and `root`. No piece of the stages leaves a group,
  * so each group may choose its way alone. Some count is not zero. */
-typedef struct tess_group {
+typedef struct tess_collective_group {
   int size;   /* 0: this rank is in no group, or the tiles are not flat for the pattern */
   int *ranks; /* in the order of their parts */
   int own;    /* this rank's index there */
@@ -71,7 +71,7 @@ typedef struct tess_group {
   /* All-gather and reduce-scatter: each member's part of the whole tile, which is the parts end to
    * end. All-to-all: the size of every block, all alike. Otherwise the whole tile's size. */
   int64_t *counts;
-} tess_group;
+} tess_collective_group;
 
 /* A reduction to replicas has two stages: each replica reduces a share straight into its target
  * tile, and they then exchange shares. The second stage's source is the target buffer. The stages
@@ -82,7 +82,7 @@ typedef struct tess_plan {
   tess_reduction reduction; /* global */
   int stage_count;          /* global: 1 or 2 */
   tess_stage stages[2];
-  tess_group group;
+  tess_collective_group group;
   bool zeroes_target; /* the target is a partial sum to which this rank gives a zero term */
   char *label; /* global. What it moves, in words, or NULL. Whoever keeps the plan may set it. */
 } tess_plan;

@@ -36,8 +36,8 @@ tess_array *tess_weighted_loss(tess_array *sum, tess_array *weight) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "a weight has one element, not shape %s: sum it",
                        tess_shape_text(weight->shape).text);
   }
-  tess_micro_batch *micro_batch =
-      ctx->micro_batch && !ctx->micro_batch->returned ? ctx->micro_batch : NULL;
+  tess_micro_batch *micro_batch = tess_micro_batch_of(ctx);
+  if (micro_batch && micro_batch->returned) micro_batch = NULL;
   if (micro_batch && micro_batch->weight) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT,
                        "a micro-batch has one weight, and this one has been given its own already: "
@@ -60,8 +60,8 @@ static tess_array *call_function(const tess_batch_work *work, tess_array *const 
 tess_array *tess_compute_loss(tess_batch_work *work, tess_array *const *rows, tess_array **weight) {
   tess_context *ctx = tess_context_of(rows[0]);
   tess_array *loss = call_function(work, rows);
-  ctx->micro_batch->returned = true;
-  *weight = tess_scope_adopt(ctx, TESS_TAKE(ctx->micro_batch->weight));
+  tess_micro_batch_of(ctx)->returned = true;
+  *weight = tess_scope_adopt(ctx, TESS_TAKE(tess_micro_batch_of(ctx)->weight));
   if (!loss) return tess_passed_null(), NULL;
   if (work->dtype == TESS_NO_DTYPE) {
     work->dtype = loss->dtype;

@@ -120,7 +120,7 @@ static tess_status run_round(ordered_batch *batch) {
   const int64_t count = batch->work->count;
   TESS_AUTO_FREE tess_array **rows = TESS_NEW(tess_array *, count);
   for (int64_t i = 0; i < count; i++) rows[i] = own_rows(batch, batch->work->arrays[i]);
-  batch->solo = (tess_solo){ctx->nodes_recorded, collect_gradient};
+  batch->solo = (tess_solo){ctx->serial, collect_gradient};
   ctx->solo = &batch->solo;
   const tess_range own = rows_of(batch, ctx->rank);
   tess_micro_batch micro_batch = {.ranges = &own};

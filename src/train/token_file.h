@@ -2,7 +2,7 @@
 #ifndef TESS_TRAIN_TOKEN_FILE_H
 #define TESS_TRAIN_TOKEN_FILE_H
 
-#include "array/context.h"
+#include "runtime/context.h"
 
 typedef struct tess_token_file {
   char *path;

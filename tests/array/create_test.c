@@ -221,3 +221,5 @@ TEST(an_opaque_array_has_a_tile_and_no_index) {
   tess_array *plain = tess_zeros(ctx, TESS_F32, TESS_SHAPE(2), tess_sharding_split(ctx, 0));
   assert_refused(!tess_reshard(plain, opaque), "opaque");
 }
+
+SUITE_MAIN

@@ -5,8 +5,8 @@
 #include <tessera/tessera.h>
 #include <unistd.h>
 
-#include "array/context.h"
 #include "comm/link/mpi_link.h"
+#include "runtime/context.h"
 
 static void report(tess_status status, const char *message, void *argument) {
   fprintf(stderr, "%s got status %d: %s\n", (const char *)argument, (int)status, message);

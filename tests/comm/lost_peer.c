@@ -7,7 +7,7 @@
 #include <string.h>
 #include <tessera/tessera.h>
 
-#include "array/context.h"
+#include "runtime/context.h"
 #include "harness/socket_link.h"
 
 static tess_link sockets;

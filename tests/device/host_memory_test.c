@@ -113,7 +113,7 @@ TEST(a_system_that_says_nothing_sets_no_limit) {
 }
 
 /* Pages that are not touched would be missing from the counts that the other ranks read. */
-static void assert_resident(const tess_block *block) {
+static void assert_resident(const tess_pool_block *block) {
   const int64_t pages = block->bytes / sysconf(_SC_PAGESIZE);
   TESS_AUTO_FREE unsigned char *resident = TESS_NEW(unsigned char, pages);
   assert_int_equal(mincore(block->data, (size_t)block->bytes, resident), 0);
@@ -129,14 +129,14 @@ TEST(a_pool_stops_where_other_ranks_have_taken_the_rest) {
     tess_pool *pool = device->pools[TESS_SPACE_DEVICE];
     assert_null(tess_pool_take(pool, 200 * MIB, true));
     put_mib("sys/job/memory.current", 100 - KEPT_MIB - 8);
-    tess_block *first = tess_pool_take(pool, 4 * MIB, true);
+    tess_pool_block *first = tess_pool_take(pool, 4 * MIB, true);
     assert_resident(first);
 
     /* The rest of its segment is mapped already, but has no pages yet. */
     put_mib("sys/job/memory.current", 100);
     assert_null(tess_pool_take(pool, 4 * MIB, true));
     tess_pool_give(pool, first);
-    tess_block *again = tess_pool_take(pool, 4 * MIB, true);
+    tess_pool_block *again = tess_pool_take(pool, 4 * MIB, true);
     assert_non_null(again);
     tess_pool_give(pool, again);
     tess_device_close(device);

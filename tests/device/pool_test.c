@@ -37,11 +37,11 @@ static tess_pool *pool_over(address_space *space, int64_t limit) {
   return tess_pool_create((tess_segment_source){acquire, release, space});
 }
 
-static void check_apart(tess_block *const *blocks, int count, const tess_block *block) {
+static void check_apart(tess_pool_block *const *blocks, int count, const tess_pool_block *block) {
   assert_int_equal((uintptr_t)block->data % TESS_BLOCK_ALIGNMENT, 0);
   assert_true(block->data + block->bytes <= block->segment.data + block->segment.bytes);
   for (int i = 0; i < count; i++) {
-    const tess_block *other = blocks[i];
+    const tess_pool_block *other = blocks[i];
     if (!other || other == block) continue;
     assert_true(other->data >= block->data + block->bytes ||
                 block->data >= other->data + other->bytes);
@@ -51,10 +51,10 @@ static void check_apart(tess_block *const *blocks, int count, const tess_block *
 TEST(blocks_never_overlap_and_all_join_again) {
   address_space space;
   tess_pool *pool = pool_over(&space, INT64_MAX);
-  tess_block *blocks[64] = {0};
+  tess_pool_block *blocks[64] = {0};
   uint64_t seed = 1;
   for (int step = 0; step < 20000; step++) {
-    tess_block **slot = &blocks[draw_below(&seed, TESS_COUNT(blocks))];
+    tess_pool_block **slot = &blocks[draw_below(&seed, TESS_COUNT(blocks))];
     if (*slot) {
       tess_pool_give(pool, TESS_TAKE(*slot));
       continue;
@@ -79,7 +79,7 @@ TEST(a_trim_keeps_segments_that_are_in_use) {
   address_space space;
   tess_pool *pool = pool_over(&space, INT64_MAX);
   assert_null(tess_pool_take(pool, 1, false));
-  tess_block *small = tess_pool_take(pool, 1, true);
+  tess_pool_block *small = tess_pool_take(pool, 1, true);
   tess_pool_give(pool, tess_pool_take(pool, 100 * MIB, true));
   tess_pool_trim(pool);
   assert_int_equal(space.lent, small->segment.bytes);
@@ -93,7 +93,7 @@ TEST(each_byte_is_prepared_once_and_only_when_it_is_needed) {
   tess_pool *pool = pool_over(&space, INT64_MAX);
   pool->source.prepare = prepare;
   prepared = (char *)space.next;
-  tess_block *kept = tess_pool_take(pool, 1024, true);
+  tess_pool_block *kept = tess_pool_take(pool, 1024, true);
   const int64_t sizes[] = {4096, 512, 8192, 8192, MIB};
   for (int64_t i = 0, most = 0; i < TESS_COUNT(sizes); i++) {
     tess_pool_give(pool, tess_pool_take(pool, sizes[i], true));
@@ -108,8 +108,8 @@ TEST(when_memory_is_short_unused_segments_go_back_first) {
   address_space space;
   tess_pool *pool = pool_over(&space, 100 * MIB);
   tess_pool_give(pool, tess_pool_take(pool, 60 * MIB, true));
-  tess_block *most = tess_pool_take(pool, 96 * MIB, true);
-  tess_block *rest = tess_pool_take(pool, 4 * MIB, true);
+  tess_pool_block *most = tess_pool_take(pool, 96 * MIB, true);
+  tess_pool_block *rest = tess_pool_take(pool, 4 * MIB, true);
   assert_non_null(most);
   assert_non_null(rest);
   assert_null(tess_pool_take(pool, 1, true));
@@ -119,7 +119,7 @@ TEST(when_memory_is_short_unused_segments_go_back_first) {
 }
 
 static tess_pool *interrupted;
-static tess_block *taken_meanwhile;
+static tess_pool_block *taken_meanwhile;
 
 /* Releasing a GPU's segment waits, and a move that goes on in that wait may ask for scratch. */
 static void release_and_take(void *owner, const tess_segment *segment) {
@@ -131,7 +131,7 @@ static void release_and_take(void *owner, const tess_segment *segment) {
 TEST(a_block_that_is_taken_during_a_trim_is_not_released) {
   address_space space;
   tess_pool *pool = pool_over(&space, INT64_MAX);
-  tess_block *blocks[3];
+  tess_pool_block *blocks[3];
   for (int i = 0; i < TESS_COUNT(blocks); i++) blocks[i] = tess_pool_take(pool, 16LL * MIB, true);
   for (int i = 0; i < TESS_COUNT(blocks); i++) tess_pool_give(pool, blocks[i]);
   pool->source.release = release_and_take;
@@ -147,9 +147,9 @@ TEST(a_block_that_is_taken_during_a_trim_is_not_released) {
 TEST(an_array_that_keeps_growing_does_not_leave_all_its_segments_behind) {
   address_space space;
   tess_pool *pool = pool_over(&space, INT64_MAX);
-  tess_block *block = tess_pool_take(pool, 1024LL * MIB, true);
+  tess_pool_block *block = tess_pool_take(pool, 1024LL * MIB, true);
   for (int step = 0; step < 200; step++) {
-    tess_block *longer = tess_pool_take(pool, block->bytes + 4LL * MIB, true);
+    tess_pool_block *longer = tess_pool_take(pool, block->bytes + 4LL * MIB, true);
     tess_pool_give(pool, block);
     block = longer;
     assert_true(space.lent <= 2 * pool->peak_bytes);
@@ -171,7 +171,7 @@ TEST(a_block_that_cannot_be_prepared_stays_fresh) {
   assert_null(tess_pool_take(pool, MIB, true));
   assert_int_equal(pool->live_bytes, 0);
   pool->source.prepare = prepare;
-  tess_block *block = tess_pool_take(pool, 2 * MIB, true);
+  tess_pool_block *block = tess_pool_take(pool, 2 * MIB, true);
   assert_ptr_equal(prepared, block->data + 2 * MIB);
   tess_pool_give(pool, block);
   tess_pool_free(pool);
@@ -182,7 +182,7 @@ TEST(the_smallest_hole_that_fits_is_taken) {
   address_space space;
   tess_pool *pool = pool_over(&space, INT64_MAX);
   tess_pool_give(pool, tess_pool_take(pool, 100 * MIB, true));
-  tess_block *holes[HOLES], *walls[HOLES];
+  tess_pool_block *holes[HOLES], *walls[HOLES];
   char *places[HOLES];
   for (int i = 0; i < HOLES; i++) {
     const int size = i * 77 % HOLES; /* each once, out of order */
@@ -192,7 +192,7 @@ TEST(the_smallest_hole_that_fits_is_taken) {
   }
   for (int i = 0; i < HOLES; i++) tess_pool_give(pool, holes[i]);
   for (int size = 0; size < HOLES; size++) {
-    tess_block *block = tess_pool_take(pool, 1024 * size + 1, false);
+    tess_pool_block *block = tess_pool_take(pool, 1024 * size + 1, false);
     assert_ptr_equal(block->data, places[size]);
     tess_pool_give(pool, block);
   }
@@ -205,7 +205,7 @@ TEST(the_smallest_hole_that_fits_is_taken) {
 static int64_t visits_among_holes(int count, int64_t later_bytes) {
   address_space space;
   tess_pool *pool = pool_over(&space, INT64_MAX);
-  TESS_AUTO_FREE tess_block **blocks = TESS_NEW(tess_block *, count);
+  TESS_AUTO_FREE tess_pool_block **blocks = TESS_NEW(tess_pool_block *, count);
   for (int i = 0; i < count; i++) blocks[i] = tess_pool_take(pool, 3072, true);
   for (int i = 0; i < count; i += 2) tess_pool_give(pool, blocks[i]);
   for (int i = 0; i < count; i += 2) {

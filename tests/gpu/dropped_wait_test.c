@@ -2,8 +2,8 @@
  */
 #include <stdlib.h>
 
-#include "array/context.h"
 #include "harness/suite.h"
+#include "runtime/context.h"
 
 enum { SIDE = 24 };
 

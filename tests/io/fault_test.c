@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/resource.h>
 
-#include "array/context.h"
 #include "io/failing_disk.h"
 #include "io/files.h"
+#include "runtime/context.h"
 
 /* The state has six chunks, of which two neighbours fall to one rank and share a request. */
 enum { PORTIONS = 5 };

@@ -6,8 +6,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "array/context.h"
 #include "harness/test_folder.h"
+#include "manager/manager.h"
 
 #define OPTIONS(...) TESS_OPTIONS(tess_preemption_options, __VA_ARGS__)
 
@@ -68,7 +68,7 @@ static tess_status dawdle(void *argument) {
 
 TEST(time_is_left_for_two_saves_as_long_as_the_longest) {
   for (int background = 0; background <= 1; background++) {
-    ctx->longest_save = 0;
+    *tess_longest_save(ctx) = 0;
     int64_t step = 0;
     const tess_save_options *slow = TESS_OPTIONS(tess_save_options, .before_commit = dawdle);
     tess_manager *manager = tess_manager_open(
@@ -76,9 +76,9 @@ TEST(time_is_left_for_two_saves_as_long_as_the_longest) {
         TESS_OPTIONS(tess_manager_options, .background = background, .save = slow));
     assert_ok(tess_manager_save(manager, 1));
     assert_ok(tess_manager_wait(manager));
-    assert_true(rank != 0 || ctx->longest_save >= 0.05);
+    assert_true(rank != 0 || *tess_longest_save(ctx) >= 0.05);
   }
-  ctx->longest_save = 5000;
+  *tess_longest_save(ctx) = 5000;
   assert_string_equal(first_poll(OPTIONS(.time_limit = 14000)), "none");
   assert_string_equal(first_poll(OPTIONS(.time_limit = 10000)), "time is nearly up");
 }

@@ -1,6 +1,6 @@
 /* Stretches, the index of boxes, and tile maps too large to simulate. */
-#include "array/context.h"
 #include "core/shape.h"
+#include "runtime/context.h"
 #include "shard/imagined.h"
 #include "shard/plan.h"
 

@@ -224,7 +224,7 @@ static void check_traffic(const simulation *run, int64_t moved) {
   EXPECT(moved == ring);
 }
 
-static int64_t reduced(const simulation *run, const tess_group *group, int64_t slot) {
+static int64_t reduced(const simulation *run, const tess_collective_group *group, int64_t slot) {
   int64_t value = 0;
   for (int i = 0; i < group->size; i++) {
     const memory *from = &run->source->ranks[group->ranks[i]];
@@ -235,7 +235,8 @@ static int64_t reduced(const simulation *run, const tess_group *group, int64_t s
 }
 
 /* What the flat collective, as MPI defines it, leaves in one slot of a member's target. */
-static int64_t collective_value(const simulation *run, const tess_group *group, int64_t slot) {
+static int64_t collective_value(const simulation *run, const tess_collective_group *group,
+                                int64_t slot) {
   int member = 0;
   switch (run->plans[0]->pattern) {
     case TESS_PATTERN_BROADCAST: member = group->root; break;
@@ -255,7 +256,7 @@ static int64_t collective_value(const simulation *run, const tess_group *group, 
   return run->source->ranks[group->ranks[member]].values[slot];
 }
 
-static void check_counts(const simulation *run, int rank, const tess_group *group) {
+static void check_counts(const simulation *run, int rank, const tess_collective_group *group) {
   const int64_t had = run->source->ranks[rank].size, wanted = run->target->ranks[rank].size;
   const int64_t own = group->counts[group->own];
   const bool root = group->own == group->root;
@@ -280,7 +281,7 @@ static int first_member(const tess_plan *plan) {
 
 static void check_group(const simulation *run, int rank) {
   const tess_plan *plan = run->plans[rank];
-  const tess_group *group = &plan->group;
+  const tess_collective_group *group = &plan->group;
   for (int index = 0; index < plan->stage_count; index++) {
     for (int64_t i = 0; i < plan->stages[index].receive_count; i++) {
       EXPECT(first_member(run->plans[plan->stages[index].receives[i].peer]) == first_member(plan));
@@ -289,7 +290,7 @@ static void check_group(const simulation *run, int rank) {
   if (group->size == 0) return;
   EXPECT(group->size > 1 && group->ranks[group->own] == rank && !plan->zeroes_target);
   for (int i = 0; i < group->size; i++) {
-    const tess_group *other = &run->plans[group->ranks[i]]->group;
+    const tess_collective_group *other = &run->plans[group->ranks[i]]->group;
     EXPECT(other->size == group->size && other->root == group->root);
     EXPECT(other->own == i && other->counts[group->own] == group->counts[group->own]);
     EXPECT(memcmp(other->ranks, group->ranks, (size_t)group->size * sizeof(int)) == 0);

@@ -6,15 +6,15 @@
 #include "command.h"
 #include "self_test/self_test.h"
 
-typedef struct flags {
+typedef struct info_flags {
   bool json, self_test;
-} flags;
+} info_flags;
 
 enum { SELF_TEST = 256 };
 
 static error_t read_flag(int key, char *text, struct argp_state *state) {
   (void)text;
-  flags *given = state->input;
+  info_flags *given = state->input;
   if (key != 'j' && key != SELF_TEST) return ARGP_ERR_UNKNOWN;
   *(key == 'j' ? &given->json : &given->self_test) = true;
   return 0;
@@ -111,7 +111,7 @@ static int run(int argc, char **argv) {
       options, read_flag, NULL,
       "Shows the versions, ranks, device and transport that a job started the same way would "
       "have, tries a move between all ranks, and says what is wrong with the set-up."};
-  flags given = {0};
+  info_flags given = {0};
   cli_parse(&parser, argc, argv, &given);
   tess_context *ctx = cli_start();
   tess_setup setup = {.size = sizeof setup};

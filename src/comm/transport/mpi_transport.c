@@ -45,7 +45,7 @@ static void exchange(tess_transport *self, const tess_exchange *messages) {
 }
 
 /* MPI_Comm_create_group blocks with no deadline, so the members first see that all have come. */
-static void meet(mpi_transport *mpi, const tess_group *group) {
+static void meet(mpi_transport *mpi, const tess_collective_group *group) {
   for (int distance = 1; distance < group->size; distance *= 2) {
     const int to = group->ranks[(group->own + distance) % group->size];
     const int from = group->ranks[(group->own + group->size - distance) % group->size];
@@ -56,7 +56,7 @@ static void meet(mpi_transport *mpi, const tess_group *group) {
   }
 }
 
-static MPI_Comm connect_group(mpi_transport *mpi, const tess_group *group) {
+static MPI_Comm connect_group(mpi_transport *mpi, const tess_collective_group *group) {
   const size_t bytes = (size_t)group->size * sizeof *group->ranks;
   for (int64_t i = 0; i < mpi->group_count; i++) {
     const connected_group *known = &mpi->groups[i];
@@ -106,7 +106,7 @@ static int64_t chunk_elements(const mpi_transport *mpi, const tess_collective *c
 
 static void start_chunk(mpi_transport *mpi) {
   const tess_collective *call = &mpi->call;
-  const tess_group *group = call->group;
+  const tess_collective_group *group = call->group;
   const int count = (int)tess_least(mpi->total - mpi->started, chunk_elements(mpi, call));
   const int64_t skipped = mpi->started * tess_dtype_size(call->dtype);
   char *source = call->source ? (char *)call->source + skipped : NULL;
@@ -160,7 +160,7 @@ static bool is_better_in_shares(const tess_collective *call, int64_t total) {
 
 static bool collective(tess_transport *self, const tess_collective *call) {
   mpi_transport *mpi = (mpi_transport *)self;
-  const tess_group *group = call->group;
+  const tess_collective_group *group = call->group;
   const bool has_parts = call->pattern == TESS_PATTERN_ALL_GATHER ||
                          call->pattern == TESS_PATTERN_REDUCE_SCATTER ||
                          call->pattern == TESS_PATTERN_ALL_TO_ALL;

@@ -5,14 +5,14 @@
 
 static const char WAITING_FOR[] = "the other ranks of a group, to connect them with NCCL";
 
-static void spread(tess_comm *comm, const tess_group *group, void *data, int bytes) {
+static void spread(tess_comm *comm, const tess_collective_group *group, void *data, int bytes) {
   if (group->own != 0) tess_comm_receive(comm, group->ranks[0], data, bytes, WAITING_FOR);
   for (int member = 1; group->own == 0 && member < group->size; member++) {
     tess_comm_send(comm, group->ranks[member], data, bytes, WAITING_FOR);
   }
 }
 
-static bool all(tess_comm *comm, const tess_group *group, bool mine) {
+static bool all(tess_comm *comm, const tess_collective_group *group, bool mine) {
   if (group->own != 0) tess_comm_send(comm, group->ranks[0], &mine, sizeof mine, WAITING_FOR);
   for (int member = 1; group->own == 0 && member < group->size; member++) {
     bool theirs = false;

@@ -13,9 +13,9 @@ typedef struct tess_peers {
   void (*wait)(struct tess_comm *comm, bool (*done)(void *argument), void *argument,
                const char *what);
   /* Whether every member passed true. */
-  bool (*all)(struct tess_comm *comm, const tess_group *group, bool mine);
+  bool (*all)(struct tess_comm *comm, const tess_collective_group *group, bool mine);
   /* From the first member to the others. */
-  void (*spread)(struct tess_comm *comm, const tess_group *group, void *data, int bytes);
+  void (*spread)(struct tess_comm *comm, const tess_collective_group *group, void *data, int bytes);
 } tess_peers;
 
 tess_peers tess_peers_of(struct tess_comm *comm);

@@ -17,7 +17,7 @@ typedef struct tess_collective {
   tess_pattern pattern;
   tess_reduction reduction;
   tess_dtype dtype;
-  const tess_group *group;
+  const tess_collective_group *group;
   const void *source;
   void *target;
 } tess_collective;

@@ -19,21 +19,21 @@ enum {
 
 /* Elements of varying width can be found only by passing all before them. The first rank does that
  * once, and marks where every so many begin. */
-typedef struct reader {
+typedef struct bincode_reader {
   tess_reorder reorder;
   int64_t stored_count;
   int64_t spacing;
   int64_t *marks; /* the last is the end of the file */
   uint8_t *window;
-} reader;
+} bincode_reader;
 
 /* Passes through the file's bytes up to `stop`. Those from `at` to `end` are in memory. */
-typedef struct cursor {
+typedef struct bincode_cursor {
   const tess_file *file;
   const uint8_t *at, *end;
   int64_t loaded; /* the file's offset of `end` */
   int64_t stop;
-} cursor;
+} bincode_cursor;
 
 static bool is_varying(tess_dtype dtype) {
   return !tess_dtype_is_float(dtype) && tess_dtype_size(dtype) > 1;
@@ -56,17 +56,17 @@ static tess_status load(const tess_file *file, void *data, int64_t bytes, int64_
   return TESS_OK;
 }
 
-static int64_t offset_of(const cursor *in) { return in->loaded - (in->end - in->at); }
+static int64_t offset_of(const bincode_cursor *in) { return in->loaded - (in->end - in->at); }
 
-static tess_status refill(cursor *in) {
-  uint8_t *window = ((reader *)in->file->reader)->window;
+static tess_status refill(bincode_cursor *in) {
+  uint8_t *window = ((bincode_reader *)in->file->reader)->window;
   const int64_t offset = offset_of(in);
   const int64_t bytes = tess_least(WINDOW_BYTES, in->stop - offset);
-  *in = (cursor){in->file, window, window + bytes, offset + bytes, in->stop};
+  *in = (bincode_cursor){in->file, window, window + bytes, offset + bytes, in->stop};
   return load(in->file, window, bytes, offset);
 }
 
-static inline tess_status take(cursor *in, int64_t size, uint64_t *value) {
+static inline tess_status take(bincode_cursor *in, int64_t size, uint64_t *value) {
   if (in->end - in->at < TESS_VARINT_MOST_BYTES && in->loaded < in->stop) TESS_TRY(refill(in));
   const int width = in->at < in->end ? tess_varint_width(*in->at) : 0;
   if (width > size) {
@@ -80,13 +80,13 @@ static inline tess_status take(cursor *in, int64_t size, uint64_t *value) {
   return TESS_OK;
 }
 
-static tess_status pass(cursor *in, int64_t size, int64_t count) {
+static tess_status pass(bincode_cursor *in, int64_t size, int64_t count) {
   uint64_t value;
   for (int64_t i = 0; i < count; i++) TESS_TRY(take(in, size, &value));
   return TESS_OK;
 }
 
-static tess_status take_counts(cursor *in, int64_t count, int64_t *counts) {
+static tess_status take_counts(bincode_cursor *in, int64_t count, int64_t *counts) {
   for (int64_t i = 0; i < count; i++) {
     uint64_t value = 0;
     TESS_TRY(take(in, sizeof value, &value));
@@ -123,8 +123,8 @@ static tess_status check_end(const tess_file *file, int64_t end) {
 }
 
 static tess_status mark_elements(const tess_file *file, const tess_entry *entry, int64_t blocks) {
-  const reader *self = file->reader;
-  cursor in = {file, self->window, self->window, entry->offset, file->bytes};
+  const bincode_reader *self = file->reader;
+  bincode_cursor in = {file, self->window, self->window, entry->offset, file->bytes};
   for (int64_t block = 0; block < blocks; block++) {
     self->marks[block] = offset_of(&in);
     TESS_TRY(pass(&in, tess_dtype_size(entry->dtype),
@@ -136,11 +136,11 @@ static tess_status mark_elements(const tess_file *file, const tess_entry *entry,
 
 /* Every rank starts from the same bytes, and so reaches the exchanges here alike. */
 static tess_status find_elements(tess_file *file, tess_entry *entry) {
-  reader *self = file->reader;
+  bincode_reader *self = file->reader;
   tess_layout *layout = &self->reorder.layout;
   const uint8_t *start = (const uint8_t *)file->start;
   const int64_t known = tess_least(file->bytes, MOST_HEADER_BYTES);
-  cursor in = {file, start, start + known, known, known};
+  bincode_cursor in = {file, start, start + known, known, known};
   layout->shape.ndim = (int)file->options.ndim;
   TESS_TRY(take_counts(&in, layout->shape.ndim, layout->shape.dims));
   TESS_TRY(take_counts(&in, layout->shape.ndim, layout->strides));
@@ -170,10 +170,10 @@ static tess_status find_elements(tess_file *file, tess_entry *entry) {
 
 static tess_status fetch_varying(const tess_file *file, tess_dtype dtype, tess_flat_range stored,
                                  char *values) {
-  const reader *self = file->reader;
+  const bincode_reader *self = file->reader;
   const int64_t size = tess_dtype_size(dtype);
-  cursor in = {file, self->window, self->window, self->marks[stored.start / self->spacing],
-               self->marks[tess_divide_up(stored.start + stored.count, self->spacing)]};
+  bincode_cursor in = {file, self->window, self->window, self->marks[stored.start / self->spacing],
+                       self->marks[tess_divide_up(stored.start + stored.count, self->spacing)]};
   TESS_TRY(pass(&in, size, stored.start % self->spacing));
   for (int64_t i = 0; i < stored.count; i++) {
     uint64_t value = 0;
@@ -211,7 +211,7 @@ static tess_status open_bincode(tess_file *file) {
     return tess_fail(TESS_ERROR_ARGUMENT, "an array has 0 to %d axes, not %" PRId64, TESS_MAX_DIMS,
                      options->ndim);
   }
-  reader *self = file->reader = TESS_NEW(reader, 1);
+  bincode_reader *self = file->reader = TESS_NEW(bincode_reader, 1);
   self->reorder.fetch = fetch;
   tess_entry *entry = tess_manifest_add(&file->manifest, TESS_UNNAMED);
   entry->dtype = options->dtype;
@@ -221,7 +221,7 @@ static tess_status open_bincode(tess_file *file) {
 }
 
 static void close_bincode(void *argument) {
-  reader *self = argument;
+  bincode_reader *self = argument;
   tess_reorder_clear(&self->reorder);
   free(self->marks);
   free(self->window);

@@ -7,9 +7,9 @@
 #include <pthread.h>
 #include <sys/stat.h>
 
-#include "array/context.h"
 #include "io/manifest/error_list.h"
 #include "io/manifest/manifest.h"
+#include "runtime/context.h"
 
 enum { TESS_FILE_START_BYTES = 8192 };
 

@@ -10,11 +10,11 @@
 
 enum { FIRST_USER_BLOCK = 512 };
 
-typedef struct reader {
+typedef struct hdf5_reader {
   hid_t file;
   hid_t access; /* to datasets; it follows no link into another file */
   tess_dataset dataset;
-} reader;
+} hdf5_reader;
 
 /* The signature may follow a block of the user's, as in MATLAB's files. */
 static bool recognises(const tess_file *file) {
@@ -26,7 +26,7 @@ static bool recognises(const tess_file *file) {
 }
 
 static void close_hdf5(void *argument) {
-  reader *self = argument;
+  hdf5_reader *self = argument;
   TESS_HDF5_QUIET;
   tess_dataset_close(&self->dataset);
   tess_hdf5_close(&self->access);
@@ -53,7 +53,7 @@ static tess_status check_limits(const tess_manifest *manifest, const char *name)
 }
 
 static tess_status list_link(tess_file *file, const char *name, H5L_type_t kind) {
-  const reader *self = file->reader;
+  const hdf5_reader *self = file->reader;
   if (strncmp(name, TESS_RECORDS_GROUP "/", strlen(TESS_RECORDS_GROUP "/")) == 0) return TESS_OK;
   TESS_TRY(check_limits(&file->manifest, name));
   TESS_AUTO_HID object = H5Oopen(self->file, name, self->access);
@@ -114,8 +114,8 @@ static hid_t private_access(void) {
 static tess_status open_hdf5(tess_file *file) {
   TESS_HDF5_QUIET;
   TESS_TRY(tess_comm_agree(file->comm, flush_program_writes(file)));
-  reader *self = file->reader = TESS_NEW(reader, 1);
-  *self = (reader){H5I_INVALID_HID, H5Pcreate(H5P_DATASET_ACCESS)};
+  hdf5_reader *self = file->reader = TESS_NEW(hdf5_reader, 1);
+  *self = (hdf5_reader){H5I_INVALID_HID, H5Pcreate(H5P_DATASET_ACCESS)};
   H5Pset_elink_cb(self->access, refuse_link, NULL);
   TESS_AUTO_HID access = private_access();
   self->file = H5Fopen(file->path, H5F_ACC_RDONLY, access);
@@ -133,7 +133,7 @@ static tess_status open_hdf5(tess_file *file) {
 static tess_status read_dataset(tess_file *file, const tess_entry *entry, tess_flat_range range,
                                 void *values) {
   TESS_HDF5_QUIET;
-  reader *self = file->reader;
+  hdf5_reader *self = file->reader;
   if (self->dataset.entry != entry) {
     TESS_TRY(tess_dataset_open(&self->dataset, self->file, self->access, entry));
   }
@@ -141,7 +141,7 @@ static tess_status read_dataset(tess_file *file, const tess_entry *entry, tess_f
 }
 
 static void list_extras(tess_file *file, tess_error_list *extras) {
-  tess_hdf5_list_extras(((const reader *)file->reader)->file, extras);
+  tess_hdf5_list_extras(((const hdf5_reader *)file->reader)->file, extras);
 }
 
 static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {

@@ -19,10 +19,10 @@ static const char *const type_codes[] = {
     [TESS_U16] = "u2",  [TESS_I32] = "i4", [TESS_U32] = "u4", [TESS_I64] = "i8",
     [TESS_U64] = "u8",  [TESS_F16] = "f2", [TESS_F32] = "f4", [TESS_F64] = "f8"};
 
-typedef struct reader {
+typedef struct npy_reader {
   tess_reorder reorder;
   bool big_endian, column_major;
-} reader;
+} npy_reader;
 
 static tess_status malformed(const char *at, const char *expected) {
   return tess_fail(TESS_ERROR_DAMAGED, "its header is malformed: %s is expected at \"%.24s\"",
@@ -48,7 +48,7 @@ static tess_status take_quoted(const char **at, quoted *word) {
   return TESS_OK;
 }
 
-static tess_status take_dtype(const char **at, reader *self, tess_entry *entry) {
+static tess_status take_dtype(const char **at, npy_reader *self, tess_entry *entry) {
   if (take(at, "[")) {
     return tess_fail(TESS_ERROR_UNSUPPORTED, "it holds records: save each field as an array");
   }
@@ -66,14 +66,14 @@ static tess_status take_dtype(const char **at, reader *self, tess_entry *entry) 
                    *code == 'O' ? "pickled objects, " : "the dtype ", word.text);
 }
 
-static tess_status take_order(const char **at, reader *self, tess_entry *entry) {
+static tess_status take_order(const char **at, npy_reader *self, tess_entry *entry) {
   (void)entry;
   self->column_major = take(at, "True");
   return self->column_major || take(at, "False") ? TESS_OK : malformed(*at, "True or False");
 }
 
 /* Python 2 wrote an L after each extent. */
-static tess_status take_shape(const char **at, reader *self, tess_entry *entry) {
+static tess_status take_shape(const char **at, npy_reader *self, tess_entry *entry) {
   (void)self;
   tess_shape *shape = &entry->shape;
   if (!take(at, "(")) return malformed(*at, "a shape");
@@ -92,10 +92,10 @@ static tess_status take_shape(const char **at, reader *self, tess_entry *entry) 
   return tess_fail(TESS_ERROR_DAMAGED, "%s", tess_last_error());
 }
 
-static tess_status parse_header(const char *at, reader *self, tess_entry *entry) {
+static tess_status parse_header(const char *at, npy_reader *self, tess_entry *entry) {
   struct {
     const char *key;
-    tess_status (*take_value)(const char **at, reader *self, tess_entry *entry);
+    tess_status (*take_value)(const char **at, npy_reader *self, tess_entry *entry);
     bool seen;
   } fields[] = {{"descr", take_dtype}, {"fortran_order", take_order}, {"shape", take_shape}};
   if (!take(&at, "{")) return malformed(at, "\"{\"");
@@ -119,7 +119,7 @@ static bool recognises(const tess_file *file) {
   return memcmp(file->start, SIGNATURE, SIGNATURE_BYTES) == 0;
 }
 
-static tess_status read_header(const tess_file *file, reader *self, tess_entry *entry) {
+static tess_status read_header(const tess_file *file, npy_reader *self, tess_entry *entry) {
   if (!recognises(file)) {
     return tess_fail(TESS_ERROR_DAMAGED, "it is not an npy file, or its start is damaged");
   }
@@ -147,7 +147,7 @@ static tess_status read_header(const tess_file *file, reader *self, tess_entry *
 
 static tess_status fetch(tess_file *file, const tess_entry *entry, tess_flat_range stored,
                          void *values) {
-  const reader *self = file->reader;
+  const npy_reader *self = file->reader;
   const int64_t size = tess_dtype_size(entry->dtype);
   TESS_TRY(tess_disk_read(file->descriptor, values, stored.count * size,
                           entry->offset + stored.start * size));
@@ -156,7 +156,7 @@ static tess_status fetch(tess_file *file, const tess_entry *entry, tess_flat_ran
 }
 
 static tess_status open_npy(tess_file *file) {
-  reader *self = file->reader = TESS_NEW(reader, 1);
+  npy_reader *self = file->reader = TESS_NEW(npy_reader, 1);
   tess_entry *entry = tess_manifest_add(&file->manifest, TESS_UNNAMED);
   TESS_TRY(read_header(file, self, entry));
   const int64_t present = file->bytes - entry->offset;
@@ -175,14 +175,16 @@ static tess_status open_npy(tess_file *file) {
   return TESS_OK;
 }
 
-bool tess_npy_is_big_endian(const tess_file *file) { return ((reader *)file->reader)->big_endian; }
+bool tess_npy_is_big_endian(const tess_file *file) {
+  return ((npy_reader *)file->reader)->big_endian;
+}
 
 bool tess_npy_is_column_major(const tess_file *file) {
-  return ((reader *)file->reader)->column_major;
+  return ((npy_reader *)file->reader)->column_major;
 }
 
 static void close_npy(void *self) {
-  tess_reorder_clear(&((reader *)self)->reorder);
+  tess_reorder_clear(&((npy_reader *)self)->reorder);
   free(self);
 }
 

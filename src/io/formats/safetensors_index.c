@@ -11,27 +11,27 @@
 #include "io/manifest/json.h"
 #include "io/storage/disk.h"
 
-typedef struct shard {
+typedef struct shard_file {
   char *path;
   struct stat when_listed;
-} shard;
+} shard_file;
 
-typedef struct reader {
+typedef struct index_reader {
   int folder;
-  shard *shards; /* an entry's `origin` is its place here */
+  shard_file *shards; /* an entry's `origin` is its place here */
   int64_t count;
   int descriptor; /* of the shard `current`, or -1 */
   int64_t current;
   json_t *index;
-} reader;
+} index_reader;
 
-static void close_shard(reader *self) {
+static void close_shard(index_reader *self) {
   if (self->descriptor >= 0) close(self->descriptor);
   self->descriptor = -1;
 }
 
 static void close_index(void *argument) {
-  reader *self = argument;
+  index_reader *self = argument;
   close_shard(self);
   if (self->folder >= 0) close(self->folder);
   for (int64_t i = 0; i < self->count; i++) free(self->shards[i].path);
@@ -72,7 +72,7 @@ static tess_status group_by_file(json_t *index, json_t *files) {
 }
 
 static tess_status read_index(const tess_file *file, json_t *files) {
-  reader *self = file->reader;
+  index_reader *self = file->reader;
   if (file->bytes > TESS_SAFETENSORS_MOST_JSON_BYTES) {
     return tess_fail(TESS_ERROR_UNSUPPORTED,
                      "an index of %" PRId64 " bytes is past the limit of %d", file->bytes,
@@ -89,9 +89,9 @@ static tess_status read_index(const tess_file *file, json_t *files) {
 }
 
 static tess_status list_shard(tess_file *file, const char *path, const json_t *names) {
-  reader *self = file->reader;
-  shard *added = TESS_PUSH(self->shards, self->count);
-  *added = (shard){.path = tess_format("%s", path)};
+  index_reader *self = file->reader;
+  shard_file *added = TESS_PUSH(self->shards, self->count);
+  *added = (shard_file){.path = tess_format("%s", path)};
   TESS_AUTO_CLOSE int descriptor = -1;
   TESS_TRY(tess_disk_open(self->folder, path, &descriptor, &added->when_listed));
   __attribute__((cleanup(tess_manifest_clear))) tess_manifest held = {0};
@@ -110,7 +110,7 @@ static tess_status list_shard(tess_file *file, const char *path, const json_t *n
 
 static tess_status open_index(tess_file *file) {
   TESS_AUTO(json_t) files = json_object();
-  reader *self = file->reader = TESS_NEW(reader, 1);
+  index_reader *self = file->reader = TESS_NEW(index_reader, 1);
   self->descriptor = self->folder = -1;
   TESS_TRY(read_index(file, files));
   TESS_AUTO_FREE char *copy = tess_format("%s", file->path);
@@ -129,10 +129,10 @@ static bool is_unchanged(const struct stat *a, const struct stat *b) {
          a->st_mtim.tv_nsec == b->st_mtim.tv_nsec;
 }
 
-static tess_status turn_to(reader *self, int64_t wanted) {
+static tess_status turn_to(index_reader *self, int64_t wanted) {
   if (self->descriptor >= 0 && self->current == wanted) return TESS_OK;
   close_shard(self);
-  const shard *next = &self->shards[wanted];
+  const shard_file *next = &self->shards[wanted];
   struct stat now;
   TESS_TRY(tess_disk_open(self->folder, next->path, &self->descriptor, &now));
   self->current = wanted;
@@ -143,7 +143,7 @@ static tess_status turn_to(reader *self, int64_t wanted) {
 
 static tess_status read_tensor(tess_file *file, const tess_entry *entry, tess_flat_range range,
                                void *values) {
-  reader *self = file->reader;
+  index_reader *self = file->reader;
   const int64_t size = tess_dtype_size(entry->dtype);
   if (turn_to(self, entry->origin) == TESS_OK &&
       tess_disk_read(self->descriptor, values, range.count * size,
@@ -154,8 +154,8 @@ static tess_status read_tensor(tess_file *file, const tess_entry *entry, tess_fl
 }
 
 static void list_shard_extras(tess_file *file, int64_t number, tess_error_list *extras) {
-  reader *self = file->reader;
-  const shard *part = &self->shards[number];
+  index_reader *self = file->reader;
+  const shard_file *part = &self->shards[number];
   __attribute__((cleanup(tess_manifest_clear))) tess_manifest held = {0};
   if (turn_to(self, number) != TESS_OK ||
       tess_safetensors_list(self->descriptor, part->when_listed.st_size, &held) != TESS_OK) {
@@ -174,7 +174,7 @@ static void list_shard_extras(tess_file *file, int64_t number, tess_error_list *
 
 /* A new index works out its own total_size. */
 static void list_extras(tess_file *file, tess_error_list *extras) {
-  const reader *self = file->reader;
+  const index_reader *self = file->reader;
   const char *key;
   json_t *value;
   json_object_foreach(self->index, key, value) {
@@ -188,7 +188,7 @@ static void list_extras(tess_file *file, tess_error_list *extras) {
 }
 
 static bool has_part(const tess_file *file, const struct stat *other) {
-  const reader *self = file->reader;
+  const index_reader *self = file->reader;
   for (int64_t i = 0; i < self->count; i++) {
     if (tess_is_same_file(&self->shards[i].when_listed, other)) return true;
   }

@@ -276,8 +276,8 @@ void tess_schedule_round_begin(tess_schedule *schedule, int64_t index) {
     if (!restores) tess_window_copy(&round->window, source->array);
     sides[0] = round->window.side;
   }
-  round->move =
-      tess_move_begin(ctx, plan, source->array->dtype, &sides[restores], &sides[!restores]);
+  round->move = tess_move_begin(ctx->executor, plan, source->array->dtype, &sides[restores],
+                                &sides[!restores]);
 }
 
 void tess_schedule_round_await(tess_schedule *schedule, int64_t index) {

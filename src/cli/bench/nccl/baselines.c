@@ -9,9 +9,9 @@
 #include "bench/move.h"
 
 /* In device memory. */
-typedef struct equipment {
+typedef struct nccl_equipment {
   float *source, *expected, *result, *packed;
-} equipment;
+} nccl_equipment;
 
 static ncclComm_t world;
 static cudaStream_t stream;
@@ -56,13 +56,13 @@ static size_t blocks_before(const bench_move *m, int rank) {
 
 static tess_status copy_result(void *work) {
   const bench_move *m = work;
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   return cuda(
       cudaMemcpyAsync(e->result, e->expected, m->result_bytes, cudaMemcpyDeviceToDevice, stream));
 }
 
 static void trade_blocks(const bench_move *m, int peer) {
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   const size_t count = (size_t)bench_extent(m, peer) * bench_extent(m, m->rank);
   if (peer == m->rank || count == 0) return;
   ncclSend(e->packed + blocks_before(m, peer), count, ncclFloat, peer, world, stream);
@@ -72,7 +72,7 @@ static void trade_blocks(const bench_move *m, int peer) {
 /* A rank's own block goes straight to its place. */
 static tess_status all_to_all(void *work) {
   const bench_move *m = work;
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   for (int peer = 0; peer < m->ranks; peer++) {
     float *block = (peer == m->rank ? e->result : e->packed) + blocks_before(m, peer);
     const size_t width = bench_extent(m, peer) * sizeof(float);
@@ -84,28 +84,28 @@ static tess_status all_to_all(void *work) {
 }
 
 static void broadcast_rows(const bench_move *m, int root) {
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   ncclBroadcast(e->source, e->result + rows_before(m, root), rows_of(m, root), ncclFloat, root,
                 world, stream);
 }
 
 static tess_status all_gather(void *work) {
   const bench_move *m = work;
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   if (m->side % m->ranks != 0) return in_group(m, broadcast_rows);
   return or_abort(
       nccl(ncclAllGather(e->source, e->result, rows_of(m, 0), ncclFloat, world, stream)));
 }
 
 static void reduce_rows(const bench_move *m, int root) {
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   ncclReduce(e->source + rows_before(m, root), e->result, rows_of(m, root), ncclFloat, ncclSum,
              root, world, stream);
 }
 
 static tess_status reduce_scatter(void *work) {
   const bench_move *m = work;
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   if (m->side % m->ranks != 0) return in_group(m, reduce_rows);
   return or_abort(nccl(
       ncclReduceScatter(e->source, e->result, rows_of(m, 0), ncclFloat, ncclSum, world, stream)));
@@ -113,14 +113,14 @@ static tess_status reduce_scatter(void *work) {
 
 static tess_status all_reduce(void *work) {
   const bench_move *m = work;
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   return or_abort(nccl(ncclAllReduce(e->source, e->result, rows_before(m, m->ranks), ncclFloat,
                                      ncclSum, world, stream)));
 }
 
 static tess_status check(void *work) {
   bench_move *m = work;
-  const equipment *e = m->equipment;
+  const nccl_equipment *e = m->equipment;
   TESS_TRY(
       cuda(cudaMemcpyAsync(m->result, e->result, m->result_bytes, cudaMemcpyDeviceToHost, stream)));
   TESS_TRY(cuda(cudaMemsetAsync(e->result, 0, m->result_bytes, stream)));
@@ -134,7 +134,7 @@ static tess_status upload(float **buffer, const float *values, size_t bytes) {
 }
 
 static tess_status equip_here(bench_move *m) {
-  equipment *e = m->equipment = calloc(1, sizeof *e);
+  nccl_equipment *e = m->equipment = calloc(1, sizeof *e);
   if (!e) return tess_fail(TESS_ERROR_MEMORY, "out of memory");
   TESS_TRY(upload(&e->source, m->source, m->source_bytes));
   TESS_TRY(upload(&e->packed, m->source, m->source_bytes));
@@ -145,7 +145,7 @@ static tess_status equip_here(bench_move *m) {
 static tess_status equip(bench_move *m) { return tess_agree(m->ctx, equip_here(m)); }
 
 static void unequip(bench_move *m) {
-  equipment *e = m->equipment;
+  nccl_equipment *e = m->equipment;
   if (!e) return;
   cudaFree(e->source);
   cudaFree(e->packed);

@@ -21,7 +21,8 @@ void tess_nccl_groups_open(tess_nccl_groups *all, const tess_nccl_settings *sett
 static bool is_ready(void *communicator) { return tess_communicator_ready(communicator); }
 
 /* Members belong to different other groups, so they must ask each other whether there is room. */
-static void connect_group(tess_nccl_groups *all, const tess_group *group, tess_nccl_group *entry) {
+static void connect_group(tess_nccl_groups *all, const tess_collective_group *group,
+                          tess_nccl_group *entry) {
   const tess_peers *peers = &all->peers;
   if (!peers->all(peers->comm, group, all->room > 0)) return;
   all->room--;
@@ -35,12 +36,12 @@ static void connect_group(tess_nccl_groups *all, const tess_group *group, tess_n
   peers->wait(peers->comm, is_ready, entry->communicator, "NCCL to connect a group of ranks");
 }
 
-static bool serves(const tess_nccl_group *entry, const tess_group *group) {
+static bool serves(const tess_nccl_group *entry, const tess_collective_group *group) {
   return entry->size == group->size &&
          memcmp(entry->ranks, group->ranks, (size_t)group->size * sizeof(int)) == 0;
 }
 
-tess_communicator *tess_communicator_of(tess_nccl_groups *all, const tess_group *group) {
+tess_communicator *tess_communicator_of(tess_nccl_groups *all, const tess_collective_group *group) {
   tess_nccl_group **link = &all->world;
   while (*link && !serves(*link, group)) link = &(*link)->next;
   if (!*link) {

@@ -24,7 +24,7 @@ typedef struct tess_nccl_groups {
 void tess_nccl_groups_open(tess_nccl_groups *all, const tess_nccl_settings *settings);
 
 /* Collective over the group on its first use. NULL, on all members, if one has no room for it. */
-tess_communicator *tess_communicator_of(tess_nccl_groups *all, const tess_group *group);
+tess_communicator *tess_communicator_of(tess_nccl_groups *all, const tess_collective_group *group);
 
 /* Ends the job if any communicator has failed. */
 void tess_nccl_groups_check(const tess_nccl_groups *all);

@@ -27,7 +27,7 @@ static void unlock(nccl_transport *const *nccl) { pthread_mutex_unlock(&(*nccl)-
 
 /* A collective in NCCL's terms. The group's counts are in elements, of `units` items each. */
 typedef struct native_call {
-  const tess_group *group;
+  const tess_collective_group *group;
   const char *source;
   char *target;
   ncclDataType_t type;
@@ -58,7 +58,7 @@ static void exchange(tess_transport *self, const tess_exchange *messages) {
   start(nccl, world, "an exchange of tiles");
 }
 
-static bool is_even(const tess_group *group) {
+static bool is_even(const tess_collective_group *group) {
   for (int member = 1; member < group->size; member++) {
     if (group->counts[member] != group->counts[0]) return false;
   }

@@ -1,9 +1,10 @@
 /* One round of a stage: its pieces as copies, sums and messages. Each piece takes one of three
  * routes, and one that travels in messages sends a slice in each round. */
-#ifndef TESS_ARRAY_ROUND_H
-#define TESS_ARRAY_ROUND_H
+#ifndef TESS_MOVE_ROUND_H
+#define TESS_MOVE_ROUND_H
 
-#include "array/executor.h"
+#include "move/environment.h"
+#include "move/side.h"
 
 typedef struct tess_stage_work {
   const tess_stage *stage;
@@ -15,7 +16,7 @@ typedef struct tess_stage_work {
 typedef enum tess_route { TESS_ROUTE_OWN, TESS_ROUTE_LENT, TESS_ROUTE_CARRIED } tess_route;
 
 typedef struct tess_round {
-  tess_context *ctx;
+  const tess_move_environment *environment;
   tess_queue *queue;
   bool staged; /* device memory travels through pinned scratch */
 
@@ -36,8 +37,8 @@ void tess_round_reset(tess_round *round, const tess_stage_work *work);
 void tess_round_free_lists(tess_round *round);
 
 static inline tess_route tess_round_route(const tess_round *round, const tess_piece *piece) {
-  tess_shared_memory *shared = round->ctx->comm->shared_memory;
-  if (piece->peer == round->ctx->rank) return TESS_ROUTE_OWN;
+  tess_shared_memory *shared = round->environment->comm->shared_memory;
+  if (piece->peer == round->environment->comm->rank) return TESS_ROUTE_OWN;
   return round->lends && tess_shared_memory_reaches(shared, piece->peer) ? TESS_ROUTE_LENT
                                                                          : TESS_ROUTE_CARRIED;
 }

@@ -1,7 +1,7 @@
 /* The calls of <tessera/cuda.h>. The library builds without NVIDIA's headers, so they are declared
  * here again, with the type that cudaStream_t names. */
-#include "array/context.h"
 #include "device/module.h"
+#include "runtime/context.h"
 
 struct CUstream_st;
 TESS_API tess_status tess_cuda_stream(const tess_context *ctx, struct CUstream_st **stream);

@@ -81,3 +81,5 @@ TEST(an_imagined_context_makes_no_arrays) {
   assert_refused(tess_barrier(imagined), "imagined");
   assert_ok(tess_finalize(imagined));
 }
+
+SUITE_MAIN

@@ -1,5 +1,5 @@
 /* Recording one rank's spans. */
-#include "array/profile.h"
+#include "runtime/profile.h"
 
 #include <stdio.h>
 #include <string.h>

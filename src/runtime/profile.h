@@ -1,7 +1,7 @@
 /* TESSERA_PROFILE and TESSERA_TRACE: where a rank's time goes. Spans nest, and those of one name
  * within the same outer row add up in one row. */
-#ifndef TESS_ARRAY_PROFILE_H
-#define TESS_ARRAY_PROFILE_H
+#ifndef TESS_RUNTIME_PROFILE_H
+#define TESS_RUNTIME_PROFILE_H
 
 #include "comm/comm.h"
 

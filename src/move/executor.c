@@ -1,12 +1,10 @@
 /* The queue of moves. Each runs as one native collective where it can, and else stage by stage. */
-#include "array/executor.h"
+#include "move/executor.h"
 
 #include <xxhash.h>
 
-#include "array/check.h"
-#include "array/profile.h"
-#include "array/stage.h"
 #include "core/dtype.h"
+#include "move/stage.h"
 
 static const char WAITING_FOR[] = "the ranks that it trades tiles with";
 
@@ -22,12 +20,13 @@ struct tess_move {
   bool concluded;    /* the compute queue follows it, and it holds nothing */
   tess_event *start; /* the compute queue when it began, until the other queue follows that */
   tess_event *event; /* its end, from when it is issued until it is concluded */
-  char *name;        /* for the profile and the check, or NULL */
+  char *name;        /* for the observer, or NULL */
   tess_move *next;
 };
 
 struct tess_executor {
-  tess_context *ctx;
+  tess_move_environment environment;
+  tess_move_observer observer; /* all zero for none */
   tess_stage_runner *runner;
   tess_move *first, *last; /* not yet issued */
   int64_t unconcluded;
@@ -44,7 +43,7 @@ static tess_stage_work work_of(const tess_move *move, int stage) {
 static void conclude(tess_move *move) {
   if (move->concluded) return;
   tess_executor *executor = move->executor;
-  tess_device *device = executor->ctx->device;
+  tess_device *device = executor->environment.device;
   move->concluded = true;
   tess_device_follow(device, device->compute, TESS_TAKE(move->event));
   tess_drop(move->source.buffer);
@@ -74,14 +73,14 @@ static bool would_round_parts(const tess_move *move) {
 }
 
 /* Within a node, reading the peers in place beats any collective. The members decide alike. */
-static bool suits_native(const tess_context *ctx, const tess_move *move) {
-  const tess_group *group = &move->plan->group;
-  tess_shared_memory *shared = ctx->comm->shared_memory;
+static bool suits_native(const tess_move_environment *environment, const tess_move *move) {
+  const tess_collective_group *group = &move->plan->group;
+  tess_shared_memory *shared = environment->comm->shared_memory;
   /* A native sum takes its terms in an order of its own, which may vary along the tile. */
   const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
-  if (rounds && ctx->settings.reproducible) return false;
+  if (rounds && environment->settings->reproducible) return false;
   if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
-  if (ctx->device->backend && !ctx->comm->network->on_device) return false;
+  if (environment->device->backend && !environment->comm->network->on_device) return false;
   if (would_part_replicas(move) || would_round_parts(move)) return false;
   bool all_near = shared && move->source.pooled;
   bool any_data = false;
@@ -92,7 +91,7 @@ static bool suits_native(const tess_context *ctx, const tess_move *move) {
   return any_data && !all_near;
 }
 
-static bool start_native(tess_context *ctx, const tess_move *move) {
+static bool start_native(const tess_move_environment *environment, const tess_move *move) {
   const tess_plan *plan = move->plan;
   const bool is_root = plan->group.own == plan->group.root;
   const bool has_source = is_root || plan->pattern != TESS_PATTERN_BROADCAST;
@@ -103,23 +102,24 @@ static bool start_native(tess_context *ctx, const tess_move *move) {
                                 .group = &plan->group,
                                 .source = has_source ? move->source.tile.data : NULL,
                                 .target = has_target ? move->target.tile.data : NULL};
-  if (!ctx->comm->network->collective(ctx->comm->network, &call)) return false;
-  ctx->counters.native_moves++;
+  if (!environment->comm->network->collective(environment->comm->network, &call)) return false;
+  environment->counters->native_moves++;
   for (int stage = 0; stage < plan->stage_count; stage++) {
     const tess_stage_work work = work_of(move, stage);
-    tess_stage_count(ctx, &work, false);
+    tess_stage_count(environment, &work, false);
   }
   return true;
 }
 
 static bool issue(tess_executor *executor, tess_move *move) {
-  tess_context *ctx = executor->ctx;
-  tess_device_follow(ctx->device, ctx->device->communication, TESS_TAKE(move->start));
+  const tess_move_environment *environment = &executor->environment;
+  tess_device_follow(environment->device, environment->device->communication,
+                     TESS_TAKE(move->start));
   if (move->native && move->stages_started == 0) {
-    move->native = start_native(ctx, move);
+    move->native = start_native(environment, move);
     move->stages_started = move->native;
   }
-  if (move->native) return ctx->comm->network->finished(ctx->comm->network);
+  if (move->native) return environment->comm->network->finished(environment->comm->network);
   while (move->stages_started == 0 || tess_stage_advance(executor->runner)) {
     if (move->stages_started == move->plan->stage_count) return true;
     const tess_stage_work work = work_of(move, move->stages_started++);
@@ -130,7 +130,7 @@ static bool issue(tess_executor *executor, tess_move *move) {
 
 void tess_executor_advance(tess_executor *executor) {
   if (!executor->first || executor->advancing) return;
-  tess_device *device = executor->ctx->device;
+  tess_device *device = executor->environment.device;
   executor->advancing = true;
   while (executor->first && issue(executor, executor->first)) {
     tess_move *move = executor->first;
@@ -148,11 +148,11 @@ static void advance_from_wait(void *executor) { tess_executor_advance(executor);
 static bool is_idle(void *executor) { return !((tess_executor *)executor)->first; }
 
 void tess_executor_drain(tess_executor *executor) {
-  tess_comm_wait(executor->ctx->comm, is_idle, executor, WAITING_FOR);
+  tess_comm_wait(executor->environment.comm, is_idle, executor, WAITING_FOR);
 }
 
 /* Connecting a group blocks, so it must happen where all members are at the same call: now. */
-static void drain_before_new_group(tess_executor *executor, const tess_group *group) {
+static void drain_before_new_group(tess_executor *executor, const tess_collective_group *group) {
   const uint64_t hash = XXH3_64bits(group->ranks, (size_t)group->size * sizeof *group->ranks);
   for (int64_t i = 0; i < executor->group_count; i++) {
     if (executor->groups[i] == hash) return;
@@ -161,8 +161,7 @@ static void drain_before_new_group(tess_executor *executor, const tess_group *gr
   tess_executor_drain(executor);
 }
 
-/* Opens the move's span, and compares it with the other ranks' moves. */
-static void announce(tess_context *ctx, tess_move *move) {
+static void announce(const tess_move_observer *observer, tess_move *move) {
   const tess_plan *plan = move->plan;
   move->name = tess_format("%s of %s %s", tess_pattern_name(plan->pattern),
                            tess_dtype_name(move->dtype), plan->label ? plan->label : "boxes");
@@ -170,13 +169,13 @@ static void announce(tess_context *ctx, tess_move *move) {
   for (int stage = 0; stage < plan->stage_count; stage++) {
     sent += tess_stage_sent(&plan->stages[stage]);
   }
-  tess_span_begin(ctx->profile, move->name, 1, sent * tess_dtype_size(move->dtype));
-  if (ctx->settings.check) tess_check_move(ctx, plan, move->name);
+  observer->begins(observer->owner, plan, move->name, sent * tess_dtype_size(move->dtype));
 }
 
-tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
+tess_move *tess_move_begin(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
                            const tess_move_side *source, const tess_move_side *target) {
-  tess_executor *executor = ctx->executor;
+  const tess_move_environment *environment = &executor->environment;
+  const tess_move_observer *observer = &executor->observer;
   tess_move *move = TESS_NEW(tess_move, 1);
   *move = (tess_move){.handle = tess_handle_make(destroy_move),
                       .executor = executor,
@@ -193,54 +192,56 @@ tess_move *tess_move_begin(tess_context *ctx, const tess_plan *plan, tess_dtype 
     return move;
   }
 
-  if (ctx->profile || ctx->settings.check) announce(ctx, move);
+  if (observer->begins) announce(observer, move);
   tess_retain(plan);
   tess_retain(source->buffer);
   tess_retain(target->buffer);
-  ctx->counters.moves++;
+  environment->counters->moves++;
   executor->unconcluded++;
-  move->native = suits_native(ctx, move);
+  move->native = suits_native(environment, move);
   if (move->native) drain_before_new_group(executor, &plan->group);
-  move->start = tess_device_record(ctx->device, ctx->device->compute);
+  move->start = tess_device_record(environment->device, environment->device->compute);
   *(executor->first ? &executor->last->next : &executor->first) = tess_retain(move);
   executor->last = move;
   tess_executor_advance(executor);
-  if (ctx->comm->link->blocks) tess_executor_drain(executor); /* see comm/link/link.h */
-  tess_span_end(ctx->profile);
+  if (environment->comm->link->blocks) tess_executor_drain(executor); /* see comm/link/link.h */
+  if (observer->ends) observer->ends(observer->owner);
   return move;
 }
 
 static bool is_issued(void *move) { return ((tess_move *)move)->issued; }
 
 void tess_move_wait(tess_move *move) {
-  tess_context *ctx = move->executor->ctx;
   if (!move->issued) {
-    tess_span_begin(ctx->profile, move->name, 0, 0);
-    tess_comm_wait(ctx->comm, is_issued, move, WAITING_FOR);
-    tess_span_end(ctx->profile);
+    const tess_move_observer *observer = &move->executor->observer;
+    if (observer->waits) observer->waits(observer->owner, move->name);
+    tess_comm_wait(move->executor->environment.comm, is_issued, move, WAITING_FOR);
+    if (observer->ends) observer->ends(observer->owner);
   }
   conclude(move);
 }
 
-void tess_move_run(tess_context *ctx, const tess_plan *plan, tess_dtype dtype,
+void tess_move_run(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
                    const tess_move_side *source, const tess_move_side *target) {
-  tess_move *move = tess_move_begin(ctx, plan, dtype, source, target);
+  tess_move *move = tess_move_begin(executor, plan, dtype, source, target);
   tess_move_wait(move);
   tess_drop(move);
 }
 
-tess_executor *tess_executor_create(tess_context *ctx) {
+tess_executor *tess_executor_create(const tess_move_environment *environment,
+                                    const tess_move_observer *observer) {
   tess_executor *executor = TESS_NEW(tess_executor, 1);
-  executor->ctx = ctx;
-  executor->runner = tess_stage_runner_create(ctx);
-  ctx->comm->progress = advance_from_wait;
-  ctx->comm->progress_owner = executor;
+  executor->environment = *environment;
+  if (observer) executor->observer = *observer;
+  executor->runner = tess_stage_runner_create(&executor->environment);
+  environment->comm->progress = advance_from_wait;
+  environment->comm->progress_owner = executor;
   return executor;
 }
 
 void tess_executor_free(tess_executor *executor) {
   if (!executor) return;
-  executor->ctx->comm->progress = NULL;
+  executor->environment.comm->progress = NULL;
   tess_stage_runner_free(executor->runner);
   free(executor->groups);
   free(executor);

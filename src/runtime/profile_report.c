@@ -5,10 +5,10 @@
 #include <jansson.h>
 #include <string.h>
 
-#include "array/profile.h"
 #include "core/integer.h"
 #include "core/status.h"
 #include "core/text.h"
+#include "runtime/profile.h"
 
 static const char WAITING_FOR[] = "the ranks' profiles";
 

@@ -1,5 +1,5 @@
 /* tess_init in a build without MPI, where it gives one rank. */
-#include "array/startup.h"
+#include "runtime/startup.h"
 
 tess_context *tess_init(int *argc, char ***argv, const tess_init_options *options) {
   (void)argc;

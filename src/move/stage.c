@@ -1,5 +1,5 @@
 /* Running one stage of a plan: its loans, its scratch, and the phases of each round. */
-#include "array/stage.h"
+#include "move/stage.h"
 
 #include "core/integer.h"
 
@@ -12,7 +12,7 @@ typedef enum phase { PACKING, SENDING, BORROWING, RECEIVING, AWAITING_RETURNS } 
 typedef TESS_VECTOR(int) peer_list;
 
 struct tess_stage_runner {
-  tess_context *ctx;
+  const tess_move_environment *environment;
   tess_round round;
   tess_round local; /* for moves within the rank, which do not queue behind the others */
   bool carries;     /* some piece travels in messages */
@@ -40,7 +40,7 @@ static void list_peers(tess_stage_runner *runner, const tess_piece *pieces, int6
 }
 
 static void lend_to_all(tess_stage_runner *runner) {
-  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
+  tess_shared_memory *shared = runner->environment->comm->shared_memory;
   const tess_move_side *source = runner->round.work.source;
   for (int64_t i = 0; i < runner->borrowers.count; i++) {
     tess_shared_memory_offer(shared, runner->borrowers.items[i], source->buffer, &source->tile);
@@ -48,7 +48,7 @@ static void lend_to_all(tess_stage_runner *runner) {
 }
 
 static bool borrow_all(tess_stage_runner *runner) {
-  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
+  tess_shared_memory *shared = runner->environment->comm->shared_memory;
   for (; runner->borrowed < runner->lenders.count; runner->borrowed++) {
     const int peer = runner->lenders.items[runner->borrowed];
     if (!tess_shared_memory_acquire(shared, peer, &runner->round.loans[peer])) return false;
@@ -57,7 +57,7 @@ static bool borrow_all(tess_stage_runner *runner) {
 }
 
 static void give_all_back(tess_stage_runner *runner) {
-  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
+  tess_shared_memory *shared = runner->environment->comm->shared_memory;
   for (int64_t i = 0; i < runner->lenders.count; i++) {
     tess_shared_memory_release(shared, runner->lenders.items[i]);
   }
@@ -65,7 +65,7 @@ static void give_all_back(tess_stage_runner *runner) {
 }
 
 static bool all_returned(tess_stage_runner *runner) {
-  tess_shared_memory *shared = runner->ctx->comm->shared_memory;
+  tess_shared_memory *shared = runner->environment->comm->shared_memory;
   for (; runner->borrowers.count > 0; runner->borrowers.count--) {
     const int peer = runner->borrowers.items[runner->borrowers.count - 1];
     if (!tess_shared_memory_is_released(shared, peer)) return false;
@@ -74,7 +74,7 @@ static bool all_returned(tess_stage_runner *runner) {
 }
 
 static void reserve_scratch(tess_stage_runner *runner, int64_t bytes) {
-  tess_device *device = runner->ctx->device;
+  tess_device *device = runner->environment->device;
   if (runner->scratch && runner->scratch->bytes >= bytes) return;
   if (runner->scratch) {
     tess_device_follow(device, device->compute, tess_device_record(device, device->communication));
@@ -92,15 +92,15 @@ void tess_stage_release_scratch(tess_stage_runner *runner) {
   tess_drop(TESS_TAKE(runner->scratch));
 }
 
-static int64_t round_bytes(const tess_context *ctx) {
-  const int64_t cap = ctx->settings.scratch_bytes;
-  if (ctx->device->backend) return cap;
-  const int64_t for_all_ranks = ROUND_BYTES_PER_RANK * (int64_t)ctx->rank_count;
+static int64_t round_bytes(const tess_move_environment *environment) {
+  const int64_t cap = environment->settings->scratch_bytes;
+  if (environment->device->backend) return cap;
+  const int64_t for_all_ranks = ROUND_BYTES_PER_RANK * (int64_t)environment->comm->rank_count;
   return tess_least(cap, tess_most(CACHED_ROUND_BYTES, for_all_ranks));
 }
 
 void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
-  tess_context *ctx = runner->ctx;
+  const tess_move_environment *environment = runner->environment;
   tess_round *round = &runner->round;
   tess_round_reset(round, work);
   runner->phase = PACKING;
@@ -110,17 +110,17 @@ void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
   lend_to_all(runner);
   list_peers(runner, work->stage->receives, work->stage->receive_count, &runner->lenders);
   if (runner->carries) {
-    round->count = tess_stage_rounds(work->stage, round->size, round_bytes(ctx));
+    round->count = tess_stage_rounds(work->stage, round->size, round_bytes(environment));
     reserve_scratch(runner, tess_round_pack(round, NULL)); /* the first round is the largest */
   }
-  tess_stage_count(ctx, work, round->lends);
+  tess_stage_count(environment, work, round->lends);
 }
 
 /* Ends the present phase of a round, unless it has to wait. Own and lent pieces are copied in the
  * first round, while its messages are on their way. */
 static bool step(tess_stage_runner *runner) {
-  tess_device *device = runner->ctx->device;
-  tess_transport *network = runner->ctx->comm->network;
+  tess_device *device = runner->environment->device;
+  tess_transport *network = runner->environment->comm->network;
   tess_round *round = &runner->round;
   const bool plain = round->work.stage->terms == 1;
   const bool copies_own = plain && round->index == 0;
@@ -181,32 +181,35 @@ int64_t tess_stage_sent(const tess_stage *stage) {
   return count;
 }
 
-void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends) {
+void tess_stage_count(const tess_move_environment *environment, const tess_stage_work *work,
+                      bool lends) {
   const tess_stage *stage = work->stage;
   const int64_t size = tess_dtype_size(work->dtype);
-  tess_shared_memory *shared = ctx->comm->shared_memory;
-  tess_counters *counters = &ctx->counters;
-  int64_t *carried = ctx->comm->network->on_device ? &counters->nccl_bytes : &counters->mpi_bytes;
+  tess_shared_memory *shared = environment->comm->shared_memory;
+  tess_counters *counters = environment->counters;
+  int64_t *carried =
+      environment->comm->network->on_device ? &counters->nccl_bytes : &counters->mpi_bytes;
   counters->sent_bytes += tess_stage_sent(stage) * size;
   for (int64_t i = 0; i < stage->receive_count; i++) {
     const int peer = stage->receives[i].peer;
     const int64_t bytes = tess_shape_count(stage->receives[i].shape) * size;
-    if (peer == ctx->rank) continue;
+    if (peer == environment->comm->rank) continue;
     counters->received_bytes += bytes;
     *(lends && tess_shared_memory_reaches(shared, peer) ? &counters->shared_bytes : carried) +=
         bytes;
   }
 }
 
-tess_stage_runner *tess_stage_runner_create(tess_context *ctx) {
+tess_stage_runner *tess_stage_runner_create(const tess_move_environment *environment) {
   tess_stage_runner *runner = TESS_NEW(tess_stage_runner, 1);
-  runner->ctx = ctx;
-  runner->round = (tess_round){.ctx = ctx,
-                               .queue = ctx->device->communication,
-                               .staged = ctx->device->backend && !ctx->comm->network->on_device,
-                               .loans = TESS_NEW(tess_strided, ctx->rank_count)};
-  runner->local = (tess_round){.ctx = ctx, .queue = ctx->device->compute};
-  runner->listed = TESS_NEW(bool, ctx->rank_count);
+  runner->environment = environment;
+  runner->round =
+      (tess_round){.environment = environment,
+                   .queue = environment->device->communication,
+                   .staged = environment->device->backend && !environment->comm->network->on_device,
+                   .loans = TESS_NEW(tess_strided, environment->comm->rank_count)};
+  runner->local = (tess_round){.environment = environment, .queue = environment->device->compute};
+  runner->listed = TESS_NEW(bool, environment->comm->rank_count);
   return runner;
 }
 

@@ -1,5 +1,5 @@
 /* The plan cache: a hash table that starts again when it is full. */
-#include "array/plan_cache.h"
+#include "move/plan_cache.h"
 
 #include <string.h>
 #include <xxhash.h>
@@ -17,11 +17,23 @@ typedef struct entry {
 } entry;
 
 struct tess_plan_cache {
+  const tess_topology *topology;
+  int rank;
+  bool labels;
+  tess_counters *counters;
   entry *buckets[BUCKETS];
   int64_t plans, pieces;
 };
 
-tess_plan_cache *tess_plan_cache_create(void) { return TESS_NEW(tess_plan_cache, 1); }
+tess_plan_cache *tess_plan_cache_create(const tess_topology *topology, int rank, bool labels,
+                                        tess_counters *counters) {
+  tess_plan_cache *cache = TESS_NEW(tess_plan_cache, 1);
+  cache->topology = topology;
+  cache->rank = rank;
+  cache->labels = labels;
+  cache->counters = counters;
+  return cache;
+}
 
 static void clear(tess_plan_cache *cache) {
   for (int bucket = 0; bucket < BUCKETS; bucket++) {
@@ -52,9 +64,8 @@ static char *label_of(const entry *move) {
   return tess_format("%s from %s to %s", tess_shape_text(move->shape).text, from, to);
 }
 
-const tess_plan *tess_plan_between(tess_context *ctx, const tess_sharding *source,
+const tess_plan *tess_plan_between(tess_plan_cache *cache, const tess_sharding *source,
                                    const tess_sharding *target, tess_shape shape) {
-  tess_plan_cache *cache = ctx->plans;
   uint64_t key[2 + TESS_MAX_DIMS] = {source->hash, target->hash};
   memcpy(key + 2, shape.dims, sizeof shape.dims);
   const uint64_t hash = XXH3_64bits(key, (size_t)(2 + shape.ndim) * sizeof *key);
@@ -70,8 +81,8 @@ const tess_plan *tess_plan_between(tess_context *ctx, const tess_sharding *sourc
   TESS_AUTO(tess_tile_map) to = tess_tile_map_of(target, shape);
   entry *made = TESS_NEW(entry, 1);
   *made = (entry){hash, shape, tess_retain(source), tess_retain(target),
-                  tess_plan_create(from, to, ctx->topology, ctx->rank)};
-  if (ctx->profile || ctx->settings.check) made->plan->label = label_of(made);
+                  tess_plan_create(from, to, cache->topology, cache->rank)};
+  if (cache->labels) made->plan->label = label_of(made);
   if (cache->plans >= MOST_PLANS || cache->pieces >= MOST_PIECES) clear(cache);
   made->next = *bucket;
   *bucket = made;
@@ -79,6 +90,6 @@ const tess_plan *tess_plan_between(tess_context *ctx, const tess_sharding *sourc
   for (int i = 0; i < made->plan->stage_count; i++) {
     cache->pieces += made->plan->stages[i].receive_count + made->plan->stages[i].send_count;
   }
-  ctx->counters.plans_made++;
+  cache->counters->plans_made++;
   return made->plan;
 }

@@ -1,5 +1,5 @@
 /* Turning a round's pieces into kernel calls and messages. */
-#include "array/round.h"
+#include "move/round.h"
 
 #include <string.h>
 
@@ -11,7 +11,7 @@ enum { SLOT_ALIGNMENT = 16 };
 void tess_round_reset(tess_round *round, const tess_stage_work *work) {
   round->work = *work;
   round->size = tess_dtype_size(work->dtype);
-  round->lends = round->ctx->comm->shared_memory && work->source->pooled;
+  round->lends = round->environment->comm->shared_memory && work->source->pooled;
   round->index = 0;
   round->count = 1;
 }
@@ -36,7 +36,7 @@ static tess_strided corner_in(const tess_round *round, const tess_strided *tile,
 }
 
 static tess_strided source_of(const tess_round *round, const tess_piece *piece, bool receives) {
-  const bool lent = receives && piece->peer != round->ctx->rank;
+  const bool lent = receives && piece->peer != round->environment->comm->rank;
   const tess_strided *tile = lent ? &round->loans[piece->peer] : &round->work.source->tile;
   return corner_in(round, tile, piece, &piece->source);
 }
@@ -73,8 +73,8 @@ static void append_copies(tess_round *round, const tess_packing *slice, bool pac
 
 static void launch_copies(tess_round *round) {
   if (round->copies.count == 0) return;
-  round->ctx->device->kernels->copy(round->queue, round->size, round->copies.items,
-                                    round->copies.count);
+  round->environment->device->kernels->copy(round->queue, round->size, round->copies.items,
+                                            round->copies.count);
   round->copies.count = 0;
 }
 
@@ -199,6 +199,7 @@ void tess_round_reduce(tess_round *round) {
   for (int64_t i = 0; i < round->combines.count; i++) {
     round->combines.items[i].terms = round->terms.items + i * stage->terms;
   }
-  round->ctx->device->kernels->combine(round->queue, round->work.dtype, round->work.reduction,
-                                       round->combines.items, round->combines.count);
+  round->environment->device->kernels->combine(round->queue, round->work.dtype,
+                                               round->work.reduction, round->combines.items,
+                                               round->combines.count);
 }

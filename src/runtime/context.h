@@ -1,6 +1,6 @@
 /* What a context holds, and the frame that each public call runs in. */
-#ifndef TESS_ARRAY_CONTEXT_H
-#define TESS_ARRAY_CONTEXT_H
+#ifndef TESS_RUNTIME_CONTEXT_H
+#define TESS_RUNTIME_CONTEXT_H
 
 #include <tessera/context.h>
 
@@ -15,6 +15,17 @@ typedef struct tess_scope_level {
   struct tess_scope_level *skip; /* some way further out, for finding a scope in a deep nest */
   int64_t depth;
 } tess_scope_level;
+
+/* A later layer keeps its own state for a context in an attachment, which is plain data. It names
+ * the attachment with a constant of its own. */
+typedef struct tess_attachment_kind {
+  size_t bytes;
+} tess_attachment_kind;
+
+typedef struct tess_attachment {
+  const tess_attachment_kind *kind;
+  void *data;
+} tess_attachment;
 
 struct tess_context {
   int rank, rank_count;
@@ -39,16 +50,26 @@ struct tess_context {
   tess_scope_level root;
   tess_scope_level *scope; /* the innermost */
   tess_scope_level *spare_scopes;
-  uint64_t scopes_opened;
-  uint64_t nodes_recorded; /* orders the tape */
-  struct tess_solo *solo;  /* NULL unless each rank is working alone: see autograd/tape.h */
-  struct tess_micro_batch *micro_batch; /* the one that a loss function is at, or NULL */
+  uint64_t serial; /* the last number given out, which orders scopes and what is made in them */
+  struct tess_solo *solo; /* NULL unless each rank is working alone: see autograd/tape.h */
   int frame_depth;
-  double longest_save; /* seconds, of any manager's so far */
+  TESS_VECTOR(tess_attachment) attachments;
 };
 
 /* Refuses NULL and an imagined context. */
 tess_status tess_context_check(const tess_context *ctx);
+
+void *tess_context_attach(tess_context *ctx, const tess_attachment_kind *kind);
+void tess_context_free_attachments(tess_context *ctx);
+
+/* The context's attachment of that kind, which is all zero at its first use. */
+static inline void *tess_context_attachment(tess_context *context,
+                                            const tess_attachment_kind *kind) {
+  for (int64_t i = 0; i < context->attachments.count; i++) {
+    if (context->attachments.items[i].kind == kind) return context->attachments.items[i].data;
+  }
+  return tess_context_attach(context, kind);
+}
 
 /* Opens the root scope; and closes every scope, the root too. */
 void tess_scopes_begin(tess_context *ctx);

@@ -1,8 +1,8 @@
 /* The public prices: they check a query, and fill in its defaults from the context. */
-#include "array/context.h"
 #include "core/dtype.h"
 #include "core/options.h"
 #include "core/shape.h"
+#include "runtime/context.h"
 #include "shard/pricing.h"
 
 static tess_status check_side(const tess_sharding *sharding, tess_shape shape) {

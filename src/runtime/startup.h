@@ -1,11 +1,11 @@
 /* Opening a context over any link. */
-#ifndef TESS_ARRAY_STARTUP_H
-#define TESS_ARRAY_STARTUP_H
+#ifndef TESS_RUNTIME_STARTUP_H
+#define TESS_RUNTIME_STARTUP_H
 
 #include <tessera/link.h>
 
-#include "array/launcher.h"
 #include "comm/comm.h"
+#include "runtime/launcher.h"
 
 typedef struct tess_startup {
   tess_comm_link *(*open_link)(const void *argument);

@@ -1,13 +1,13 @@
 /* One stage of a plan as it runs, round by round and without blocking. */
-#ifndef TESS_ARRAY_STAGE_H
-#define TESS_ARRAY_STAGE_H
+#ifndef TESS_MOVE_STAGE_H
+#define TESS_MOVE_STAGE_H
 
-#include "array/round.h"
+#include "move/round.h"
 
 /* It runs one stage at a time, and keeps its lists and its scratch from one to the next. */
 typedef struct tess_stage_runner tess_stage_runner;
 
-tess_stage_runner *tess_stage_runner_create(tess_context *ctx);
+tess_stage_runner *tess_stage_runner_create(const tess_move_environment *environment);
 void tess_stage_runner_free(tess_stage_runner *runner);
 
 /* The communication queue must already follow the work that made the source and the target. */
@@ -27,6 +27,7 @@ void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *wo
 int64_t tess_stage_sent(const tess_stage *stage);
 
 /* Adds a stage's pieces to the counters, those of node peers as lent if `lends`. */
-void tess_stage_count(tess_context *ctx, const tess_stage_work *work, bool lends);
+void tess_stage_count(const tess_move_environment *environment, const tess_stage_work *work,
+                      bool lends);
 
 #endif

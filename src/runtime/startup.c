@@ -1,12 +1,8 @@
 /* Opening and closing a context: the link, the settings, the device and the transports. */
-#include "array/startup.h"
+#include "runtime/startup.h"
 
 #include <unistd.h>
 
-#include "array/context.h"
-#include "array/executor.h"
-#include "array/plan_cache.h"
-#include "array/profile.h"
 #include "comm/gpu.h"
 #include "comm/link/callback_link.h"
 #include "comm/nodes.h"
@@ -15,6 +11,11 @@
 #include "core/options.h"
 #include "device/host_memory.h"
 #include "kernels/cpu/blas.h"
+#include "move/executor.h"
+#include "move/plan_cache.h"
+#include "runtime/check.h"
+#include "runtime/context.h"
+#include "runtime/profile.h"
 
 enum { DEFAULT_SCRATCH_BYTES = 64 << 20, LEAST_SCRATCH_BYTES = 4096, MOST_IMAGINED = 1 << 24 };
 enum { MOST_TRACE_SPANS = 1 << 22 /* of all ranks: about what a browser can open */ };
@@ -162,6 +163,26 @@ static tess_status start_profile(tess_context *ctx, const char *trace) {
   return TESS_OK;
 }
 
+static void begin_move(void *owner, const tess_plan *plan, const char *name, int64_t sent_bytes) {
+  tess_context *ctx = owner;
+  tess_span_begin(ctx->profile, name, 1, sent_bytes);
+  if (ctx->settings.check) tess_check_move(ctx, plan, name);
+}
+
+static void resume_move(void *owner, const char *name) {
+  tess_span_begin(((tess_context *)owner)->profile, name, 0, 0);
+}
+
+static void leave_move(void *owner) { tess_span_end(((tess_context *)owner)->profile); }
+
+static void start_executor(tess_context *ctx, bool observed) {
+  const tess_move_environment environment = {ctx->comm, ctx->device, &ctx->settings,
+                                             &ctx->counters};
+  const tess_move_observer observer = {begin_move, resume_move, leave_move, ctx};
+  ctx->executor = tess_executor_create(&environment, observed ? &observer : NULL);
+  ctx->plans = tess_plan_cache_create(ctx->topology, ctx->rank, observed, &ctx->counters);
+}
+
 static tess_status open_ranks(tess_context *ctx, const tess_startup *startup,
                               const tess_init_options *given) {
   choices chosen = {0};
@@ -186,8 +207,7 @@ static tess_status open_ranks(tess_context *ctx, const tess_startup *startup,
   TESS_TRY(tess_comm_agree(ctx->comm, tess_cpu_set_threads((int)ctx->settings.threads)));
   ctx->settings.threads = tess_cpu_threads();
   make_all_ranks(ctx);
-  ctx->executor = tess_executor_create(ctx);
-  ctx->plans = tess_plan_cache_create();
+  start_executor(ctx, ctx->settings.check || ctx->settings.profile || chosen.trace);
   describe(ctx);
   ctx->setup.launch_warning = startup->isolation ? tess_launcher_warn(startup->isolation) : "";
   ctx->comm->checks = ctx->settings.check != 0;
@@ -245,6 +265,7 @@ static tess_status close_context(tess_context *ctx) {
   free(ctx->transport_note);
   free(ctx->transport_name);
   free(ctx->trace_path);
+  tess_context_free_attachments(ctx);
   free(ctx);
   return status;
 }

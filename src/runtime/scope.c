@@ -1,10 +1,10 @@
 /* Scopes, which own handles, and the frames that public calls run in. */
 #include <stdio.h>
 
-#include "array/context.h"
-#include "array/executor.h"
-#include "array/profile.h"
 #include "core/options.h"
+#include "move/executor.h"
+#include "runtime/context.h"
+#include "runtime/profile.h"
 
 /* An open context, whose job a fault outside any frame ends; or NULL. */
 static tess_context *_Atomic stray_fault_context;
@@ -92,7 +92,7 @@ tess_scope tess_scope_open(tess_context *ctx) {
   if (!ctx) return (tess_scope){0};
   tess_scope_level *level = ctx->spare_scopes ? ctx->spare_scopes : TESS_NEW(tess_scope_level, 1);
   ctx->spare_scopes = level->outer;
-  begin_level(level, ctx->scope, ++ctx->scopes_opened);
+  begin_level(level, ctx->scope, ++ctx->serial);
   ctx->scope = level;
   return (tess_scope){ctx, level->id};
 }

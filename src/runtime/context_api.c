@@ -1,16 +1,7 @@
 /* What a program can ask of an open context. */
-#include "array/context.h"
-
-#include "array/check.h"
-#include "array/executor.h"
 #include "core/options.h"
-
-tess_status tess_context_check(const tess_context *ctx) {
-  if (!ctx) return tess_passed_null();
-  if (ctx->comm) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT,
-                   "a context of imagined ranks has only shardings and prices");
-}
+#include "move/executor.h"
+#include "runtime/check.h"
 
 int tess_rank(const tess_context *ctx) { return ctx ? ctx->rank : -1; }
 
@@ -19,7 +10,7 @@ int tess_rank_count(const tess_context *ctx) { return ctx ? ctx->rank_count : -1
 tess_status tess_barrier(tess_context *ctx) {
   TESS_TRY(tess_context_check(ctx));
   TESS_ENTER(ctx);
-  TESS_TRY(TESS_CHECK_CALL(ctx, NULL));
+  if (tess_checks_call(ctx)) TESS_TRY(tess_compare_call(ctx, ""));
   tess_executor_drain(ctx->executor);
   tess_device_finish(ctx->device);
   tess_comm_barrier(ctx->comm);
@@ -29,7 +20,7 @@ tess_status tess_barrier(tess_context *ctx) {
 tess_status tess_agree(tess_context *ctx, tess_status mine) {
   TESS_TRY(tess_context_check(ctx));
   TESS_ENTER(ctx);
-  TESS_TRY(TESS_CHECK_CALL(ctx, NULL));
+  if (tess_checks_call(ctx)) TESS_TRY(tess_compare_call(ctx, ""));
   if (mine != TESS_OK && !tess_failure_explains(mine)) {
     tess_fail(mine,
               "a failure without a message: tess_agree was given status %d, which no recent "

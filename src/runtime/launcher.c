@@ -1,5 +1,5 @@
 /* What the launcher says of this process, which is known before MPI has started. */
-#include "array/launcher.h"
+#include "runtime/launcher.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* What the launcher's variables say of the job, where that may be more than the context's ranks. */
-#ifndef TESS_ARRAY_LAUNCHER_H
-#define TESS_ARRAY_LAUNCHER_H
+#ifndef TESS_RUNTIME_LAUNCHER_H
+#define TESS_RUNTIME_LAUNCHER_H
 
 /* Why a process is alone, and what would join it to others. */
 typedef struct tess_isolation {

@@ -1,11 +1,11 @@
 /* The calls that open a context over MPI. A build without MPI has no_mpi.c instead. */
 #include <tessera/mpi.h>
 
-#include "array/startup.h"
 #include "comm/link/mpi_link.h"
 #include "comm/transport/mpi_transport.h"
 #include "core/options.h"
 #include "core/status.h"
+#include "runtime/startup.h"
 
 static tess_comm_link *open_link(const void *parent) {
   return tess_mpi_link_open(*(const MPI_Comm *)parent);

@@ -1,7 +1,7 @@
 /* The public calls on meshes and shardings: they check for NULL, and hand results to a scope. */
-#include "array/context.h"
 #include "core/options.h"
 #include "core/shape.h"
+#include "runtime/context.h"
 #include "shard/kinds.h"
 #include "shard/parse.h"
 #include "shard/wire.h"

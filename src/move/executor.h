@@ -1,0 +1,43 @@
+/* The one executor. It runs plans in the order that they were begun, which is the same on every
+ * rank, over whichever transports its ranks have. */
+#ifndef TESS_MOVE_EXECUTOR_H
+#define TESS_MOVE_EXECUTOR_H
+
+#include "move/environment.h"
+#include "move/side.h"
+
+typedef struct tess_executor tess_executor;
+typedef struct tess_move tess_move;
+
+/* Collective. The move holds the plan and both buffers until it is dropped, and neither may be
+ * written before it is waited for. It sees all that the compute queue has been given so far. The
+ * caller holds one reference. */
+tess_move *tess_move_begin(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
+                           const tess_move_side *source, const tess_move_side *target);
+
+/* Local. After it, the compute queue sees the result and the move has let go of its buffers. On a
+ * GPU the host sees pinned memory after tess_device_finish. */
+void tess_move_wait(tess_move *move);
+
+/* Both in one. */
+void tess_move_run(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
+                   const tess_move_side *source, const tess_move_side *target);
+
+/* Is told of each move between ranks, for profiles and checks. `begins` is collective, and `waits`
+ * comes before a wait that blocks. Each is followed by `ends`. The name says what moves. */
+typedef struct tess_move_observer {
+  void (*begins)(void *owner, const tess_plan *plan, const char *name, int64_t sent_bytes);
+  void (*waits)(void *owner, const char *name);
+  void (*ends)(void *owner);
+  void *owner;
+} tess_move_observer;
+
+/* The observer may be NULL. */
+tess_executor *tess_executor_create(const tess_move_environment *environment,
+                                    const tess_move_observer *observer);
+void tess_executor_advance(tess_executor *executor);
+/* Waits for every move in flight. */
+void tess_executor_drain(tess_executor *executor);
+void tess_executor_free(tess_executor *executor);
+
+#endif

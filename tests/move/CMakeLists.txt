@@ -1,0 +1,14 @@
+tessera_suite(moves SOURCES moves_test.c LIBRARIES tessera_test_tiles
+  RANKS 1 2 4 MPI_RANKS 3 GPU_RANKS 1 2 3 LINK_RANKS 2 4)
+tessera_test(moves.checked RANKS 2 COMMAND $<TARGET_FILE:test_moves> ENVIRONMENT TESSERA_CHECK=1)
+tessera_suite(random_moves SOURCES random_moves_test.c LIBRARIES tessera_test_tiles tessera_test_draw
+  RANKS 1 2 3 4 5 6 MPI_RANKS 1 2 3 4 5 6 GPU_RANKS 2 3 4 LINK_RANKS 3 5)
+tessera_test(random_moves.checked RANKS 3 COMMAND $<TARGET_FILE:test_random_moves>
+  ENVIRONMENT TESSERA_CHECK=1)
+tessera_suite(eight_ranks SOURCES eight_ranks_test.c LIBRARIES tessera_test_tiles RANKS 8)
+
+tessera_test_program(large_move PUBLIC SOURCES large_test.c)
+foreach(transport auto mpi)
+  tessera_test(large_move.${transport} RANKS 2 COMMAND $<TARGET_FILE:test_large_move> LABELS large
+    ENVIRONMENT TESSERA_TRANSPORT=${transport} TESSERA_POISON=0)
+endforeach()
