@@ -209,33 +209,19 @@ static bool find_shuffled_grid(const tiling *shards, const int *devices, grid *c
   return true;
 }
 
-typedef struct overlap_search {
-  int64_t own, other;
-} overlap_search;
-
-static bool is_own(void *argument, int64_t number, const tess_box *box) {
-  (void)box;
-  overlap_search *search = argument;
-  search->other = number;
-  return number == search->own;
-}
-
 static tess_status check_cover(const tiling *shards) {
   TESS_AUTO_FREE tess_placed_box *placed = TESS_NEW(tess_placed_box, shards->count);
   for (int i = 0; i < shards->count; i++) placed[i] = (tess_placed_box){shards->boxes[i], i};
   TESS_AUTO(tess_tile_map)
   map = tess_tile_map_from_boxes(shards->shape, placed, shards->count, shards->count);
   const tess_tile_list *list = map->list;
-  int64_t covered = 0;
-  for (int64_t tile = 0; tile < list->count; tile++) {
-    overlap_search search = {.own = tile};
-    if (!tess_box_index_search(list->index, &list->tiles[tile], is_own, &search)) {
-      return tess_fail(TESS_ERROR_ARGUMENT, "shards %d and %d overlap in part",
-                       list->holders[list->tile_starts[tile]].rank,
-                       list->holders[list->tile_starts[search.other]].rank);
-    }
-    covered += tess_shape_count(list->tiles[tile].shape);
+  int64_t one = 0, other = 0;
+  if (tess_tile_list_overlaps(list, &one, &other)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "shards %d and %d overlap in part",
+                     list->holders[list->tile_starts[one]].rank,
+                     list->holders[list->tile_starts[other]].rank);
   }
+  const int64_t covered = tess_tile_list_elements(list);
   if (covered == tess_shape_count(shards->shape)) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the shards leave a gap: they cover %" PRId64 " of %" PRId64 " elements",

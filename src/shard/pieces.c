@@ -102,15 +102,20 @@ static tess_piece piece_of(const tess_cell *cell, const tess_box *part) {
   return piece;
 }
 
+static void place_corner(tess_corner *corner, tess_holder holder) {
+  corner->block = holder.block;
+  corner->offset = holder.offset;
+}
+
 static void receive_terms(const planner *self, const tess_cell *cell, const tess_box *part) {
   const tess_pairing *pairing = self->pairing;
   tess_piece piece = piece_of(cell, part);
-  piece.target.offset = tess_side_holder(&pairing->target, self->own).offset;
+  place_corner(&piece.target, tess_side_holder(&pairing->target, self->own));
   for (int term = 0; term < pairing->source.terms.span; term++) {
     const tess_holder sender =
         tess_side_holder(&pairing->source, choose_source(pairing, cell->source, term, self->rank));
     piece.peer = sender.rank;
-    piece.source.offset = sender.offset;
+    place_corner(&piece.source, sender);
     self->sink.receive(self->sink.argument, 0, &piece);
   }
 }
@@ -122,17 +127,17 @@ static void spread_share(const planner *self, const tess_cell *cell, const tess_
   const tess_holder sender = tess_side_holder(target, (tess_place){cell->target, 0, reducer});
   tess_piece piece = piece_of(cell, part);
   piece.source = piece.target;
-  piece.source.offset = sender.offset;
+  place_corner(&piece.source, sender);
   if (reducer != self->own.replica) {
     piece.peer = sender.rank;
-    piece.target.offset = tess_side_holder(target, self->own).offset;
+    place_corner(&piece.target, tess_side_holder(target, self->own));
     self->sink.receive(self->sink.argument, 1, &piece);
     return;
   }
   for (int i = 0; self->sink.send && i < tess_side_replicas(target, cell->target); i++) {
     const tess_holder receiver = tess_side_holder(target, (tess_place){cell->target, 0, i});
     piece.peer = receiver.rank;
-    piece.target.offset = receiver.offset;
+    place_corner(&piece.target, receiver);
     if (receiver.rank != self->rank) self->sink.send(self->sink.argument, 1, &piece);
   }
 }
@@ -169,8 +174,8 @@ static void offer(const planner *self, const tess_cell *cell, int replica, int s
   for (int part = 0; part < part_count; part++) {
     tess_piece piece = piece_of(cell, &parts[part]);
     piece.peer = receiver.rank;
-    piece.source.offset = tess_side_holder(&pairing->source, self->own).offset;
-    piece.target.offset = receiver.offset;
+    place_corner(&piece.source, tess_side_holder(&pairing->source, self->own));
+    place_corner(&piece.target, receiver);
     self->sink.send(self->sink.argument, 0, &piece);
   }
 }

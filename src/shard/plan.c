@@ -2,6 +2,7 @@
 #include "shard/plan.h"
 
 #include "core/integer.h"
+#include "core/shape.h"
 #include "shard/pairing.h"
 
 static void destroy(void *self) {
@@ -27,7 +28,8 @@ static void add_send(void *argument, int index, const tess_piece *piece) {
 }
 
 static int compare_corners(const tess_corner *a, const tess_corner *b, int ndim) {
-  const int order = tess_index_compare(&a->offset, &b->offset, 1);
+  const int order =
+      tess_index_compare((int64_t[]){a->block, a->offset}, (int64_t[]){b->block, b->offset}, 2);
   return order ? order : tess_index_compare(a->start, b->start, ndim);
 }
 
@@ -57,12 +59,24 @@ static bool peers_rise(const tess_piece *pieces, int64_t count) {
   return true;
 }
 
+bool tess_piece_same_source(const tess_piece *a, const tess_piece *b) {
+  return a->dtype == b->dtype && tess_shape_equal(a->shape, b->shape) &&
+         compare_corners(&a->source, &b->source, a->shape.ndim) == 0;
+}
+
+tess_plan *tess_plan_create_empty(void) {
+  tess_plan *plan = TESS_NEW(tess_plan, 1);
+  plan->handle = tess_handle_make(destroy);
+  plan->pattern = TESS_PATTERN_POINT_TO_POINT;
+  plan->stage_count = plan->stages[0].terms = 1;
+  return plan;
+}
+
 tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *target,
                             const tess_topology *topology, int rank) {
   tess_pairing pairing;
   tess_pairing_init(&pairing, source, target, topology);
-  tess_plan *plan = TESS_NEW(tess_plan, 1);
-  plan->handle = tess_handle_make(destroy);
+  tess_plan *plan = tess_plan_create_empty();
   plan->pattern = pairing.pattern;
   plan->reduction = pairing.reduction;
   plan->stage_count = pairing.shared ? 2 : 1;
@@ -81,6 +95,9 @@ tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *ta
       sort_runs(stage->receives, stage->receive_count, stage->terms);
     }
     sort_runs(stage->sends, stage->send_count, 1);
+    for (int64_t j = 1; j < stage->send_count; j++) {
+      stage->sends[j].repeats = tess_piece_same_source(&stage->sends[j - 1], &stage->sends[j]);
+    }
   }
   return plan;
 }

@@ -18,19 +18,30 @@ typedef struct tess_topology {
 tess_topology *tess_topology_create(const int *nodes, int rank_count);
 void tess_topology_free(tess_topology *topology);
 
-/* A piece's first element is at offset + sum(start * strides) in its holder's buffer. */
+/* A piece's first element is at offset + sum(start * strides) in one of its holder's blocks. */
 typedef struct tess_corner {
   int64_t offset;
   int64_t start[TESS_MAX_DIMS];
+  int64_t block;
 } tess_corner;
 
-/* A non-empty box that goes from one rank to another, or to itself. */
+/* A non-empty box that goes from one rank to another, or to itself. It is a message by itself,
+ * except in a joined plan. There the pieces for one peer are neighbours, and make one message. */
 typedef struct tess_piece {
   int peer;
   tess_shape shape;
   tess_corner source;
   tess_corner target;
+  bool repeats;      /* the message that it begins has the same values as the one before */
+  tess_dtype dtype;  /* in the message of a joined plan; otherwise none */
+  int64_t followers; /* the later pieces of its message */
+  int64_t position;  /* in its message, in bytes: a multiple of TESS_PIECE_ALIGNMENT */
 } tess_piece;
+
+enum { TESS_PIECE_ALIGNMENT = 16 }; /* no element is larger */
+
+/* Whether two pieces take the same values from this rank. */
+bool tess_piece_same_source(const tess_piece *a, const tess_piece *b);
 
 /* Two ranks list the pieces between them in the same order. */
 typedef struct tess_stage {
@@ -94,8 +105,27 @@ TESS_DEFINE_AUTO(tess_plan, tess_drop)
 tess_plan *tess_plan_create(const tess_tile_map *source, const tess_tile_map *target,
                             const tess_topology *topology, int rank);
 
-/* How many rounds a stage is cut into, each taking an equal slice of every piece, so that no rank's
- * scratch passes `cap` bytes. A sixteenth of the cap is left for slices that round up. Global. */
+/* A plan of one stage with no pieces yet. */
+tess_plan *tess_plan_create_empty(void);
+
+/* One array's share of a joined plan. Nothing global is read of the stage, which reduces nothing.
+ */
+typedef struct tess_plan_part {
+  const tess_stage *stage;
+  tess_dtype dtype;                   /* in messages: that of the source, or of the target */
+  int64_t first_source, first_target; /* are added to the numbers of its blocks */
+} tess_plan_part;
+
+/* Many arrays as one move, in which all that goes to one peer is one message. Two ranks must list
+ * the pieces between them in the same order, part after part.
+ *
+ * A joined plan counts bytes. Its `busiest` is at first this rank's own load, in which the pieces
+ * that stay on the rank count too. The caller must replace it with a bound that is global. */
+tess_plan *tess_plan_join(const tess_plan_part *parts, int64_t count);
+
+/* How many rounds a stage is cut into, each taking an equal slice of every message, so that no
+ * rank's scratch passes `cap` bytes. A sixteenth of the cap is left for slices that round up.
+ * Global. */
 int64_t tess_stage_rounds(const tess_stage *stage, int64_t element_size, int64_t cap);
 
 #endif

@@ -46,7 +46,7 @@ tess_holder tess_side_holder(const tess_side *side, tess_place place) {
     const tess_tile_list *list = side->map->list;
     const tess_listed_holder *holder =
         &list->holders[list->tile_starts[place.tile] + place.replica];
-    return (tess_holder){holder->rank, holder->offset};
+    return (tess_holder){holder->rank, holder->offset, holder->block};
   }
   const int64_t position = place.tile + tess_digits_place(&side->terms, place.term) +
                            tess_digits_place(&side->replicas, place.replica);

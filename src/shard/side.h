@@ -27,7 +27,7 @@ typedef struct tess_place {
 
 typedef struct tess_holder {
   int rank;
-  int64_t offset;
+  int64_t offset, block;
 } tess_holder;
 
 /* A map by itself, which has no lanes. It borrows the map. */

@@ -8,7 +8,8 @@ static int compare_placed(const void *left, const void *right) {
   const tess_placed_box *b = *(const tess_placed_box *const *)right;
   const int order = tess_box_compare(&a->box, &b->box);
   if (order) return order;
-  return tess_index_compare((int64_t[]){a->rank, a->offset}, (int64_t[]){b->rank, b->offset}, 2);
+  return tess_index_compare((int64_t[]){a->rank, a->block, a->offset},
+                            (int64_t[]){b->rank, b->block, b->offset}, 3);
 }
 
 static void index_by_rank(tess_tile_list *list, int rank_count) {
@@ -36,7 +37,8 @@ static tess_tile_list *list_create(const tess_placed_box *boxes, int64_t given, 
     if (i == 0 || !tess_box_equal(&sorted[i]->box, &sorted[i - 1]->box)) {
       list->tiles[list->count++] = sorted[i]->box;
     }
-    list->holders[i] = (tess_listed_holder){sorted[i]->rank, sorted[i]->offset, list->count - 1};
+    list->holders[i] =
+        (tess_listed_holder){sorted[i]->rank, sorted[i]->offset, list->count - 1, sorted[i]->block};
     list->tile_starts[list->count] = i + 1;
     const int replicas = (int)(i + 1 - list->tile_starts[list->count - 1]);
     if (replicas > list->most_replicas) list->most_replicas = replicas;
@@ -92,6 +94,35 @@ void tess_tile_map_set_windows(tess_tile_map *map, int axis, const int64_t *star
   windows->stops = tess_duplicate(stops, parts, sizeof *stops);
   windows->periodic = periodic && map->shape.dims[axis] > 0;
   map->windowed = true;
+}
+
+typedef struct overlap_search {
+  int64_t own, other;
+} overlap_search;
+
+static bool is_own_tile(void *argument, int64_t tile, const tess_box *box) {
+  (void)box;
+  overlap_search *search = argument;
+  search->other = tile;
+  return tile == search->own;
+}
+
+bool tess_tile_list_overlaps(const tess_tile_list *list, int64_t *one, int64_t *other) {
+  for (int64_t tile = 0; tile < list->count; tile++) {
+    overlap_search search = {.own = tile};
+    if (tess_box_index_search(list->index, &list->tiles[tile], is_own_tile, &search)) continue;
+    *one = tile;
+    *other = search.other;
+    return true;
+  }
+  return false;
+}
+
+int64_t tess_tile_list_elements(const tess_tile_list *list) {
+  int64_t count = 0;
+  for (int64_t tile = 0; tile < list->count; tile++)
+    count += tess_shape_count(list->tiles[tile].shape);
+  return count;
 }
 
 void tess_tile_map_free(tess_tile_map *map) {

@@ -8,12 +8,13 @@
 
 typedef struct tess_tile_map tess_tile_map;
 
-/* One of a rank's boxes. All the boxes of a rank lie in one buffer, under one set of strides: index
- * i is at offset + sum((i - box.origin) * strides). */
+/* One of a rank's boxes. It lies in one of that rank's blocks of memory, each of which has its own
+ * strides: index i is at offset + sum((i - box.origin) * strides). An array has block 0 alone. */
 typedef struct tess_placed_box {
   tess_box box;
   int rank;
   int64_t offset;
+  int64_t block;
 } tess_placed_box;
 
 /* One replica of a listed tile. */
@@ -21,6 +22,7 @@ typedef struct tess_listed_holder {
   int rank;
   int64_t offset;
   int64_t tile;
+  int64_t block;
 } tess_listed_holder;
 
 /* The distinct non-empty boxes of a map that is no grid, and who has them. */
@@ -63,6 +65,12 @@ tess_tile_map *tess_tile_map_from_boxes(tess_shape shape, const tess_placed_box 
  * and is otherwise left unwritten. A rank's buffer begins at its window's start. */
 void tess_tile_map_set_windows(tess_tile_map *map, int axis, const int64_t *starts,
                                const int64_t *stops, bool periodic);
+
+/* Of a list: whether two of its tiles overlap in part, and if so, which. */
+bool tess_tile_list_overlaps(const tess_tile_list *list, int64_t *one, int64_t *other);
+
+/* The elements in all the tiles of a list in which none overlap. */
+int64_t tess_tile_list_elements(const tess_tile_list *list);
 
 void tess_tile_map_free(tess_tile_map *map);
 TESS_DEFINE_AUTO(tess_tile_map, tess_tile_map_free)
