@@ -42,10 +42,7 @@ endforeach()
 # these files has tests of its own, which must fail for the right reason.
 add_library(tessera_planted_ptx OBJECT)
 target_link_libraries(tessera_planted_ptx PRIVATE tessera_ptx_runner)
-set(untouched
-  "$<FILTER:$<TARGET_OBJECTS:tessera_translated_ptx>,EXCLUDE,/(adamw|elements|product|take)[.]ptx>")
-tessera_test_program(planted_kernels SOURCES ${untouched} LIBRARIES tessera_kernel_tests
-  tessera_emulated_fixture tessera_planted_ptx tessera_emulated_host_code)
+set(untouched $<TARGET_OBJECTS:tessera_translated_ptx>)
 
 function(planted_test fault name tests failure)
   set(script ${CMAKE_CURRENT_SOURCE_DIR}/planted/${name}.sed)
@@ -54,6 +51,7 @@ function(planted_test fault name tests failure)
   add_custom_command(OUTPUT ${ptx} COMMAND sed -E -f ${script} ${true_ptx} > ${ptx}
     DEPENDS ${script} ${true_ptx} tessera_translated_ptx VERBATIM)
   tessera_translate_ptx(tessera_planted_ptx ${ptx} -O0)
+  set(untouched "$<FILTER:${untouched},EXCLUDE,/${name}[.]ptx[.]c[.]o$>" PARENT_SCOPE)
   tessera_test(emulated.planted.${fault} LABELS emulated-gpu ptx
     COMMAND ${fails_with} ${failure} $<TARGET_FILE:test_planted_kernels> ${tests})
 endfunction()
@@ -62,3 +60,5 @@ planted_test(bf16-rounding elements convert_rounds* "FAILED.*convert_rounds_once
 planted_test(misaligned adamw adamw* "planted_adamw.ptx:[0-9]+: it reads 16 bytes at the misaligned")
 planted_test(overrun take take* "planted_take.ptx:[0-9]+: it writes .* outside any allocation")
 planted_test(one-barrier product product* "FAILED.*product")
+tessera_test_program(planted_kernels SOURCES ${untouched} LIBRARIES tessera_kernel_tests
+  tessera_emulated_fixture tessera_planted_ptx tessera_emulated_host_code)

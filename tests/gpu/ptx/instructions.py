@@ -10,7 +10,7 @@ signature lists the destinations, `<-`, and the sources:
 
 The C calls the sources a, b, c and d, and a vector's elements a0, a1 and so on. It has an
 expression for each destination register, after any statements in `first`. LINE is the line of the
-PTX. The functions that it calls are in arithmetic.h, grid.h, memory.h and warp.h.
+PTX. The functions that it calls are in arithmetic.h, grid.h and warp.h.
 """
 
 from __future__ import annotations

@@ -37,8 +37,8 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t *config, const void *fu
   tess_emulator_refuse("the function that was launched is not a kernel");
 }
 
-/* Each host function has the code for <<<...>>>, which launch.cuh never uses. CUDA 12's calls
- * cudaLaunchKernel, and CUDA 13's the two calls after it. */
+/* Each host function has the code for <<<...>>>, which launch.cuh never uses, but which must link.
+ * It calls cudaLaunchKernel in CUDA 12, and __cudaGetKernel and __cudaLaunchKernel in CUDA 13. */
 __attribute__((noreturn)) static void refuse_chevrons(void) {
   tess_emulator_refuse("of the ways to launch a kernel, <<<...>>> is not emulated");
 }
