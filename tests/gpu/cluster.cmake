@@ -29,6 +29,13 @@ emulated_test(nccl-room COMMAND ${launch} 4 nccl $<TARGET_FILE:test_emulated_roo
   ENVIRONMENT TESSERA_EMULATED_MEMORY=134217728 TESSERA_EMULATED_NCCL_MEMORY=4194304
   TESSERA_POISON=0)
 
+# Ranks that no MPI has joined. NCCL is set up over their link, or else the link takes the tiles.
+tessera_link_program(gpu_transport SOURCES transport_test.c)
+emulated_test(link.transport COMMAND ${socket_launch} 4 2 $<TARGET_FILE:test_gpu_transport_link>
+  ENVIRONMENT TESSERA_TRANSPORT=auto ${others_first})
+emulated_test(link.staged COMMAND ${socket_launch} 3 1 $<TARGET_FILE:test_array_link>
+  ENVIRONMENT TESSERA_TRANSPORT=link ${lazy})
+
 add_library(tessera_faulty_cuda MODULE self_test/faulty_module.c)
 target_include_directories(tessera_faulty_cuda PRIVATE
   ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src)
