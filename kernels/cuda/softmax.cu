@@ -12,7 +12,8 @@ KERNEL softmax_kernel(PARAMETER(tess_softmax_rows) call) {
   const Span<PACK<D>> span(call.width);
   const Stored<D> *x = at<D>(call.x, row * call.width);
   const auto all = exponentials_of<D>(x, span);
-  const Wide<D> share = 1 / all.sum;
+  /* An infinity makes the whole row NaN, as on the CPU and in PyTorch. */
+  const Wide<D> share = all.sum < Wide<D>(INFINITY) ? 1 / all.sum : Wide<D>(NAN);
   each_slice(span, [&](Slice slice) {
     const Pack<D> xs = load<D>(x, slice);
     store(at<D>(call.y, row * call.width), slice,

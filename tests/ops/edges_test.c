@@ -71,11 +71,12 @@ MESH_TEST(large_and_masked_logits_are_safe_in_any_tile) {
 }
 
 /* As in PyTorch, and whether or not the row is split. */
-MESH_TEST(an_infinite_logit_makes_the_loss_and_its_whole_row_of_gradients_nan) {
+MESH_TEST(an_infinite_logit_makes_its_whole_row_nan) {
   const char *const specs[] = {"", "x*y"};
   for (int i = 0; i < COUNT(specs); i++) {
     tess_array *logits = tracked(tess_reshard(VECTOR(TESS_F32, 1, INFINITY, 2), spec(specs[i])));
     tess_array *loss = tess_cross_entropy(logits, tess_zeros(ctx, TESS_I32, TESS_SCALAR, spec("")));
+    EXPECT_VALUES(tess_softmax(logits, 0), NAN, NAN, NAN);
     EXPECT_VALUES(loss, NAN);
     assert_ok(tess_backward(loss));
     EXPECT_VALUES(tess_grad(logits), NAN, NAN, NAN);
