@@ -70,8 +70,9 @@ typedef struct tess_save_options {
    * "unpinned_host", "pinned_host" or "device". */
   const char *snapshot;
   const char *const *hints; /* for MPI-IO: key, value, key, value, ..., NULL */
-  /* Called on the first rank, in the caller's thread, when the file is durable and about to take
-   * its name. A failure abandons the save. It makes no collective call. */
+  /* Called on the first rank when the file is durable and about to take its name: in the caller's
+   * thread, unless the save commits itself. A failure abandons the save. It makes no collective
+   * call. */
   tess_status (*before_commit)(void *argument);
   void *commit_argument;
   /* For tess_file_save alone: the entries and groups to copy, and then NULL. By default all. */
@@ -81,6 +82,15 @@ typedef struct tess_save_options {
   /* UTF-8 text for a checkpoint's records, which is no entry and no part of the digest. The first
    * rank's is saved. tess_file_save keeps its source's by default. */
   const char *note;
+  /* For a background save: a thread finishes and commits it, with no poll or wait. The chunks that
+   * go to other ranks are all moved when it begins, whatever `staging_bytes` is. The thread needs a
+   * link of its own: see `background_link` in context.h, and `background_argument` in link.h. */
+  int64_t self_commit;
+  /* For such a save alone, if it has begun. Called once on every rank, in that thread, when the
+   * file has its name or the save has failed. It must not use the context, or wait for its thread.
+   */
+  void (*on_end)(tess_status status, const char *message, void *argument);
+  void *end_argument;
 } tess_save_options;
 
 /* Collective. When it returns TESS_OK the file is durable. Otherwise `path` is as it was. */
@@ -89,15 +99,30 @@ TESS_API tess_status tess_save(tess_state *state, const char *path,
 
 /* Collective. Takes a snapshot and returns; the arrays and values may then change. The save is
  * committed by a later poll or wait. A state has one such save at a time, and releasing the state
- * abandons it. The `mpio` engine has no background saves. */
+ * abandons it. With `self_commit`, releasing the state waits for the commit instead, and a failure
+ * that no poll or wait has reported is a warning. The `mpio` engine has no background saves. */
 TESS_API tess_status tess_save_begin(tess_state *state, const char *path,
                                      const tess_save_options *options);
 
 /* Collective. A poll carries the save forward without waiting for its data to be written, and sets
  * `done` alike on every rank. A wait finishes it. The call that ends a save gives its status. With
- * no save under way they give TESS_OK, and `done`. */
+ * no save under way they give TESS_OK, and `done`. The wait for a save that commits itself needs
+ * no other rank to be waiting too. */
 TESS_API tess_status tess_save_poll(tess_state *state, bool *done);
 TESS_API tess_status tess_save_wait(tess_state *state);
+
+/* A save whose file is durable, and has not yet taken its name. */
+typedef struct tess_written_save tess_written_save;
+
+/* Collective. tess_save, up to the commit: `path` is still as it was. The result belongs to the
+ * innermost scope, and does not depend on the state. Releasing it uncommitted on the first rank
+ * abandons the save, and removes the new file. The other ranks may release theirs at any time. */
+TESS_API tess_written_save *tess_save_write(tess_state *state, const char *path,
+                                            const tess_save_options *options);
+
+/* Local, once, on the first rank alone. Calls `before_commit` and gives the file its name, durably.
+ * A failure abandons the save. The other ranks are not told how it went. */
+TESS_API tess_status tess_save_commit(tess_written_save *written);
 
 /* Local. A save writes PATH.XXXXXXXX.partial, with eight hexadecimal digits, and a killed job may
  * leave that behind. For such a name this gives the length of PATH, and for any other 0. */
@@ -171,6 +196,11 @@ typedef struct tess_file_options {
 TESS_API tess_file *tess_file_open(tess_context *ctx, const char *path,
                                    const tess_file_options *options);
 
+/* Local. Opens a file without a context: it starts no MPI, and needs no launcher or device. The
+ * file belongs to no scope, so close it with tess_release. The local calls below take it, and so
+ * does tess_file_verify. Threads may use different files at the same time. */
+TESS_API tess_file *tess_file_open_local(const char *path, const tess_file_options *options);
+
 /* Pointers in these two last as long as the file does. */
 typedef struct tess_file_report {
   size_t size;
@@ -226,11 +256,28 @@ TESS_API int64_t tess_file_find(const tess_file *file, const char *name);
 TESS_API tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
                                     void *values);
 
+/* A box of an entry, and how it lies in memory. Each list has a number for each axis. */
+typedef struct tess_file_box {
+  size_t size;
+  const tess_shape *shape; /* how many elements are read along each axis; by default the entry's */
+  const int64_t *origin;   /* the index of the first; by default zeros */
+  const int64_t *steps;    /* from one index to the next, at least 1; by default 1 */
+  const int64_t *strides;  /* in memory, in elements, of either sign; by default row-major */
+  tess_dtype dtype;        /* in memory, converted as tess_cast does; by default the entry's */
+} tess_file_box;
+
+/* Local. Reads a box into host memory, with its first element at `values`. NULL is the whole entry.
+ * It reads and verifies each chunk that has an element of the box, once, and no other chunk. After
+ * a failure the box's elements in memory may have any values. */
+TESS_API tess_status tess_file_read_box(tess_file *file, int64_t index, const tess_file_box *box,
+                                        void *values);
+
 /* Local. Prints an entry as tess_print does an array, reading only the chunks that it shows. */
 TESS_API tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream);
 
 /* Collective. The ranks share out and check every byte of the file. TESS_ERROR_DAMAGED names the
- * first damaged ranges, and `on_damage`, unless NULL, is given them all. */
+ * first damaged ranges, and `on_damage`, unless NULL, is given them all. For a file that was
+ * opened without a context it is local. */
 TESS_API tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage,
                                       void *argument);
 

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "array/array.h"
 #include "core/dtype.h"
 #include "core/integer.h"
 
@@ -24,26 +23,39 @@ static excerpt excerpt_of(tess_shape shape) {
                    length > LONGEST_RUN ? 2 * (int64_t)AT_EACH_END : length};
 }
 
-int64_t tess_excerpt_positions(tess_shape shape, int64_t positions[TESS_MOST_SHOWN]) {
+/* The axes are the rows, the two ends of a long run, and the values at an end. */
+tess_layout tess_excerpt_view(tess_shape shape) {
   const excerpt shown = excerpt_of(shape);
-  int64_t count = 0;
-  for (int64_t row = 0; row < shown.shown_rows; row++) {
-    for (int64_t column = 0; column < shown.shown_length; column++) {
-      const int64_t skipped = column < AT_EACH_END ? 0 : shown.length - shown.shown_length;
-      positions[count++] = row * shown.length + column + skipped;
-    }
+  const int64_t ends = shown.length > shown.shown_length ? 2 : 1;
+  const int64_t each = shown.shown_length / ends;
+  return (tess_layout){TESS_SHAPE(shown.shown_rows, ends, each),
+                       {shown.length, shown.length - each, 1}};
+}
+
+int64_t tess_excerpt_positions(tess_shape shape, int64_t positions[TESS_MOST_SHOWN]) {
+  const tess_layout view = tess_excerpt_view(shape);
+  const int64_t *dims = view.shape.dims;
+  const int64_t count = tess_shape_count(view.shape);
+  for (int64_t i = 0; i < count; i++) {
+    const int64_t index[] = {i / dims[2] / dims[1], i / dims[2] % dims[1], i % dims[2]};
+    positions[i] = tess_layout_offset(&view, index);
   }
   return count;
 }
 
+static void convert(const tess_kernels *host, tess_dtype to, void *result, tess_dtype from,
+                    const void *source) {
+  host->convert(NULL, &(tess_convert){from, to, TESS_SCALAR, result, {.data = (void *)source}});
+}
+
 /* NumPy's rule, over the values shown that are finite and not zero. */
-static bool needs_scientific(const tess_context *ctx, tess_dtype dtype, const char *values,
+static bool needs_scientific(const tess_kernels *host, tess_dtype dtype, const char *values,
                              int64_t count) {
   double least = INFINITY;
   double most = 0;
   for (int64_t i = 0; i < count; i++) {
     double real = 0;
-    tess_convert_element(ctx, TESS_F64, &real, dtype, values + i * tess_dtype_size(dtype));
+    convert(host, TESS_F64, &real, dtype, values + i * tess_dtype_size(dtype));
     if (real == 0 || !isfinite(real)) continue;
     least = fmin(least, fabs(real));
     most = fmax(most, fabs(real));
@@ -51,16 +63,16 @@ static bool needs_scientific(const tess_context *ctx, tess_dtype dtype, const ch
   return most >= 1e8 || least < 1e-4 || most / least > 1e3;
 }
 
-static void write_value(const tess_context *ctx, tess_dtype dtype, bool scientific,
+static void write_value(const tess_kernels *host, tess_dtype dtype, bool scientific,
                         const char *element, FILE *stream) {
   if (tess_dtype_is_float(dtype)) {
     double real = 0;
-    tess_convert_element(ctx, TESS_F64, &real, dtype, element);
+    convert(host, TESS_F64, &real, dtype, element);
     fprintf(stream, scientific ? "%.4e" : "%.4f", isnan(real) ? fabs(real) : real);
     return;
   }
   int64_t integer = 0;
-  tess_convert_element(ctx, TESS_I64, &integer, dtype, element);
+  convert(host, TESS_I64, &integer, dtype, element);
   if (dtype == TESS_BOOL) {
     fputs(integer ? "true" : "false", stream);
   } else if (dtype == TESS_U64) {
@@ -70,30 +82,30 @@ static void write_value(const tess_context *ctx, tess_dtype dtype, bool scientif
   }
 }
 
-static void write_run(const tess_context *ctx, tess_dtype dtype, const excerpt *shown,
+static void write_run(const tess_kernels *host, tess_dtype dtype, const excerpt *shown,
                       const char *values, FILE *stream) {
   fputc('[', stream);
   for (int64_t i = 0; i < shown->shown_length; i++) {
     const bool after_gap = i == AT_EACH_END && shown->length > shown->shown_length;
     if (i > 0) fputs(after_gap ? ", ..., " : ", ", stream);
-    write_value(ctx, dtype, shown->scientific, values + i * tess_dtype_size(dtype), stream);
+    write_value(host, dtype, shown->scientific, values + i * tess_dtype_size(dtype), stream);
   }
   fputc(']', stream);
 }
 
-void tess_excerpt_write(const tess_context *ctx, tess_dtype dtype, tess_shape shape,
+void tess_excerpt_write(const tess_kernels *host, tess_dtype dtype, tess_shape shape,
                         const char *values, FILE *stream) {
   excerpt shown = excerpt_of(shape);
-  shown.scientific = needs_scientific(ctx, dtype, values, shown.shown_rows * shown.shown_length);
+  shown.scientific = needs_scientific(host, dtype, values, shown.shown_rows * shown.shown_length);
   if (shape.ndim != 2) {
-    write_run(ctx, dtype, &shown, values, stream);
+    write_run(host, dtype, &shown, values, stream);
     fputs("  ", stream);
     return;
   }
   fputs("[\n", stream);
   for (int64_t row = 0; row < shown.shown_rows; row++) {
     fputs("  ", stream);
-    write_run(ctx, dtype, &shown, values + row * shown.shown_length * tess_dtype_size(dtype),
+    write_run(host, dtype, &shown, values + row * shown.shown_length * tess_dtype_size(dtype),
               stream);
     fputc('\n', stream);
   }

@@ -57,7 +57,7 @@ tess_status tess_print(tess_array *array, FILE *stream) {
   TESS_AUTO(tess_buffer) values = fetch(array);
   tess_status mine = ctx->rank == 0 ? check_stream(stream) : TESS_OK;
   if (ctx->rank == 0 && mine == TESS_OK) {
-    tess_excerpt_write(ctx, array->dtype, array->shape, values->data, stream);
+    tess_excerpt_write(ctx->device->host_kernels, array->dtype, array->shape, values->data, stream);
     mine = write_summary(array, stream);
   }
   return tess_comm_agree(ctx->comm, mine);

@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static tess_context *context, *own_context;
+static tess_context *context;
 static bool speaks;
 
 static void discard(int descriptor) {
@@ -75,14 +75,6 @@ static const tess_init_options on_host = {sizeof on_host, .device = "cpu", .tran
 tess_context *cli_start(void) { return start(NULL); }
 tess_context *cli_start_on_host(void) { return start(&on_host); }
 
-tess_context *cli_start_alone(void) {
-  if (tess_rank_count(start(&on_host)) == 1) return context;
-  if (!speaks) return NULL;
-  own_context = cli_open_alone(&on_host);
-  if (!own_context) exit(cli_end(cli_fail()));
-  return own_context;
-}
-
 bool cli_speaks(void) { return speaks; }
 
 int cli_fail(void) {
@@ -125,7 +117,6 @@ int cli_end(int status) {
     tess_fail(TESS_ERROR_IO, "cannot write the output: %s", strerror(errno));
     status = cli_fail();
   }
-  if (own_context && tess_finalize(own_context) != TESS_OK) status = cli_fail();
   if (!context) return speaks ? status : CLI_SUCCESS;
   return tess_finalize(context) == TESS_OK ? status : cli_fail();
 }

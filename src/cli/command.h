@@ -48,12 +48,11 @@ double cli_real(const struct argp_state *state, const char *flag, const char *te
  * leaves it out. main ends the context. */
 tess_context *cli_start(void);
 
-/* The same for work on files, which wants no GPU. The second gives the first rank a context of its
- * own and the others NULL, for work that one rank does. */
+/* The same for work on files, which wants no GPU. */
 tess_context *cli_start_on_host(void);
-tess_context *cli_start_alone(void);
 
-/* Local, after any of those. Another context, of this rank alone, or NULL. The caller owns it. */
+/* Local, after either of those. Another context, of this rank alone, or NULL. The caller owns it.
+ */
 tess_context *cli_open_alone(const tess_init_options *options);
 
 /* Whether this is the first rank. */

@@ -116,7 +116,9 @@ tess_status cli_open(tess_context *ctx, const cli_input *input, const char *path
   tess_file_options settings = input->options;
   settings.size = sizeof settings;
   settings.on_progress = show_progress;
-  *opened = (cli_file){path, tess_file_open(ctx, path, &settings), {sizeof opened->report}};
+  tess_file *file =
+      ctx ? tess_file_open(ctx, path, &settings) : tess_file_open_local(path, &settings);
+  *opened = (cli_file){path, file, {sizeof opened->report}};
   return tess_file_read_report(opened->file, &opened->report);
 }
 

@@ -32,7 +32,7 @@ typedef struct cli_file {
   tess_file_report report;
 } cli_file;
 
-/* Collective. */
+/* Collective. With no context it is local, and the caller releases `opened->file`. */
 tess_status cli_open(tess_context *ctx, const cli_input *input, const char *path, cli_file *opened);
 tess_file_entry cli_entry(const cli_file *file, int64_t index);
 

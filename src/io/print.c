@@ -3,7 +3,8 @@
 
 #include "array/excerpt.h"
 #include "core/shape.h"
-#include "io/formats/format.h"
+#include "device/staging.h"
+#include "io/formats/selection.h"
 #include "io/storage/disk.h"
 
 static void write_escaped(const char *before, const char *text, FILE *stream) {
@@ -22,14 +23,14 @@ static tess_status write_string(tess_file *file, int64_t index, int64_t bytes, F
 
 static tess_status write_array(tess_file *file, int64_t index, FILE *stream) {
   const tess_entry *entry = &file->manifest.entries[index];
-  int64_t positions[TESS_MOST_SHOWN];
-  const int64_t count = tess_excerpt_positions(entry->shape, positions);
-  const int64_t size = tess_dtype_size(entry->dtype);
-  TESS_AUTO_FREE char *values = tess_allocate(count, size);
-  for (int64_t i = 0; i < count; i++) {
-    TESS_TRY(tess_file_read(file, index, positions[i], 1, values + i * size));
-  }
-  tess_excerpt_write(file->handle.context, entry->dtype, entry->shape, values, stream);
+  const tess_layout view = tess_excerpt_view(entry->shape);
+  TESS_AUTO_FREE char *values = tess_allocate(TESS_MOST_SHOWN, tess_dtype_size(entry->dtype));
+  tess_selection shown = {.shape = view.shape,
+                          .target = tess_strided_row_major(values, view.shape),
+                          .dtype = entry->dtype};
+  memcpy(shown.entry_strides, view.strides, sizeof view.strides);
+  TESS_TRY(tess_selection_read(file, entry, shown));
+  tess_excerpt_write(file->kernels, entry->dtype, entry->shape, values, stream);
   fprintf(stream, "Array%s %s", tess_shape_text(entry->shape).text, tess_dtype_name(entry->dtype));
   return TESS_OK;
 }

@@ -6,6 +6,7 @@
 #include "core/options.h"
 #include "core/text.h"
 #include "io/formats/damage.h"
+#include "io/formats/file.h"
 #include "io/formats/reading.h"
 #include "io/schedule/fill.h"
 #include "io/state/match.h"
@@ -173,7 +174,8 @@ static tess_status tell_guards(const tess_state *state, const tess_matching *mat
 
 tess_status tess_file_restore(tess_file *file, tess_state *state,
                               const tess_restore_options *options) {
-  if (!file || !state) return tess_passed_null();
+  if (!state) return tess_passed_null();
+  TESS_TRY(tess_file_check_context(file));
   if (file->handle.context != state->handle.context) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the file and the state belong to different contexts");
   }
@@ -246,6 +248,7 @@ tess_array *tess_file_load(tess_file *file, const char *name, const tess_shardin
     tess_passed_null();
     return NULL;
   }
+  TESS_TRY_HANDLE(tess_file_check_context(file));
   tess_context *ctx = file->handle.context;
   TESS_ENTER(ctx);
   const tess_entry *entry = NULL;

@@ -1,5 +1,6 @@
 /* Saving the entries of an open file into another. */
 #include "core/text.h"
+#include "io/formats/file.h"
 #include "io/losses.h"
 #include "io/save_shards.h"
 
@@ -38,7 +39,7 @@ static tess_status agree_on_entries(tess_saving *saving) {
 }
 
 tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
-  if (!file) return tess_passed_null();
+  TESS_TRY(tess_file_check_context(file));
   TESS_ENTER(file->handle.context);
   TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
   if (!saving) return tess_passed_null();

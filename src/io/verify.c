@@ -37,9 +37,7 @@ static tess_status read_share(tess_file *file, int64_t *damaged) {
   return tess_thread_pool_finish(pool);
 }
 
-tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage, void *argument) {
-  if (!file) return tess_passed_null();
-  TESS_ENTER(file->handle.context);
+static tess_status verify(tess_file *file, tess_damage_handler on_damage, void *argument) {
   TESS_AUTO_FREE int64_t *damaged = TESS_NEW(int64_t, file->manifest.chunk_count);
   tess_flat_range outside = {0};
   tess_status mine = read_share(file, damaged);
@@ -58,4 +56,11 @@ tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage, voi
   tess_damage_share(file, damaged, note_damage, &result);
   if (tess_error_list_status(&result.errors, TESS_ERROR_DAMAGED) == TESS_OK) return TESS_OK;
   return tess_fail_within("%s", file->path);
+}
+
+tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage, void *argument) {
+  if (!file) return tess_passed_null();
+  if (file->is_local) return verify(file, on_damage, argument);
+  TESS_ENTER(file->handle.context);
+  return verify(file, on_damage, argument);
 }

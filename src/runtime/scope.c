@@ -38,6 +38,7 @@ void tess_release(void *handle) {
 tess_status tess_keep(void *handle) {
   tess_handle *kept = handle;
   if (!kept) return tess_passed_null();
+  if (!kept->context) return TESS_OK; /* a file that was opened without one */
   if (!kept->next) tess_retain(kept);
   link_handle(&kept->context->root, kept);
   return TESS_OK;

@@ -40,6 +40,19 @@ class Commands(Case):
         write_hdf5("plain.h5", self.arrays)
         return self.tessera("convert", "plain.h5", "a b.h5", ranks=ranks)
 
+    def test_the_commands_that_need_no_ranks_open_no_context(self):
+        self.make_checkpoint()
+        unusable = {**os.environ, "TESSERA_TIMEOUT": "soon"}
+        for status, *arguments in [
+            (0, "inspect", "a b.h5"),
+            (0, "show", "a b.h5", "model/w"),
+            (0, "diff", "a b.h5", "plain.h5"),
+            (1, "verify", "a b.h5"),
+        ]:
+            done = launch([PROGRAM, *arguments], env=unusable)
+            self.assertEqual(done.returncode, status, done.stderr)
+        self.assertIn("TESSERA_TIMEOUT", done.stderr)
+
     def test_one_process_inspects_what_four_ranks_saved(self):
         self.assertEqual(self.make_checkpoint(ranks=4).stdout.count("wrote a b.h5: checkpoint"), 1)
         lines = self.tessera("inspect", "a b.h5", "--json", "plain.h5").stdout.splitlines()

@@ -21,6 +21,7 @@ static struct {
   bool armed, struck, stutters, refuses_uncached;
   _Atomic unsigned stutter_count;
   _Atomic int refusals, readable_writes;
+  _Atomic int64_t bytes_read;
   char history[64];
 } disk;
 
@@ -45,6 +46,13 @@ int disk_refuse_uncached(bool refuses) {
 }
 
 int disk_readable_writes(void) { return disk.readable_writes; }
+
+int64_t disk_bytes_read(void) { return disk.bytes_read; }
+
+static ssize_t count_read(ssize_t bytes) {
+  if (bytes > 0) disk.bytes_read += bytes;
+  return bytes;
+}
 
 const char *disk_history(void) {
   static char taken[sizeof disk.history];
@@ -98,15 +106,15 @@ INTERPOSED ssize_t pwrite(int descriptor, const void *data, size_t count, off_t 
 
 INTERPOSED ssize_t pread(int descriptor, void *data, size_t count, off_t offset) {
   if (on_disk(descriptor) && (strikes(DISK_READ, 0) || interrupts(&count))) return -1;
-  return syscall(SYS_pread64, descriptor, data, count, offset);
+  return count_read(syscall(SYS_pread64, descriptor, data, count, offset));
 }
 
 INTERPOSED ssize_t preadv(int descriptor, const struct iovec *parts, int count, off_t offset) {
   struct iovec first = parts[0];
   if (refuses(descriptor)) return -1;
   if (on_disk(descriptor) && (strikes(DISK_READ, 0) || interrupts(&first.iov_len))) return -1;
-  return disk.stutters ? preadv2(descriptor, &first, 1, offset, 0)
-                       : preadv2(descriptor, parts, count, offset, 0);
+  return count_read(disk.stutters ? preadv2(descriptor, &first, 1, offset, 0)
+                                  : preadv2(descriptor, parts, count, offset, 0));
 }
 
 /* Nothing here outlives the test, so it does not wait for the disk. */

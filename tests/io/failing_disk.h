@@ -4,6 +4,7 @@
 #define TESS_TESTS_IO_FAILING_DISK_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 typedef enum disk_call {
   DISK_WRITE,
@@ -32,6 +33,9 @@ int disk_refuse_uncached(bool refuses);
 
 /* How many writes so far were to a file that is open for reading too. */
 int disk_readable_writes(void);
+
+/* How many bytes have been read at an offset so far. */
+int64_t disk_bytes_read(void);
 
 /* A letter for each call since the last time, with repeats dropped: w(rite), f(sync of a file),
  * r(ename), and d for the fsync of a folder. */

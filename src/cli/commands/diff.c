@@ -160,20 +160,21 @@ static void print_outcome(const comparison *job) {
   printf("%" PRId64 " tensor%s\n", job->names, cli_plural(job->names));
 }
 
-static int diff(tess_context *ctx, const diff_flags *flags) {
-  comparison job = {.flags = flags};
+static int diff(comparison *job) {
+  const diff_flags *flags = job->flags;
   for (int side = 0; side < 2; side++) {
-    if (cli_open(ctx, &flags->input, flags->paths[side], &job.files[side]) != TESS_OK) {
+    if (cli_open(NULL, &flags->input, flags->paths[side], &job->files[side]) != TESS_OK) {
       return cli_fail();
     }
   }
-  job.differences = json_array();
-  cli_progress_begin("comparing", job.files[0].report.data_bytes + job.files[1].report.data_bytes);
-  const tess_status status = compare_files(&job);
+  job->differences = json_array();
+  cli_progress_begin("comparing",
+                     job->files[0].report.data_bytes + job->files[1].report.data_bytes);
+  const tess_status status = compare_files(job);
   cli_progress_end();
-  if (status == TESS_OK) print_outcome(&job);
-  const bool equal = json_array_size(job.differences) == 0;
-  json_decref(job.differences);
+  if (status == TESS_OK) print_outcome(job);
+  const bool equal = json_array_size(job->differences) == 0;
+  json_decref(job->differences);
   if (status != TESS_OK) return cli_fail();
   return equal ? CLI_SUCCESS : CLI_FAILED;
 }
@@ -192,8 +193,10 @@ static int run(int argc, char **argv) {
       cli_input_flags};
   diff_flags flags = {.input = {flags.paths, 2}};
   cli_parse(&parser, argc, argv, &flags);
-  tess_context *ctx = cli_start_alone();
-  return ctx ? diff(ctx, &flags) : CLI_SUCCESS;
+  comparison job = {.flags = &flags};
+  const int status = cli_speaks() ? diff(&job) : CLI_SUCCESS;
+  for (int side = 0; side < 2; side++) tess_release(job.files[side].file);
+  return status;
 }
 
 CLI_COMMAND("diff", "Compare two files' arrays, exactly or within a tolerance", run)

@@ -166,10 +166,10 @@ static void print_row(const cli_file *file) {
          cli_text(strrchr(file->path, '/') + 1).text);
 }
 
-static tess_status inspect_file(tess_context *ctx, const cli_input *input, const char *path,
+static tess_status inspect_file(const cli_input *input, const char *path,
                                 void (*print_text)(const cli_file *file)) {
   cli_file file;
-  const tess_status status = cli_open(ctx, input, path, &file);
+  const tess_status status = cli_open(NULL, input, path, &file);
   if (status == TESS_OK) (input->json ? print_json : print_text)(&file);
   tess_release(file.file);
   return status;
@@ -187,8 +187,7 @@ static int is_of_a_step(const struct dirent *entry) {
 }
 
 /* A running job may remove a step at any moment. */
-static int inspect_step(tess_context *ctx, const cli_input *input, const char *folder,
-                        const char *name) {
+static int inspect_step(const cli_input *input, const char *folder, const char *name) {
   if (!ends_in(name, ".h5")) {
     const char *state = tess_partial_stem(name) ? "unfinished" : "set aside as damaged";
     if (!input->json) printf("  %55s  %s\n", state, cli_text(name).text);
@@ -199,14 +198,14 @@ static int inspect_step(tess_context *ctx, const cli_input *input, const char *f
     tess_fail(TESS_ERROR_MEMORY, "out of memory");
     return cli_fail();
   }
-  const tess_status status = inspect_file(ctx, input, path, print_row);
+  const tess_status status = inspect_file(input, path, print_row);
   struct stat about;
   const bool gone = status == TESS_ERROR_NOT_FOUND && lstat(path, &about) != 0;
   free(path);
   return status == TESS_OK || gone ? CLI_SUCCESS : cli_fail();
 }
 
-static int inspect_folder(tess_context *ctx, const cli_input *input, const char *folder) {
+static int inspect_folder(const cli_input *input, const char *folder) {
   struct dirent **entries = NULL;
   const int count = scandir(folder, &entries, is_of_a_step, versionsort);
   if (count <= 0) {
@@ -221,17 +220,17 @@ static int inspect_folder(tess_context *ctx, const cli_input *input, const char 
   }
   int status = CLI_SUCCESS;
   for (int i = 0; i < count; i++) {
-    status |= inspect_step(ctx, input, folder, entries[i]->d_name);
+    status |= inspect_step(input, folder, entries[i]->d_name);
     free(entries[i]);
   }
   free(entries);
   return status;
 }
 
-static int inspect_path(tess_context *ctx, const cli_input *input, const char *path) {
+static int inspect_path(const cli_input *input, const char *path) {
   struct stat about;
-  if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) return inspect_folder(ctx, input, path);
-  return inspect_file(ctx, input, path, print_report) == TESS_OK ? CLI_SUCCESS : cli_fail();
+  if (stat(path, &about) == 0 && S_ISDIR(about.st_mode)) return inspect_folder(input, path);
+  return inspect_file(input, path, print_report) == TESS_OK ? CLI_SUCCESS : cli_fail();
 }
 
 static int run(int argc, char **argv) {
@@ -243,11 +242,10 @@ static int run(int argc, char **argv) {
   /* The paths are gathered over the arguments that have already been read. */
   cli_input input = {.paths = (const char **)argv + 1};
   cli_parse(&parser, argc, argv, &input);
-  tess_context *ctx = cli_start_alone();
   int status = CLI_SUCCESS;
-  for (int i = 0; ctx && i < input.path_count; i++) {
+  for (int i = 0; cli_speaks() && i < input.path_count; i++) {
     if (i > 0 && !input.json) putchar('\n');
-    status |= inspect_path(ctx, &input, input.paths[i]);
+    status |= inspect_path(&input, input.paths[i]);
   }
   return status;
 }

@@ -76,25 +76,21 @@ static tess_status print_json(const show_flags *flags, const cli_file *file, int
   return TESS_OK;
 }
 
-static tess_status show(tess_context *ctx, const show_flags *flags) {
-  cli_file file;
-  if (cli_open(ctx, &flags->input, flags->arguments[0], &file) != TESS_OK) {
-    return tess_last_status();
-  }
+static tess_status show(const show_flags *flags, const cli_file *file) {
   const char *name = flags->arguments[1];
-  if (!name && file.report.tensors != 1) {
+  if (!name && file->report.tensors != 1) {
     return tess_fail(TESS_ERROR_ARGUMENT,
                      "%s has %" PRId64 " entries: give a NAME, which `tessera inspect` lists",
-                     file.path, file.report.tensors);
+                     file->path, file->report.tensors);
   }
-  const int64_t index = name ? tess_file_find(file.file, name) : 0;
+  const int64_t index = name ? tess_file_find(file->file, name) : 0;
   /* Reading nothing refuses an entry that cannot be read, and a start past its end. */
-  if (tess_file_read(file.file, index, flags->start, 0, block) != TESS_OK) {
+  if (tess_file_read(file->file, index, flags->start, 0, block) != TESS_OK) {
     return tess_last_status();
   }
-  if (flags->input.json) return print_json(flags, &file, index);
-  if (flags->has_range) return print_values(flags, &file, index);
-  return tess_file_print(file.file, index, stdout);
+  if (flags->input.json) return print_json(flags, file, index);
+  if (flags->has_range) return print_values(flags, file, index);
+  return tess_file_print(file->file, index, stdout);
 }
 
 static int run(int argc, char **argv) {
@@ -109,8 +105,12 @@ static int run(int argc, char **argv) {
                                      cli_input_flags};
   show_flags flags = {.input = {flags.arguments, 1}, .count = INT64_MAX};
   cli_parse(&parser, argc, argv, &flags);
-  tess_context *ctx = cli_start_alone();
-  return !ctx || show(ctx, &flags) == TESS_OK ? CLI_SUCCESS : cli_fail();
+  if (!cli_speaks()) return CLI_SUCCESS;
+  cli_file file;
+  if (cli_open(NULL, &flags.input, flags.arguments[0], &file) != TESS_OK) return cli_fail();
+  const int status = show(&flags, &file) == TESS_OK ? CLI_SUCCESS : cli_fail();
+  tess_release(file.file);
+  return status;
 }
 
 CLI_COMMAND("show", "Print an array of a file", run)

@@ -1,13 +1,14 @@
-/* Opening a file on every rank, listing it, and reading a range of it. */
+/* Opening a file, on every rank of a context or without one, and listing it. */
 #include "io/formats/file.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
 
+#include "comm/link/callback_link.h"
 #include "core/options.h"
-#include "io/formats/reading.h"
 #include "io/storage/disk.h"
+#include "kernels/cpu/levels.h"
 
 static void destroy_file(void *self) {
   tess_file *file = self;
@@ -15,6 +16,7 @@ static void destroy_file(void *self) {
   if (file->descriptor >= 0) close(file->descriptor);
   if (file->uncached >= 0) close(file->uncached);
   tess_manifest_clear(&file->manifest);
+  if (file->is_local) tess_comm_close(file->comm);
   pthread_mutex_destroy(&file->progress_lock);
   free(file->path);
   free(file);
@@ -74,22 +76,61 @@ static tess_status open_everywhere(tess_file *file, const tess_file_options *opt
   return check_same_file(file, tess_manifest_digest(&file->manifest));
 }
 
+static tess_file *new_file(tess_comm *comm, const tess_kernels *kernels, const char *path) {
+  tess_file *file = TESS_NEW(tess_file, 1);
+  file->handle = tess_handle_make(destroy_file);
+  file->comm = comm;
+  file->kernels = kernels;
+  file->path = tess_format("%s", path);
+  file->descriptor = file->uncached = -1;
+  pthread_mutex_init(&file->progress_lock, NULL);
+  return file;
+}
+
+/* Gives the file back, or drops it and gives NULL. */
+static tess_file *open_or_drop(tess_file *file, const tess_file_options *options) {
+  if (open_everywhere(file, options) == TESS_OK) return file;
+  tess_fail_within("cannot read %s", file->path);
+  tess_drop(file);
+  return NULL;
+}
+
 static tess_file *open_file(tess_context *ctx, const char *path, const char *memory, int64_t bytes,
                             const tess_file_options *options) {
   TESS_ENTER(ctx);
-  TESS_AUTO(tess_file) file = TESS_NEW(tess_file, 1);
-  file->handle = tess_handle_make(destroy_file);
-  file->comm = ctx->comm;
-  file->path = tess_format("%s", path);
-  file->descriptor = file->uncached = -1;
+  tess_file *file = new_file(ctx->comm, ctx->device->host_kernels, path);
   file->memory = memory;
   file->bytes = bytes;
-  pthread_mutex_init(&file->progress_lock, NULL);
-  if (open_everywhere(file, options) != TESS_OK) {
-    tess_fail_within("cannot read %s", path);
-    return NULL;
-  }
-  return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(file)));
+  return TESS_YIELD(tess_scope_adopt(ctx, open_or_drop(file, options)));
+}
+
+/* There is no job to end. Having a route marks the thread as being within a call, so that Jansson's
+ * running out of memory is a fault, and is not taken for damage. */
+static void end_no_job(void *owner, tess_status status, const char *operation,
+                       const char *message) {
+  (void)owner, (void)status, (void)operation, (void)message;
+}
+
+/* The formats see a job of one rank, whose link never has anyone to call. */
+tess_file *tess_file_open_local(const char *path, const tess_file_options *options) {
+  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
+  tess_comm *alone = tess_comm_open(tess_callback_link_open(&(tess_link){.rank_count = 1}));
+  tess_file *file = new_file(alone, tess_cpu_kernels(tess_cpu_best_level()), path);
+  file->is_local = true;
+  /* A ring of its own stands in for a scope's, so that tess_release closes it. */
+  file->handle.previous = file->handle.next = &file->handle;
+  const tess_fault_route outer = tess_route_faults((tess_fault_route){end_no_job, NULL, __func__});
+  file = open_or_drop(file, options);
+  tess_route_faults(outer);
+  return file;
+}
+
+tess_status tess_file_check_context(const tess_file *file) {
+  if (!file) return tess_passed_null();
+  if (!file->is_local) return TESS_OK;
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "%s was opened without a context, which this call needs: use tess_file_open",
+                   file->path);
 }
 
 tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
@@ -151,7 +192,7 @@ tess_status tess_file_read_report(const tess_file *file, tess_file_report *repor
   return TESS_WRITE_OPTIONS(tess_file_report, report, &found);
 }
 
-static tess_status check_index(const tess_file *file, int64_t index) {
+tess_status tess_file_check_index(const tess_file *file, int64_t index) {
   if (!file) return tess_passed_null();
   if (index >= 0 && index < file->manifest.count) return TESS_OK;
   if (index == -1 && tess_last_status() == TESS_ERROR_NOT_FOUND) return tess_passed_null();
@@ -160,7 +201,7 @@ static tess_status check_index(const tess_file *file, int64_t index) {
 }
 
 tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file_entry *entry) {
-  TESS_TRY(check_index(file, index));
+  TESS_TRY(tess_file_check_index(file, index));
   const tess_entry *listed = &file->manifest.entries[index];
   const tess_file_entry found = {.name = listed->name,
                                  .kind = listed->kind,
@@ -185,42 +226,4 @@ int64_t tess_file_find(const tess_file *file, const char *name) {
     tess_fail(TESS_ERROR_NOT_FOUND, "%s has no \"%s\"", file->path, name);
   }
   return index;
-}
-
-/* Whole chunks go straight to the caller, and those at the ends through a chunk of scratch. */
-static tess_status read_bytes(tess_file *file, const tess_entry *entry, int64_t start, int64_t stop,
-                              char *values) {
-  for (int64_t at = start; at < stop;) {
-    const int64_t skipped = at % TESS_CHUNK_BYTES;
-    const int64_t whole = stop == tess_entry_bytes(entry)
-                              ? tess_divide_up(stop - at, TESS_CHUNK_BYTES)
-                              : (stop - at) / TESS_CHUNK_BYTES;
-    const bool straight = skipped == 0 && whole > 0;
-    const tess_run run = {at / TESS_CHUNK_BYTES, straight ? whole : 1};
-    const int64_t bytes = tess_least(tess_run_bytes(entry, run) - skipped, stop - at);
-    char *target = values + (at - start);
-    TESS_AUTO_FREE char *chunk = straight ? NULL : TESS_NEW(char, tess_run_bytes(entry, run));
-    TESS_TRY(tess_file_read_run(file, entry, run, chunk ? chunk : target, NULL));
-    if (chunk) memcpy(target, chunk + skipped, bytes);
-    at += bytes;
-  }
-  return TESS_OK;
-}
-
-tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
-                           void *values) {
-  TESS_TRY(check_index(file, index));
-  const tess_entry *entry = &file->manifest.entries[index];
-  const int64_t total = tess_shape_count(entry->shape);
-  if (start < 0 || count < 0 || start > total || count > total - start || (!values && count > 0)) {
-    return tess_fail(TESS_ERROR_ARGUMENT,
-                     "cannot read %" PRId64 " elements from %" PRId64 " on%s: \"%s\" has %" PRId64,
-                     count, start, values ? "" : " into NULL", entry->name, total);
-  }
-  const int64_t size = tess_dtype_size(entry->dtype);
-  if (tess_entry_check(entry) == TESS_OK &&
-      read_bytes(file, entry, start * size, (start + count) * size, values) == TESS_OK) {
-    return TESS_OK;
-  }
-  return tess_fail_within("cannot read %s", file->path);
 }

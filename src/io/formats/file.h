@@ -1,4 +1,4 @@
-/* Opening bytes in memory as a file. */
+/* Opening bytes in memory as a file, and the checks that calls on an open file begin with. */
 #ifndef TESS_IO_FORMATS_FILE_H
 #define TESS_IO_FORMATS_FILE_H
 
@@ -7,5 +7,10 @@
 /* Collective. As tess_file_open, for bytes that every rank has and that outlive the file. */
 tess_file *tess_file_open_memory(tess_context *ctx, const void *bytes, size_t size,
                                  const tess_file_options *options);
+
+/* Both refuse NULL. The first refuses a file that was opened without a context too, and the second
+ * a number that no entry has. */
+tess_status tess_file_check_context(const tess_file *file);
+tess_status tess_file_check_index(const tess_file *file, int64_t index);
 
 #endif

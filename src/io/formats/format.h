@@ -15,7 +15,9 @@ enum { TESS_FILE_START_BYTES = 8192 };
 
 struct tess_file {
   tess_handle handle;
+  bool is_local; /* it has no context, and owns a comm of one rank */
   tess_comm *comm;
+  const tess_kernels *kernels; /* the host's */
   const struct tess_file_format *format;
   tess_file_options options; /* without its strings */
   bool format_was_named;

@@ -88,6 +88,7 @@ static bool is_being_written(hid_t other, const struct stat *wanted) {
  * default driver is flushed: under MPI-IO's, that is collective over ranks that are not known here.
  */
 static tess_status flush_program_writes(const tess_file *file) {
+  TESS_HDF5_QUIET;
   struct stat about;
   if (fstat(file->descriptor, &about) != 0) return tess_fail_errno("it cannot be opened");
   const ssize_t most = H5Fget_obj_count(H5F_OBJ_ALL, H5F_OBJ_FILE);
@@ -112,8 +113,8 @@ static hid_t private_access(void) {
 }
 
 static tess_status open_hdf5(tess_file *file) {
-  TESS_HDF5_QUIET;
   TESS_TRY(tess_comm_agree(file->comm, flush_program_writes(file)));
+  TESS_HDF5_QUIET;
   hdf5_reader *self = file->reader = TESS_NEW(hdf5_reader, 1);
   *self = (hdf5_reader){H5I_INVALID_HID, H5Pcreate(H5P_DATASET_ACCESS)};
   H5Pset_elink_cb(self->access, refuse_link, NULL);

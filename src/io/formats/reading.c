@@ -86,7 +86,7 @@ static void convert_chunk(const tess_file *file, const tess_request *request, in
                                 .shape = TESS_SHAPE(range.count),
                                 .result = request->data + before * tess_dtype_size(request->dtype),
                                 .source = {values, {1}}};
-  file->handle.context->device->host_kernels->convert(NULL, &convert);
+  file->kernels->convert(NULL, &convert);
 }
 
 static void expect(const tess_file *file, const tess_request *request) {

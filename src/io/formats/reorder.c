@@ -57,8 +57,7 @@ static tess_strided strided(void *data, const tess_layout *layout) {
 }
 
 static void copy_box(const job *self, const tess_copy *box) {
-  tess_device *device = self->file->handle.context->device;
-  device->host_kernels->copy(&device->host_queue, self->size, box, 1);
+  self->file->kernels->copy(NULL, self->size, box, 1);
 }
 
 static tess_status read_box(const job *self, tess_box box, tess_strided target) {

@@ -1,9 +1,29 @@
 /* HDF5's errors, types and selections. */
 #include "io/storage/hdf5_calls.h"
 
+#include <pthread.h>
+
 #include "shard/box.h"
 
+/* Most builds of HDF5 have no lock of their own. */
+static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+static _Thread_local int turn_depth;
+
+static void take_turn(void) {
+  if (turn_depth++ == 0) pthread_mutex_lock(&turn);
+}
+
+static void end_turn(void) {
+  if (--turn_depth == 0) pthread_mutex_unlock(&turn);
+}
+
+/* A forked child, such as a data loader's worker, must not inherit another thread's turn. */
+__attribute__((constructor)) static void guard_forks(void) {
+  pthread_atfork(take_turn, end_turn, end_turn);
+}
+
 tess_hdf5_handler tess_hdf5_silence(void) {
+  take_turn();
   tess_hdf5_handler handler = {0};
   H5Eget_auto2(H5E_DEFAULT, &handler.function, &handler.argument);
   H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
@@ -12,6 +32,7 @@ tess_hdf5_handler tess_hdf5_silence(void) {
 
 void tess_hdf5_unsilence(const tess_hdf5_handler *handler) {
   H5Eset_auto2(H5E_DEFAULT, handler->function, handler->argument);
+  end_turn();
 }
 
 void tess_hdf5_close(const hid_t *identifier) {

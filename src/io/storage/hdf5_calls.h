@@ -1,5 +1,5 @@
-/* Calling HDF5 as a guest: no error stacks, identifiers closed by scope, and Tessera's types. Only
- * the thread that uses the context may. */
+/* Calling HDF5 as a guest: no error stacks, identifiers closed by scope, and Tessera's types. Every
+ * call lies within a TESS_HDF5_QUIET block. */
 #ifndef TESS_IO_STORAGE_HDF5_CALLS_H
 #define TESS_IO_STORAGE_HDF5_CALLS_H
 
@@ -8,7 +8,7 @@
 #include "io/manifest/manifest.h"
 
 /* `TESS_HDF5_QUIET;` silences HDF5 until the block ends, and then gives the caller's handler back.
- */
+ * One thread at a time is in such a block. */
 typedef struct tess_hdf5_handler {
   H5E_auto2_t function;
   void *argument;
