@@ -15,7 +15,7 @@ typedef struct tess_manager_options {
   double every_seconds; /* and after this much work since the last one */
   int64_t keep_last;    /* older steps go once a newer one is durable; by default none go */
   int64_t keep_every;   /* each multiple is due, and stays for good, under later jobs too */
-  int64_t background;   /* saves are tess_save_begin's */
+  int64_t background;   /* saves are tess_save_begin's, and `save` may ask for `self_commit` */
   /* Copied. Its strings and hints must outlive the manager, which sets `step` and `note`. */
   const tess_save_options *save;
   /* Called on every rank before a file is restored, to refuse one of another job. It may make
@@ -63,7 +63,8 @@ TESS_API tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool
  * leaves every checkpoint as it is. */
 TESS_API tess_status tess_manager_save(tess_manager *manager, int64_t step);
 
-/* Collective. Finishes a background save, which releasing the manager would abandon. */
+/* Collective. Finishes a background save, which releasing the manager would abandon, unless it
+ * commits itself. Older steps are removed by the poll, wait or save that learns of the commit. */
 TESS_API tess_status tess_manager_wait(tess_manager *manager);
 
 /* Local. The newest step that is durable, or 0; -1 for NULL. */

@@ -16,6 +16,9 @@ static void close_storage(tess_saving *saving) {
 
 static void destroy_saving(void *self) {
   tess_saving *saving = self;
+  if (saving->task && tess_saving_finish(saving) != TESS_OK && saving->ctx->rank == 0) {
+    tess_warn("%s", tess_last_error());
+  }
   if (saving->in_background && !saving->ended && saving->storage && saving->ctx->rank == 0) {
     tess_warn(
         "the background save of %s is abandoned: its state or manager was released before a poll "
@@ -40,6 +43,11 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
                           .in_background = in_background};
   TESS_TRY_HANDLE(tess_save_options_read(ctx->comm, saving->path, in_background, options,
                                          &saving->options, &saving->choices));
+  if (in_background && saving->options.self_commit &&
+      tess_comm_background(ctx->comm, &saving->background) != TESS_OK) {
+    tess_fail_within("the save of %s cannot commit itself", saving->path);
+    return NULL;
+  }
   const char *note = saving->options.note;
   saving->manifest = (tess_manifest){.step = saving->options.step,
                                      .rank_count = ctx->rank_count,
@@ -122,17 +130,15 @@ static tess_status start(tess_saving *saving, tess_entry_source *sources) {
 }
 
 /* No rank learns of a failure before the first has removed the file. */
-static tess_status end(tess_saving *saving, tess_status status) {
-  saving->ended = true;
-  if (status == TESS_OK) return TESS_OK;
+static tess_status abandon(tess_saving *saving) {
   close_storage(saving);
   tess_comm_barrier(saving->comm);
   return tess_fail_within("cannot save %s", saving->path);
 }
 
-tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources) {
-  const tess_status status = start(saving, sources);
-  return status == TESS_OK ? TESS_OK : end(saving, status);
+static tess_status end(tess_saving *saving, tess_status status) {
+  saving->ended = true;
+  return status == TESS_OK ? TESS_OK : abandon(saving);
 }
 
 /* Begins rounds before `stop`, and hands the oldest that is in flight to the pool. */
@@ -250,14 +256,72 @@ tess_status tess_saving_commit(tess_saving *saving) {
   return saving->ended ? TESS_OK : end(saving, tess_comm_agree(saving->comm, commit_here(saving)));
 }
 
+void tess_saving_detach(tess_saving *saving) {
+  tess_thread_pool_free(TESS_TAKE(saving->pool));
+  tess_schedule_free(TESS_TAKE(saving->schedule));
+  saving->state = NULL;
+}
+
+tess_status tess_saving_commit_alone(tess_saving *saving) {
+  const tess_status status = commit_here(saving);
+  saving->ended = true;
+  close_storage(saving);
+  return status == TESS_OK ? TESS_OK : tess_fail_within("cannot save %s", saving->path);
+}
+
+/* The task of a save that commits itself. It touches no handle, and nothing of the context's. */
+static tess_status commit_in_background(void *argument) {
+  tess_saving *saving = argument;
+  const tess_save_options *options = &saving->options;
+  tess_status status = write_all(saving);
+  if (status == TESS_OK) status = tess_comm_agree(saving->comm, commit_here(saving));
+  if (status != TESS_OK) abandon(saving);
+  saving->settled = true;
+  if (!options->on_end) return status;
+  TESS_AUTO_FREE char *message = tess_format("%s", status == TESS_OK ? "" : tess_last_error());
+  options->on_end(status, message, options->end_argument);
+  return status == TESS_OK ? TESS_OK : tess_fail(status, "%s", message);
+}
+
+/* Only the caller's thread may move tiles, so it moves all the rounds now. Keeping them within the
+ * staging would mean waiting for the disk. */
+static void hand_to_thread(tess_saving *saving) {
+  const int64_t rounds = saving->schedule->round_count;
+  while (saving->offered < rounds) {
+    offer_round(saving, rounds);
+    retire(saving);
+  }
+  saving->comm = saving->background;
+  saving->task = tess_background_task_start(saving->comm, commit_in_background, saving);
+}
+
+tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources) {
+  const tess_status status = start(saving, sources);
+  if (status != TESS_OK) return end(saving, status);
+  if (saving->background) hand_to_thread(saving);
+  return TESS_OK;
+}
+
 tess_status tess_saving_finish(tess_saving *saving) {
+  if (saving->task) {
+    saving->ended = true;
+    return tess_background_task_join(TESS_TAKE(saving->task));
+  }
   TESS_TRY(tess_saving_write(saving));
   return tess_saving_commit(saving);
+}
+
+/* Once one rank's thread has the outcome, the others' are about to. */
+static tess_status poll_thread(tess_saving *saving) {
+  int64_t settled = saving->settled;
+  tess_comm_all_reduce(saving->ctx->comm, &settled, 1, TESS_MAX);
+  return settled ? tess_saving_finish(saving) : TESS_OK;
 }
 
 /* Moves are begun in one order on all ranks, among the program's own, so the slowest channel sets
  * the pace. None is left in flight between polls. */
 tess_status tess_saving_poll(tess_saving *saving) {
+  if (saving->task) return poll_thread(saving);
   enum { IDLE, SOUND, REACH, MARKS };
   tess_comm *comm = saving->comm;
   int64_t least[MARKS];

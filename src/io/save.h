@@ -2,6 +2,7 @@
 #ifndef TESS_IO_SAVE_H
 #define TESS_IO_SAVE_H
 
+#include "comm/background_task.h"
 #include "io/save_options.h"
 #include "io/schedule/schedule.h"
 #include "io/schedule/writing.h"
@@ -28,6 +29,12 @@ typedef struct tess_saving {
   tess_thread_pool *pool;
   int64_t begun, offered, closed; /* rounds */
   bool sealed, written, ended;
+
+  /* A save that commits itself. While it has a task, the task's thread has all of the above to
+   * itself but for `ended`, and sets `settled` once every rank has the outcome. */
+  tess_comm *background;
+  tess_background_task *task;
+  _Atomic bool settled;
 } tess_saving;
 TESS_DEFINE_AUTO(tess_saving, tess_drop)
 
@@ -45,6 +52,11 @@ tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources);
 tess_status tess_saving_write(tess_saving *saving);
 tess_status tess_saving_commit(tess_saving *saving);
 tess_status tess_saving_finish(tess_saving *saving);
+
+/* Local, after tess_saving_write. Lets go of all but the temporary file, so that the save can
+ * outlive its state. The second is then the whole commit, and is called on the first rank alone. */
+void tess_saving_detach(tess_saving *saving);
+tess_status tess_saving_commit_alone(tess_saving *saving);
 
 /* Carries the save forward without waiting for the disk, and commits it once it is durable. */
 tess_status tess_saving_poll(tess_saving *saving);

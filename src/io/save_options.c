@@ -116,11 +116,12 @@ static tess_status check_alike(tess_comm *comm, bool in_background,
                             choices->layout,
                             choices->channel_count,
                             options->staging_bytes,
-                            options->shard_bytes};
+                            options->shard_bytes,
+                            in_background && options->self_commit};
   if (tess_comm_alike(comm, tess_checksum(chosen, sizeof chosen))) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks differ in a save's format, engine, layout, channels, staging, "
-                   "shards or snapshot: pass TESSERA_IO_* variables with mpirun -x");
+                   "shards, snapshot or self_commit: pass TESSERA_IO_* variables with mpirun -x");
 }
 
 tess_status tess_save_options_read(tess_comm *comm, const char *path, bool in_background,
@@ -130,6 +131,9 @@ tess_status tess_save_options_read(tess_comm *comm, const char *path, bool in_ba
   if (mine == TESS_OK) mine = read_settings(comm, in_background, options, choices);
   if (mine == TESS_OK) mine = choose_format(path, options, choices);
   if (mine == TESS_OK) mine = choose_storage(comm, in_background, options, choices);
+  if (mine == TESS_OK && options->on_end && !(in_background && options->self_commit)) {
+    mine = tess_fail(TESS_ERROR_ARGUMENT, "`on_end` is for a background save with `self_commit`");
+  }
   TESS_TRY(tess_comm_agree(comm, mine));
   return check_alike(comm, in_background, options, choices);
 }

@@ -108,16 +108,19 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   return tess_shards_start(saving, sources);
 }
 
+static tess_saving *create(const tess_state *state, const char *path,
+                           const tess_save_options *options, bool in_background) {
+  if (!state->saving)
+    return tess_saving_create(state->handle.context, path, options, in_background);
+  return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                     "the state is still being saved to %s: call tess_save_wait first",
+                     state->saving->path);
+}
+
 static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
                           bool in_background) {
-  if (state->saving) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
-                       "the state is still being saved to %s: call tess_save_wait first",
-                       state->saving->path);
-  }
-  tess_context *ctx = state->handle.context;
-  TESS_ENTER(ctx);
-  TESS_AUTO(tess_saving) saving = tess_saving_create(ctx, path, options, in_background);
+  TESS_ENTER(state->handle.context);
+  TESS_AUTO(tess_saving) saving = create(state, path, options, in_background);
   if (!saving) return NULL;
   TESS_TRY_HANDLE(start_from_state(saving, state));
   return TESS_TAKE(saving);
@@ -158,4 +161,43 @@ tess_status tess_save_wait(tess_state *state) {
   TESS_ENTER(state->handle.context);
   TESS_AUTO(tess_saving) saving = TESS_TAKE(state->saving);
   return saving ? tess_saving_finish(saving) : TESS_OK;
+}
+
+struct tess_written_save {
+  tess_handle handle;
+  tess_saving *saving;
+};
+
+static void destroy_written_save(void *self) {
+  tess_drop(((tess_written_save *)self)->saving);
+  free(self);
+}
+
+tess_written_save *tess_save_write(tess_state *state, const char *path,
+                                   const tess_save_options *options) {
+  if (!state) return tess_passed_null(), NULL;
+  tess_context *ctx = state->handle.context;
+  TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .path = path));
+  TESS_AUTO(tess_saving) saving = create(state, path, options, false);
+  if (!saving) return NULL;
+  if (saving->choices.format->is_index) {
+    return TESS_REFUSE(TESS_ERROR_UNSUPPORTED,
+                       "cannot save %s: an index and its shards have no separate commit", path);
+  }
+  TESS_TRY_HANDLE(start_from_state(saving, state));
+  TESS_TRY_HANDLE(tess_saving_write(saving));
+  tess_saving_detach(saving);
+  tess_written_save *written = TESS_NEW(tess_written_save, 1);
+  *written = (tess_written_save){tess_handle_make(destroy_written_save), TESS_TAKE(saving)};
+  return TESS_YIELD(tess_scope_adopt(ctx, written));
+}
+
+tess_status tess_save_commit(tess_written_save *written) {
+  if (!written) return tess_passed_null();
+  tess_saving *saving = written->saving;
+  if (saving->comm->rank == 0 && !saving->ended) return tess_saving_commit_alone(saving);
+  return tess_fail(TESS_ERROR_ARGUMENT, "cannot commit %s: %s", saving->path,
+                   saving->ended ? "it has been committed already, or has failed to be"
+                                 : "only the first rank can");
 }

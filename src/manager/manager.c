@@ -52,6 +52,7 @@ static tess_status try_a_save(const tess_manager *manager) {
   TESS_AUTO_FREE char *path = tess_folder_trial_path(&manager->folder);
   tess_save_options options = manager->save;
   options.before_commit = NULL;
+  options.on_end = NULL;
   tess_state *trial = tess_state_create(manager->ctx);
   TESS_TRY(tess_state_add_integer(trial, "value", &value));
   TESS_AUTO(tess_saving) saving = NULL;

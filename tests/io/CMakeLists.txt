@@ -28,6 +28,9 @@ tessera_test(io_striping.romio RANKS 2 COMMAND $<TARGET_FILE:test_io_striping> "
 tessera_suite(io_fault SOURCES fault_test.c failing_disk.c mpi_failing_disk.c ${files}
   RANKS 2 LINK_RANKS 2)
 set_target_properties(test_io_fault test_io_fault_link PROPERTIES ENABLE_EXPORTS ON)
+tessera_suite(io_commit SOURCES commit_test.c failing_disk.c ${files}
+  RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
+tessera_unit(io_local_file SOURCES local_file_test.c failing_disk.c)
 
 # A fork shares none of a pool that is private. The run on two ranks reads what the first found.
 tessera_test_program(io_allocation SOURCES allocation_test.c allocation_job.c failing_memory.c

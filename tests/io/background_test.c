@@ -54,6 +54,16 @@ TEST(a_wait_finishes_a_save_after_any_number_of_polls) {
   }
 }
 
+TEST(a_save_cannot_commit_itself_without_a_link_for_its_thread) {
+  if (!has_mpi) skip(); /* the suites' sockets have one */
+  tess_state *state = state_of("w", split(1, 1), NULL);
+  assert_fails(tess_save_begin(state, path_of("alone.h5"),
+                               TESS_OPTIONS(tess_save_options, .self_commit = 1)),
+               TESS_ERROR_UNSUPPORTED, "TESSERA_BACKGROUND_LINK");
+  assert_int_equal(count_files("alone*"), 0);
+  assert_ok(tess_save(state, path_of("alone.h5"), NULL));
+}
+
 TEST(beginning_copies_nothing_that_the_library_owns) {
   tess_state *state = state_of("w", split(1, 1), NULL);
   const tess_counters before = counters_now();
