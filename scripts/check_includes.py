@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
-"""Checks that Tessera's folders depend one way, that no files include each other in a circle, and
-that no two types share a name."""
+"""Checks that Tessera's folders depend one way, that no files include each other in a circle,
+that no two types share a name, and that MPI is named only in its own files."""
 
 import argparse
+import fnmatch
 import graphlib
 import os
 import re
@@ -32,6 +33,19 @@ LAYERS = [
 # Each uses the public headers and its own.
 PROGRAMS = ["src/cli", "examples", "bench"]
 MAY_NAME_CUDA = ["kernels", "src/device", "src/comm", "src/cli/bench/nccl", f"{PUBLIC}/cuda.h"]
+# A build without MPI leaves these out. Other files may not use its names, or the headers that do.
+MPI_HEADERS = [f"{PUBLIC}/mpi.h", "src/comm/link/mpi_link.h"]
+MAY_NAME_MPI = [
+    *MPI_HEADERS,
+    "src/comm/link/mpi*.c",
+    "src/comm/transport/mpi*.c",
+    "src/io/storage/mpi*.c",
+    "src/runtime/mpi_startup.c",
+    "src/cli/mpi_alone.c",
+    "src/cli/bench/*.c",
+    "examples/guest/*",
+]
+ONLY_MPI_FILES = "only MPI's link, transport and storage may use MPI"
 
 SEARCH_PATH = ["include", "src", ".", "src/cli", "tests"]
 SOURCE_ENDINGS = {".c", ".h", ".cpp", ".hpp", ".cu", ".cuh", ".inc"}
@@ -39,6 +53,7 @@ INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 CUDA_HEADER = re.compile(
     r"cuda|cublas|curand|cub/|thrust/|cooperative_groups|nccl|nvml|nvtx|driver_types"
 )
+MPI_NAME = re.compile(r"\b(?:P?MPI_\w+|TESS_MPI|H5\w*(?:mpi|MPI)\w*)\b")
 COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|//[^\n]*|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 # A tag with a body; then typedefs: of a body without a tag, of a function pointer, and the rest.
 TYPE_DEFINITION = re.compile(
@@ -60,7 +75,13 @@ def resolve(root: Path, source: Path, name: str, quoted: bool) -> Path | None:
     return next((path for path in candidates if (root / path).is_file()), None)
 
 
+def may_name_mpi(source: Path) -> bool:
+    return any(fnmatch.fnmatchcase(str(source), pattern) for pattern in MAY_NAME_MPI)
+
+
 def objection(source: Path, name: str, header: Path | None) -> str | None:
+    if (name == "mpi.h" or str(header) in MPI_HEADERS) and not may_name_mpi(source):
+        return ONLY_MPI_FILES
     if header is None:
         if CUDA_HEADER.match(name) and not within(source, MAY_NAME_CUDA):
             return f"only {', '.join(MAY_NAME_CUDA)} may include CUDA's headers"
@@ -106,6 +127,9 @@ def check(root: Path) -> Iterator[str]:
         if not within(source, LAYERS + PROGRAMS):
             yield f"{source}: its folder has no place in the order"
         texts[source] = path.read_text(encoding="utf-8")
+        named = MPI_NAME.search(COMMENT_OR_STRING.sub("", texts[source]))
+        if named and not may_name_mpi(source):
+            yield f"{source}: names {named[0]}, but {ONLY_MPI_FILES}"
         for number, line in enumerate(texts[source].splitlines(), 1):
             if match := INCLUDE.match(line):
                 header = resolve(root, source, match[2], match[1] == '"')

@@ -72,6 +72,37 @@ class Circles(unittest.TestCase):
         self.assertEqual(check_tree(files).returncode, 0)
 
 
+class Mpi(unittest.TestCase):
+    LINK = "src/comm/link/mpi_link.h"
+    USES = (
+        "#include <mpi.h>",
+        "#include <tessera/mpi.h>",
+        '#include "comm/link/mpi_link.h"',
+        "char key[MPI_MAX_INFO_KEY];",
+        "TESS_MPI(call());",
+        "H5Pset_fapl_mpio(access, world, hints);",
+    )
+
+    def check_file(self, source, text):
+        return check_tree({self.LINK: "", "include/tessera/mpi.h": "", source: text})
+
+    def test_a_file_that_is_built_without_mpi_may_not_use_it(self):
+        for source in "src/io/mpi_x.c", "src/io/storage/x.c", "src/io/storage/mpi_x.h":
+            for text in self.USES:
+                with self.subTest(source=source, text=text):
+                    result = self.check_file(source, text)
+                    self.assertEqual(result.returncode, 1)
+                    self.assertRegex(result.stdout, f"^{source}:.* may use MPI")
+
+    def test_its_own_files_comments_and_messages_may(self):
+        for source, text in [
+            ("src/io/storage/mpi_x.c", "\n".join(self.USES)),
+            ("src/io/x.c", '/* MPI_Init */ const char *name = "OMPI_MCA_io, MPI_Init";'),
+        ]:
+            result = self.check_file(source, text)
+            self.assertEqual((result.returncode, result.stdout), (0, ""))
+
+
 class TypeNames(unittest.TestCase):
     DEFINITION = "typedef struct twin {\n  int a;\n} twin;\n"
 
