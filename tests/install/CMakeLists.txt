@@ -10,6 +10,8 @@ tessera_test(install.tour COMMAND ${run}/tour_test.py ${CMAKE_CURRENT_SOURCE_DIR
 if(PROJECT_IS_TOP_LEVEL AND NOT TESSERA_SANITIZE)
   tessera_test(install.package COMMAND ${run}/package_test.py
     ENVIRONMENT ${environment} TESSERA_CPACK=${CMAKE_CPACK_COMMAND})
+  tessera_test(install.without-mpi COMMAND ${run}/without_mpi_test.py ENVIRONMENT ${environment}
+    LABELS slow TIMEOUT 900)
 endif()
 
 # install.files shows that the library exports exactly what the headers declare.
