@@ -129,6 +129,13 @@ def bit_fields() -> None:
         row(f"bfind.shiftamt.{u}", f"u32 <- {u}", f"a ? {zeros} : -1")
         uniform(f"brev.{b}", f"tess_ptx_reverse_bits(a) >> {64 - bits}")
         row(f"bfe.{u}", f"{u} <- {u} u32 u32", "tess_ptx_extract_field(a, b, c)")
+        row(
+            f"bfe.s{bits}",
+            f"s{bits} <- s{bits} u32 u32",
+            "spare == 64 ? 0 : (s64)((u64)shifted << spare) >> spare",
+            first="s64 shifted = (s64)a >> ((u8)b < 63 ? (u8)b : 63);"
+            "u32 spare = (u8)c < 64 ? 64 - (u8)c : 0;",
+        )
         row(f"bfi.{b}", f"{b} <- {b} {b} u32 u32", "tess_ptx_insert_field(a, b, c, d)")
     uniform("prmt.b32", "tess_ptx_permute_bytes(a, b, c)")
 

@@ -135,6 +135,11 @@ def inserted(field, into, start, length, bits):
     return number_of(digits[:bits])
 
 
+def signed_field(value, start, length):
+    digits = digits_of(value >> start % 256, length % 256)
+    return number_of(digits) - (digits[-1] << len(digits)) if digits else 0
+
+
 def permuted(low, high, choices):
     pool = (high << 32 | low).to_bytes(8, "little")
     pool += bytes(255 * (byte >= 128) for byte in pool)
@@ -181,6 +186,8 @@ def result(opcode, *x):
         return comparison(modifiers[0], *x)
     if name == "cvt":
         return conversion("".join(modifiers[:-1]), modifiers[-1], type_, *x)
+    if name == "bfe" and type_[0] == "s":
+        return signed_field(*x)
     if type_ in NUMPY:
         return float_result(name, modifiers, type_, *x)
     return integer_result(name, modifiers, 1 if type_ == "pred" else int(type_[1:]), *x)

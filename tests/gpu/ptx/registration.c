@@ -23,6 +23,9 @@ void __cudaRegisterFatBinaryEnd(void) {}
 
 void __cudaUnregisterFatBinary(void) {}
 
+/* Only managed variables call it, but unoptimised host code names it. */
+char __cudaInitModule(void) { tess_emulator_refuse("managed variables are not emulated"); }
+
 void __cudaRegisterFunction(void **handle, const void *on_host, const char *name) {
   (void)handle;
   if (function_count == MOST_FUNCTIONS) tess_emulator_refuse("there are too many kernels");
