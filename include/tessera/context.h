@@ -119,9 +119,17 @@ typedef struct tess_scope_options {
   /* An operation fails if it would move an operand between ranks, or do the reduction that is
    * pending in one. Moves that are asked for by name, and the backward pass, go ahead. */
   int64_t forbid_reshards;
+  /* The scope runs on a group: these of the ranks that the scope around it runs on. Only they open
+   * it, and "collective" then means among them. Ranks keep their numbers. Meshes and shardings
+   * that name no ranks are on the group. See "Groups" in docs/concepts.md. */
+  const int *ranks;
+  int64_t rank_count;
+  /* With `ranks`: every rank of the scope around it opens such a scope, and all make the same
+   * calls. The groups then read any outside array, gathering it for each use, and fail together. */
+  int64_t lockstep;
 } tess_scope_options;
 
-/* Local. */
+/* Local. If the options are refused no scope is opened, and the result's `context` is NULL. */
 TESS_API tess_scope tess_scope_open(tess_context *ctx);
 TESS_API tess_scope tess_scope_open_with(tess_context *ctx, const tess_scope_options *options);
 

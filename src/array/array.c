@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "array/boundary.h"
 #include "array/provenance.h"
 #include "core/dtype.h"
 #include "core/shape.h"
@@ -13,6 +14,7 @@ static void destroy_array(void *self) {
   tess_provenance_release(array->provenance);
   tess_drop(array->node);
   tess_drop(array->prefetched);
+  tess_drop(array->gathered_from);
   tess_drop(array->arriving);
   tess_drop(array->buffer);
   tess_drop(array->sharding);
@@ -34,7 +36,19 @@ tess_status tess_array_check_new(tess_context *ctx, tess_dtype dtype, tess_shape
   if (sharding->handle.context != ctx) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the sharding belongs to another context");
   }
+  if (!tess_group_holds(tess_group_of(ctx)->agreeing, sharding->spec.mesh)) {
+    tess_fail(TESS_ERROR_ARGUMENT,
+              "an array that is made in a group must lie on that group's ranks");
+    return tess_sharding_blame(sharding, "names ranks that this scope does not run on");
+  }
   return tess_sharding_check(sharding, shape);
+}
+
+tess_status tess_array_check_named(const char *operation, const tess_array *array) {
+  if (array->sharding->kind == TESS_SHARDING_NAMED) return TESS_OK;
+  tess_fail(TESS_ERROR_ARGUMENT, "%s takes an array in a named sharding: reshard it to one",
+            operation);
+  return tess_sharding_blame(array->sharding, "has no mesh");
 }
 
 tess_array *tess_array_without_buffer(tess_context *ctx, tess_dtype dtype, tess_shape shape,
@@ -46,6 +60,7 @@ tess_array *tess_array_without_buffer(tess_context *ctx, tess_dtype dtype, tess_
   array->shape = shape;
   array->sharding = tess_retain(sharding);
   array->lineage = tess_lineage_new(ctx);
+  array->group = tess_group_of(ctx);
   array->held = tess_sharding_box(sharding, shape, ctx->rank, &box);
   array->layout = tess_layout_row_major(box.shape);
   array->count = array->held ? tess_shape_count(box.shape) : 0;
@@ -84,11 +99,13 @@ void tess_array_assign(tess_array *array, const tess_array *value) {
   array->node = old.node;
   array->provenance = old.provenance;
   array->lineage = old.lineage;
-  array->prefetched = NULL;
+  array->group = old.group;
+  array->prefetched = array->gathered_from = NULL;
   tess_retain(array->sharding);
   tess_retain(array->buffer);
   tess_retain(array->arriving);
   tess_drop(old.prefetched);
+  tess_drop(old.gathered_from);
   tess_drop(old.arriving);
   tess_drop(old.buffer);
   tess_drop(old.sharding);
@@ -100,6 +117,7 @@ tess_array *tess_array_hold(const tess_array *array) {
   held->handle.context = tess_context_of(array);
   tess_array_assign(held, array);
   held->lineage = tess_lineage_of_alias(array);
+  held->group = array->group;
   return held;
 }
 
@@ -186,12 +204,6 @@ const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_shardin
   spec.partial = 0;
   spec.reduction = TESS_SUM;
   return tess_sharding_in_scope(ctx, &spec);
-}
-
-const tess_sharding *tess_sharding_granted(const tess_sharding *asked) {
-  tess_context *ctx = asked->handle.context;
-  if (!ctx->solo || asked->form == TESS_FORM_OPAQUE) return asked;
-  return tess_sharding_placed(ctx, tess_sharding_replicated(ctx), asked->spec.memory_kind);
 }
 
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind) {

@@ -7,6 +7,7 @@
 
 #include "array/lineage.h"
 #include "move/executor.h"
+#include "runtime/group.h"
 
 struct tess_array {
   tess_handle handle;
@@ -27,12 +28,14 @@ struct tess_array {
   bool wrapped; /* the caller's memory: written in place, and never lent */
   bool invalid; /* a failed restore has left wrong values in it */
   tess_lineage lineage;
+  tess_group *group; /* the ranks that have this handle: see boundary.h */
 
   tess_move *arriving;    /* the move that is filling it, or NULL */
   struct tess_node *node; /* its place on the tape (a handle), or NULL */
   /* A held copy in another sharding, perhaps still arriving, or NULL. Operations set and take it.
    * A write drops it, and an alias or a view starts without one. */
   tess_array *prefetched;
+  tess_array *gathered_from; /* held: the outside array that this operand stands for, or NULL */
   struct tess_provenance *provenance; /* NULL until it is a view, or the base of one */
 };
 TESS_DEFINE_AUTO(tess_array, tess_drop)
@@ -86,7 +89,7 @@ tess_array *tess_array_contiguous(tess_array *array);
 void tess_array_own(tess_array *array, bool keeps_values);
 
 /* Local. Makes `array` hold what `value` holds, sharding and buffer, but keep its own node,
- * provenance and lineage. */
+ * provenance, lineage and group. */
 void tess_array_assign(tess_array *array, const tess_array *value);
 
 /* Collective. A ready array in another sharding that fits it, as a new handle that shares the
@@ -111,8 +114,13 @@ const tess_sharding *tess_sharding_reachable(tess_context *ctx, const tess_shard
 const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
                                           tess_memory_kind memory_kind);
 
-/* What an operation uses for a sharding: that one or, while ranks work alone, a replicated one. */
-const tess_sharding *tess_sharding_granted(const tess_sharding *asked);
+/* Local. Whether the array can take that sharding with nothing moving between ranks; and the
+ * failure for a scope that forbids it otherwise. */
+bool tess_array_stays_local(const tess_array *array, const tess_sharding *sharding);
+tess_status tess_array_forbid_move(const tess_array *array, const tess_sharding *sharding);
+
+/* Refuses an array whose sharding has no mesh of the user's. */
+tess_status tess_array_check_named(const char *operation, const tess_array *array);
 
 /* Local. A contiguous copy in any kind of memory. */
 tess_array *tess_array_copy(tess_array *array, tess_memory_kind memory_kind);

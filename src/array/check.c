@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "array/array.h"
+#include "array/boundary.h"
 #include "core/shape.h"
 
 static void add(char **arguments, char *next) {
@@ -24,8 +24,11 @@ static char *describe(tess_dtype dtype, const tess_shape *shape, const tess_shar
 tess_status tess_check_call(tess_context *ctx, const tess_arguments *call) {
   TESS_AUTO_FREE char *arguments = TESS_NEW(char, 1);
   for (int i = 0; i < call->count; i++) {
-    const tess_array *operand = call->operands[i];
-    add(&arguments, describe(operand->dtype, &operand->shape, operand->sharding));
+    tess_array *operand = call->operands[i];
+    /* Such an array differs by rank, and the call will refuse it with a better message. */
+    const bool is_foreign = tess_array_check_read(operand) != TESS_OK;
+    add(&arguments, is_foreign ? tess_format("an array of another group")
+                               : describe(operand->dtype, &operand->shape, operand->sharding));
   }
   if (call->sharding) add(&arguments, describe(call->dtype, call->shape, call->sharding));
   if (call->seed) add(&arguments, tess_format("seed %" PRIu64, *call->seed));

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "array/array.h"
+#include "array/boundary.h"
 #include "array/check.h"
 #include "core/dtype.h"
 #include "core/options.h"
@@ -43,8 +44,7 @@ static tess_array *deliver(tess_array *plain, const tess_sharding *sharding) {
 /* The shape and values of an opaque array are each rank's own, and may be wrong on one alone. */
 static tess_status agree_if_opaque(tess_context *ctx, const tess_sharding *sharding,
                                    tess_status mine) {
-  const bool is_own =
-      sharding && sharding->form == TESS_FORM_OPAQUE && ctx && ctx->comm && !ctx->solo;
+  const bool is_own = sharding && sharding->form == TESS_FORM_OPAQUE && ctx && ctx->comm;
   if (!is_own) return mine;
   TESS_ENTER_AS(ctx, "making an opaque array");
   return tess_comm_agree(ctx->comm, mine);
@@ -73,15 +73,15 @@ static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shap
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding,
                                   .seed = how.sequence >= TESS_SEQUENCE_UNIFORM ? &how.seed : NULL,
                                   .number = how.value != 0 ? &how.value : NULL));
-  const tess_sharding *granted = tess_sharding_granted(sharding);
-  tess_array *plain = create_plain(ctx, dtype, shape, granted);
+  const tess_sharding *effective = tess_sharding_effective(sharding);
+  tess_array *plain = create_plain(ctx, dtype, shape, effective);
   tess_lineage_infer(plain, sharding);
   if (how.sequence >= TESS_SEQUENCE_UNIFORM) {
     tess_array_draw(plain, how.sequence, how.seed);
   } else {
     tess_array_generate(plain, how.sequence, how.value, how.seed);
   }
-  return TESS_YIELD(deliver(plain, granted));
+  return TESS_YIELD(deliver(plain, effective));
 }
 
 tess_array *tess_zeros(tess_context *ctx, tess_dtype dtype, tess_shape shape,
@@ -129,15 +129,15 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
       agree_if_opaque(ctx, sharding, fits == TESS_OK ? check_values(shape, values) : fits));
   TESS_ENTER(ctx);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
-  const tess_sharding *granted = tess_sharding_granted(sharding);
-  tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, granted));
+  const tess_sharding *effective = tess_sharding_effective(sharding);
+  tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, effective));
   tess_lineage_infer(plain, sharding);
   if (plain->count > 0) {
     const tess_strided whole = tess_strided_row_major((void *)values, shape);
     fill_from(plain, tess_strided_at(&whole, shape.ndim, plain->origin, tess_dtype_size(dtype)),
               TESS_SPACE_PAGEABLE);
   }
-  return TESS_YIELD(deliver(plain, granted));
+  return TESS_YIELD(deliver(plain, effective));
 }
 
 static tess_status refuse_tile(const tess_array *array, const char *stated, tess_shape value) {
@@ -225,6 +225,10 @@ tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape
   array->strided = strided;
   array->wrapped = true;
   if (!given.wrap) array = tess_array_copy(array, sharding->spec.memory_kind);
+  if (tess_sharding_effective(sharding) != sharding) {
+    array->group = array->group->agreeing; /* the tiles are those of the sharding as it was given */
+    array = tess_array_fetch_in_place(array);
+  }
   if (sharding->form != TESS_FORM_OPAQUE) tess_lineage_infer(array, sharding);
   return TESS_YIELD(array);
 }

@@ -20,16 +20,17 @@ tess_micro_batch *tess_micro_batch_of(tess_context *ctx) { return *current_micro
 
 tess_lineage tess_lineage_new(tess_context *ctx) {
   const tess_micro_batch *micro_batch = tess_micro_batch_of(ctx);
-  return (tess_lineage){.micro_batch = micro_batch ? micro_batch->id : 0};
+  if (!micro_batch) return (tess_lineage){0};
+  return (tess_lineage){.micro_batch = micro_batch->id, .alone = micro_batch->alone};
 }
 
-static bool is_current(const tess_array *array) {
+bool tess_lineage_is_current(const tess_array *array) {
   return array->lineage.micro_batch == tess_lineage_new(tess_context_of(array)).micro_batch;
 }
 
 /* To this micro-batch, an array of an earlier one is as any other from outside. */
 static tess_lineage lineage_now(const tess_array *array) {
-  return is_current(array) ? array->lineage : tess_lineage_new(tess_context_of(array));
+  return tess_lineage_is_current(array) ? array->lineage : tess_lineage_new(tess_context_of(array));
 }
 
 static bool is_within_loss(const tess_array *array) {
@@ -52,7 +53,8 @@ void tess_micro_batch_begin(tess_micro_batch *micro_batch, const tess_array *inp
       tess_lineage_axis(inputs) == 0 && inputs->shape.dims[0] == micro_batch_rows(inputs);
   *current_micro_batch(ctx) = micro_batch;
   for (int64_t i = 0; i < count; i++) {
-    rows[i]->lineage = (tess_lineage){micro_batch->id, .step = 1, .own = ctx->solo != NULL};
+    rows[i]->lineage = (tess_lineage){micro_batch->id, .step = 1, .alone = micro_batch->alone,
+                                      .own = micro_batch->alone};
   }
 }
 
@@ -67,7 +69,7 @@ void tess_micro_batch_end(tess_micro_batch *micro_batch) {
 
 /* A write to an alias of the caller's memory is a write to that memory. */
 tess_lineage tess_lineage_of_alias(const tess_array *array) {
-  return array->wrapped || array->lineage.own ? array->lineage : lineage_now(array);
+  return array->wrapped || array->lineage.alone ? array->lineage : lineage_now(array);
 }
 
 static int certainty(const tess_array *array) {
@@ -186,32 +188,9 @@ void tess_lineage_infer(tess_array *array, const tess_sharding *asked) {
   guess_rows(array);
 }
 
-/* Whether this rank's tile is all that an operation reads of the array, while ranks work alone. */
-static bool is_whole_on_each_rank(const tess_array *array) {
-  const tess_spec *spec = &array->sharding->spec;
-  if (array->sharding->form != TESS_FORM_GRID) return array->sharding->form == TESS_FORM_OPAQUE;
-  return !tess_spec_split_axes(spec) && !spec->partial &&
-         spec->mesh->device_count == tess_context_of(array)->rank_count;
-}
-
-tess_status tess_refuse_write(void) {
+tess_status tess_refuse_write_in_loss(void) {
   return tess_fail(TESS_ERROR_UNSUPPORTED,
                    "in reproducible mode a loss function runs on each rank alone, so it cannot "
                    "write to an array that was made outside it, or to one that the ranks share: "
                    "return the value through tess_evaluate");
-}
-
-tess_status tess_array_check_write(const tess_array *array) {
-  tess_context *ctx = tess_context_of(array);
-  if (!ctx->solo || (is_current(array) && is_whole_on_each_rank(array))) return TESS_OK;
-  tess_micro_batch_of(ctx)->refused_a_write = true;
-  return tess_refuse_write();
-}
-
-tess_status tess_array_check_read(const tess_array *array) {
-  if (!array->lineage.own || is_current(array)) return TESS_OK;
-  return tess_fail(TESS_ERROR_UNSUPPORTED,
-                   "an array of shape %s was kept from a loss function in reproducible mode, where "
-                   "each rank computed it from other rows: return the value through tess_evaluate",
-                   tess_shape_text(array->shape).text);
 }

@@ -20,11 +20,13 @@ typedef struct tess_lineage {
   int axis;
   bool placed;  /* its operation has set those two */
   bool guessed; /* they follow from a shape alone */
-  bool own;     /* its values are from a micro-batch that this rank worked through alone */
+  bool alone;   /* that micro-batch ran on a group of one rank, in reproducible mode */
+  bool own;     /* and its values are computed from that rank's rows */
 } tess_lineage;
 
 typedef struct tess_micro_batch {
   const tess_range *ranges; /* its rows of the batch, in order */
+  bool alone;               /* it runs on a group of one rank, in reproducible mode */
 
   /* tess_micro_batch_begin sets the rest. */
   tess_context *ctx;
@@ -50,6 +52,9 @@ tess_micro_batch *tess_micro_batch_of(tess_context *ctx);
 /* The lineage of a new array; and that of another handle to an array's values. */
 tess_lineage tess_lineage_new(tess_context *ctx);
 tess_lineage tess_lineage_of_alias(const tess_array *array);
+
+/* Whether the array was made in the context's micro-batch, or like this call outside any. */
+bool tess_lineage_is_current(const tess_array *array);
 
 /* The axis that has the rows, or -1. NULL has none. */
 int tess_lineage_axis(const tess_array *array);
@@ -77,13 +82,7 @@ void tess_lineage_infer(tess_array *array, const tess_sharding *asked);
 /* tess_array_generate, with the indices that the elements have in the whole batch's array. */
 void tess_array_draw(tess_array *array, tess_sequence sequence, uint64_t seed);
 
-/* While each rank works alone, their values differ in arrays that are said to be replicated. None
- * may outlast the micro-batch. So whatever writes to a user's array asks the first call, and
- * whatever reads one asks the second. */
-tess_status tess_array_check_write(const tess_array *array);
-tess_status tess_array_check_read(const tess_array *array);
-
-/* The failure that the first of those gives. */
-tess_status tess_refuse_write(void);
+/* The failure of a loss function that writes to an array from outside, in reproducible mode. */
+tess_status tess_refuse_write_in_loss(void);
 
 #endif

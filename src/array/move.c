@@ -2,6 +2,8 @@
 #include "array/array.h"
 #include "move/plan_cache.h"
 
+#include "core/shape.h"
+
 /* The term that adds nothing, and keeps the sign of a zero. */
 static void fill_with_nothing(tess_array *target) {
   const double nothing = -0.0;
@@ -25,6 +27,19 @@ static tess_move *begin_plan(const tess_plan *plan, tess_array *target, tess_arr
 
 static const tess_plan *plan_for(const tess_array *array, const tess_sharding *sharding) {
   return tess_plan_between(tess_context_of(array)->plans, array->sharding, sharding, array->shape);
+}
+
+bool tess_array_stays_local(const tess_array *array, const tess_sharding *sharding) {
+  return array->sharding == sharding || plan_for(array, sharding)->pattern <= TESS_PATTERN_LOCAL;
+}
+
+tess_status tess_array_forbid_move(const tess_array *array, const tess_sharding *sharding) {
+  TESS_AUTO_FREE char *from = tess_sharding_describe(array->sharding);
+  TESS_AUTO_FREE char *to = tess_sharding_describe(sharding);
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "this scope forbids implicit reshards, and an operand %s %s "
+                   "would move from %.200s to %.200s",
+                   tess_dtype_name(array->dtype), tess_shape_text(array->shape).text, from, to);
 }
 
 void tess_array_move_into(tess_array *target, tess_array *source) {

@@ -3,9 +3,14 @@
 #include <string.h>
 
 #include "array/array.h"
+#include "array/boundary.h"
 #include "array/check.h"
 #include "array/excerpt.h"
 #include "core/shape.h"
+
+static bool prints(const tess_context *ctx) {
+  return ctx->rank == tess_group_of(ctx)->agreeing->mesh->devices[0];
+}
 
 static tess_buffer *fetch(tess_array *array) {
   tess_context *ctx = tess_context_of(array);
@@ -15,7 +20,8 @@ static tess_buffer *fetch(tess_array *array) {
   for (int64_t i = 0; i < count; i++) {
     tess_box element[TESS_MAX_STRETCH_BOXES];
     tess_box_stretch(array->shape, positions[i], positions[i] + 1, element);
-    boxes[i] = (tess_placed_box){.box = element[0], .rank = 0, .offset = i};
+    boxes[i] =
+        (tess_placed_box){.box = element[0], .rank = ctx->all_ranks->devices[0], .offset = i};
   }
   TESS_AUTO(tess_tile_map)
   map = tess_tile_map_from_boxes(array->shape, boxes, count, ctx->rank_count);
@@ -43,7 +49,7 @@ static tess_status check_stream(const FILE *stream) {
 
 tess_status tess_print_summary(const tess_array *array, FILE *stream) {
   if (!array) return tess_passed_null();
-  if (tess_context_of(array)->rank != 0) return TESS_OK;
+  if (!prints(tess_context_of(array))) return TESS_OK;
   TESS_TRY(check_stream(stream));
   return write_summary(array, stream);
 }
@@ -54,9 +60,11 @@ tess_status tess_print(tess_array *array, FILE *stream) {
   TESS_ENTER(ctx);
   TESS_TRY(TESS_CHECK_CALL(ctx, &array, 1));
   TESS_TRY(tess_array_ready(array));
+  array = tess_array_visit(array);
+  if (!array) return tess_passed_null();
   TESS_AUTO(tess_buffer) values = fetch(array);
-  tess_status mine = ctx->rank == 0 ? check_stream(stream) : TESS_OK;
-  if (ctx->rank == 0 && mine == TESS_OK) {
+  tess_status mine = prints(ctx) ? check_stream(stream) : TESS_OK;
+  if (prints(ctx) && mine == TESS_OK) {
     tess_excerpt_write(ctx->device->host_kernels, array->dtype, array->shape, values->data, stream);
     mine = write_summary(array, stream);
   }

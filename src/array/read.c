@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "array/array.h"
+#include "array/boundary.h"
 #include "array/check.h"
 #include "core/shape.h"
 #include "device/staging.h"
@@ -33,6 +34,7 @@ static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
   if (array->sharding->spec.partial) TESS_TRY(TESS_CHECK_CALL(tess_context_of(array), &array, 1));
   TESS_TRY(tess_array_await(array));
   if (writes) TESS_TRY(tess_array_check_write(array));
+  if (array->sharding->spec.partial) TESS_TRY(tess_array_join_group(array));
   tess_array_settle(array);
   if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
   if (writes) {
@@ -54,7 +56,7 @@ tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile) {
 }
 
 /* Collective. A rank that has nowhere to put the values still sends the others its own. */
-static void fetch_whole(tess_array *array, void *values) {
+static void download(tess_array *array, void *values) {
   tess_context *ctx = tess_context_of(array);
   tess_array_settle(array);
   if (tess_shape_count(array->shape) == 0) return;
@@ -84,7 +86,9 @@ tess_status tess_to_host(tess_array *array, void *values, size_t bytes) {
   const int64_t needed = tess_shape_count(array->shape) * tess_dtype_size(array->dtype);
   if (!values) bytes = 0;
   const bool fits = (uint64_t)needed == bytes;
-  fetch_whole(array, fits ? values : NULL);
+  array = tess_array_fetch(array);
+  if (!array) return tess_passed_null();
+  download(array, fits ? values : NULL);
   if (fits) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT, "%s %s takes %" PRId64 " bytes, and %zu were given",
                    tess_dtype_name(array->dtype), tess_shape_text(array->shape).text, needed,
@@ -107,7 +111,9 @@ tess_status tess_item(tess_array *array, double *value) {
                      tess_shape_text(array->shape).text);
   }
   int64_t element = 0;
-  fetch_whole(array, &element);
+  array = tess_array_fetch(array);
+  if (!array) return tess_passed_null();
+  download(array, &element);
   if (!value) return tess_fail(TESS_ERROR_ARGUMENT, "tess_item has nowhere to put the value");
   tess_convert_element(tess_context_of(array), TESS_F64, value, array->dtype, &element);
   return TESS_OK;

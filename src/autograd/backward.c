@@ -96,13 +96,26 @@ static void absorb_oldest(tess_pass *pass, int64_t count) {
     pass->receivers[i] = pass->receivers[count + i];
 }
 
+static tess_status fetch_saved(tess_node *node) {
+  for (int i = 0; i < node->saved_count; i++) {
+    tess_array *saved = node->saved[i];
+    if (!saved || saved->group == node->group) continue;
+    const tess_array *fetched = tess_array_fetch(saved);
+    if (!fetched) return tess_passed_null();
+    node->saved[i] = tess_array_hold(fetched);
+    tess_drop(saved);
+  }
+  return TESS_OK;
+}
+
 /* The terms that a node gives travel while the next node computes. */
 static tess_status run_node(tess_pass *pass, tess_node *node) {
   const int64_t earlier = pass->receiver_count;
   tess_context *ctx = node->handle.context;
   tess_span_begin(ctx->profile, node->operation, 1, 0);
   const tess_scope scope = tess_scope_open(ctx);
-  const tess_status status = node->function(node, tess_node_final_gradient(node));
+  tess_status status = fetch_saved(node);
+  if (status == TESS_OK) status = node->function(node, tess_node_final_gradient(node));
   tess_scope_close(scope);
   tess_context_end_span(ctx);
   tess_node_spend(node);
@@ -134,7 +147,7 @@ static tess_status check_graph(tess_node *root, uint64_t search) {
 
 static tess_array *one_like(const tess_array *loss) {
   tess_context *ctx = tess_context_of(loss);
-  const tess_spec everywhere = {.mesh = loss->sharding->spec.mesh};
+  const tess_spec everywhere = {.mesh = loss->node->sharding->spec.mesh};
   tess_array *one =
       tess_array_create(ctx, loss->dtype, loss->shape, tess_sharding_in_scope(ctx, &everywhere));
   tess_array_generate(one, TESS_SEQUENCE_CONSTANT, 1, 0);
@@ -159,6 +172,10 @@ tess_status tess_backward_observed(tess_array *loss, tess_observer observer) {
     return tess_fail(TESS_ERROR_ARGUMENT,
                      "the loss is not tracked: it depends on no array that "
                      "tess_track was given, or was computed without a tape");
+  }
+  if (loss->node->group != tess_group_of(ctx)) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "the loss was computed outside the group that this scope runs on");
   }
   tess_pass pass = {.search = ++ctx->serial, .reached = UINT64_MAX, .observer = observer};
   TESS_TRY(check_graph(loss->node, pass.search));

@@ -177,6 +177,7 @@ tess_status tess_track(tess_array *array) {
     return tess_fail(TESS_ERROR_ARGUMENT, "only floats have gradients, not %s: cast it to f32",
                      tess_dtype_name(array->dtype));
   }
+  if (!array->node) TESS_TRY(tess_array_join_group(array));
   if (!array->node) tess_node_attach(array, NULL, NULL, 0, NULL, 0);
   if (!array->node->function) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
@@ -189,6 +190,8 @@ tess_array *tess_grad(tess_array *parameter) {
   tess_context *ctx = tess_context_of(parameter);
   TESS_ENTER(ctx);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &parameter, 1));
+  TESS_TRY_HANDLE(tess_array_check_read(parameter));
+  TESS_TRY_HANDLE(tess_array_join_group(parameter));
   const tess_sharding *sharding = tess_sharding_settled(ctx, parameter->sharding);
   tess_array *gradient = tess_parameter_gradient(parameter);
   if (!gradient) {

@@ -43,18 +43,27 @@ static tess_node *create_node(tess_context *ctx, tess_dtype dtype, tess_shape sh
   node->operation = ctx->comm->operation;
   node->dtype = dtype;
   node->shape = shape;
-  node->sharding = tess_retain(ctx->solo && function ? tess_sharding_replicated(ctx) : sharding);
+  node->group = tess_group_of(ctx);
+  node->sharding = tess_retain(sharding);
   node->function = function;
   node->feeds_parameter = !function;
   return node;
 }
 
+/* That of an outside array once it is fetched, if the node has a gradient to pass on. */
+static const tess_sharding *whole_in_group(tess_context *ctx) {
+  return tess_sharding_in_scope(ctx, &(tess_spec){.mesh = ctx->all_ranks});
+}
+
 /* The caller holds a reference to the result. */
 static tess_node *as_input(tess_node *node) {
-  const tess_solo *solo = node ? node->handle.context->solo : NULL;
-  if (!solo || (node->function && node->order > solo->since)) return tess_retain(node);
+  if (!node) return NULL;
+  tess_context *ctx = node->handle.context;
+  const tess_group *group = tess_group_of(ctx);
+  const bool is_collected = !node->function && group == tess_collector_of(ctx)->group;
+  if (node->group == group && !is_collected) return tess_retain(node);
   tess_node *stand_in =
-      create_node(node->handle.context, node->dtype, node->shape, NULL, solo->collect);
+      create_node(ctx, node->dtype, node->shape, whole_in_group(ctx), tess_stand_in_gradient);
   *TESS_PUSH(stand_in->inputs, stand_in->input_count) = tess_retain(node);
   return tess_node_set_linear(stand_in);
 }
@@ -64,8 +73,11 @@ tess_node *tess_node_attach(tess_array *array, tess_gradient_function function,
                             size_t size) {
   tess_node **nodes = TESS_NEW(tess_node *, count);
   for (int i = 0; i < count; i++) nodes[i] = as_input(inputs[i]->node);
-  tess_node *node =
-      create_node(tess_context_of(array), array->dtype, array->shape, array->sharding, function);
+  tess_context *ctx = tess_context_of(array);
+  const bool is_outside = function && array->group != tess_group_of(ctx);
+  tess_node *node = create_node(ctx, array->dtype, array->shape,
+                                is_outside ? whole_in_group(ctx) : array->sharding, function);
+  if (!function) node->group = array->group;
   node->inputs = nodes;
   node->input_count = count;
   if (details) node->details = tess_duplicate(details, 1, size);
@@ -100,10 +112,15 @@ tess_node *tess_node_set_linear(tess_node *node) {
 }
 
 void tess_node_save(tess_node *node, const tess_array *array) {
+  if (array && array->gathered_from) array = array->gathered_from;
   if (node) *TESS_PUSH(node->saved, node->saved_count) = array ? tess_array_hold(array) : NULL;
 }
 
 tess_array *tess_detach(tess_array *array) {
   if (!array) return tess_passed_null(), NULL;
-  return tess_provenance_link(tess_array_alias(array), array, TESS_DERIVED_BY_DETACH);
+  /* An alias of the caller's memory stays outside a group, since a write to it is one to that. */
+  tess_array *fetched = array->wrapped ? array : tess_array_fetch_in_place(array);
+  tess_array *alias = tess_array_alias(fetched);
+  if (fetched != array) tess_release(fetched);
+  return tess_provenance_link(alias, array, TESS_DERIVED_BY_DETACH);
 }

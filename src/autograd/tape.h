@@ -4,7 +4,7 @@
 
 #include <tessera/autograd.h>
 
-#include "array/array.h"
+#include "array/boundary.h"
 #include "array/check.h"
 
 typedef struct tess_node tess_node;
@@ -22,6 +22,7 @@ typedef tess_status (*tess_gradient_function)(tess_node *node, tess_array *gradi
 struct tess_node {
   tess_handle handle;
   uint64_t order;
+  tess_group *group;     /* that records it or, for a parameter, that made the array */
   const char *operation; /* the call that recorded it */
   tess_dtype dtype;      /* of the result, as are the shape and the sharding */
   tess_shape shape;
@@ -45,14 +46,17 @@ struct tess_node {
   tess_node *next_dead;
 };
 
-/* While the context has one, each rank works alone on values of its own, in arrays that are said to
- * be replicated. Operations gather whatever is split, so they compute as they would on one rank.
- * Each use of an earlier node goes through a replicated stand-in, whose input it is, and so a
- * rank's own gradient reaches `collect` and not that node. */
-typedef struct tess_solo {
-  uint64_t since; /* the order of the last earlier node */
-  tess_gradient_function collect;
-} tess_solo;
+/* Each use of a node from outside a group goes through a stand-in, whose input it is. The
+ * stand-in's function takes the gradient across the boundary: groups in lockstep add theirs into
+ * the outside parameter's, and anything else is refused. A collector takes one group's gradients
+ * instead, for every parameter that it uses. */
+typedef struct tess_collector {
+  const tess_group *group; /* NULL for none */
+  tess_status (*collect)(void *owner, tess_node *parameter, tess_array *gradient);
+  void *owner;
+} tess_collector;
+tess_collector *tess_collector_of(tess_context *ctx);
+tess_status tess_stand_in_gradient(tess_node *stand_in, tess_array *gradient);
 
 /* Whether an operation on these would be recorded. */
 bool tess_tape_wants(tess_array *const *inputs, int count);
@@ -79,7 +83,8 @@ tess_dtype tess_node_term_dtype(const tess_node *node, const tess_spec *term);
 void tess_node_spend(tess_node *node);
 
 /* Keeps an array's present values, or NULL, as the node's next `saved`. A NULL node is passed by.
- */
+ * Of an operand that was gathered into a group it keeps the outside array, and the backward pass
+ * gathers that again. */
 void tess_node_save(tess_node *node, const tess_array *array);
 
 /* Adds to an input's gradient, in any sharding. An untracked input is passed by. */

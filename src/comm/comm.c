@@ -12,9 +12,11 @@
 #include <unistd.h>
 #include <xxhash.h>
 
+#include "comm/link/tree.h"
 #include "comm/roll_call.h"
 #include "core/clock.h"
 #include "core/status.h"
+#include "shard/mesh.h"
 
 enum { POLLS_PER_CHECK = 64, CALL_BYTES = 2048 };
 
@@ -85,30 +87,61 @@ void tess_comm_receive(tess_comm *comm, int peer, void *data, int64_t bytes, con
                      what);
 }
 
+static tess_tree tree_of_members(tess_comm *comm) {
+  const tess_mesh *members = comm->members;
+  return (tess_tree){comm, members->devices, members->device_count, members->positions[comm->rank]};
+}
+
+static void require_all_ranks(const tess_comm *comm) {
+  if (!comm->members) return;
+  tess_fatal(TESS_ERROR_ARGUMENT, "this call needs all ranks, and its scope runs on a group");
+}
+
+static void all_reduce(tess_comm *comm, int64_t *values, int64_t count, tess_reduction reduction) {
+  if (!comm->members) {
+    comm->link->all_reduce(comm, values, count, reduction);
+    return;
+  }
+  const tess_tree tree = tree_of_members(comm);
+  tess_tree_all_reduce(&tree, values, count, reduction);
+}
+
 void tess_comm_barrier(tess_comm *comm) {
   tess_comm_check_step(comm, "a barrier");
-  comm->link->barrier(comm);
+  if (comm->members) {
+    all_reduce(comm, &(int64_t){0}, 1, TESS_MAX);
+  } else {
+    comm->link->barrier(comm);
+  }
 }
 
 void tess_comm_broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
   tess_comm_check_step(comm, "a broadcast of %" PRId64 " bytes from rank %d", bytes, root);
+  if (comm->members && comm->members->positions[root] >= 0) {
+    const tess_tree tree = tree_of_members(comm);
+    tess_tree_broadcast(&tree, data, bytes, comm->members->positions[root]);
+    return;
+  }
+  require_all_ranks(comm);
   comm->link->broadcast(comm, data, bytes, root);
 }
 
 void tess_comm_all_gather(tess_comm *comm, const void *mine, void *all, int bytes) {
   tess_comm_check_step(comm, "an exchange of %d bytes", bytes);
+  require_all_ranks(comm);
   comm->link->all_gather(comm, mine, all, bytes);
 }
 
 void tess_comm_all_reduce(tess_comm *comm, int64_t *values, int64_t count,
                           tess_reduction reduction) {
   tess_comm_check_step(comm, "an agreement on %" PRId64 " numbers", count);
-  comm->link->all_reduce(comm, values, count, reduction);
+  all_reduce(comm, values, count, reduction);
 }
 
 tess_gathered tess_comm_gather_varying(tess_comm *comm, const void *mine, int64_t bytes, int root) {
   static const char WAITING_FOR[] = "the other ranks";
   tess_comm_check_step(comm, "a gather to rank %d", root);
+  require_all_ranks(comm);
   const int count = comm->rank_count;
   int64_t *offsets = TESS_NEW(int64_t, (int64_t)count + 1);
   comm->link->all_gather(comm, &bytes, offsets + 1, sizeof bytes);
@@ -176,12 +209,13 @@ static tess_status compare_calls(tess_comm *comm, const char *call) {
 
   snprintf(first.words, sizeof first.words, "%s", call);
   other = first;
-  tess_comm_broadcast(comm, &first, sizeof first, 0);
+  const int least = comm->members ? comm->members->devices[0] : 0;
+  tess_comm_broadcast(comm, &first, sizeof first, least);
   int64_t differing = other.hash == first.hash ? INT_MAX : comm->rank;
   tess_comm_all_reduce(comm, &differing, 1, TESS_MIN);
   tess_comm_broadcast(comm, &other, sizeof other, (int)differing);
   return tess_fail(TESS_ERROR_ARGUMENT,
-                   "the ranks made different calls: rank 0 called %s; rank %d called %s",
+                   "the ranks made different calls: rank %d called %s; rank %d called %s", least,
                    first.words, (int)differing, other.words);
 }
 

@@ -12,6 +12,9 @@
 typedef struct tess_comm {
   tess_comm_link *link;
   int rank, rank_count;
+  /* The ranks that take part in barriers, broadcasts, reductions and so in agreement, in rising
+   * order; or NULL for all. Ranks keep their numbers. Gathers are for all ranks only. */
+  const struct tess_mesh *members;
   tess_topology *topology;
   int local_count;                 /* the ranks of this node */
   int machine_rank, machine_count; /* see nodes.h */

@@ -2,6 +2,7 @@
  * values change only once its arrays are right. */
 #include <string.h>
 
+#include "array/boundary.h"
 #include "array/check.h"
 #include "core/options.h"
 #include "core/text.h"
@@ -180,6 +181,7 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
     return tess_fail(TESS_ERROR_ARGUMENT, "the file and the state belong to different contexts");
   }
   TESS_ENTER(state->handle.context);
+  if (tess_group_of(state->handle.context)->outer) return tess_refuse_write(state->handle.context);
   restoring job = {.file = file, .state = state};
   TESS_TRY(
       tess_comm_agree(file->comm, TESS_READ_OPTIONS(tess_restore_options, &job.options, options)));
@@ -260,15 +262,19 @@ tess_array *tess_file_load(tess_file *file, const char *name, const tess_shardin
                        "cannot load \"%s\" from %s: the ranks' entries differ in their dtypes",
                        name, file->path);
   }
-  tess_array *array =
-      tess_array_create(ctx, entry->dtype, entry->shape, tess_sharding_granted(sharding));
+  /* Groups in lockstep load together, and each then takes the array for its own. */
+  const bool is_whole = tess_group_of(ctx)->lockstep && sharding->form != TESS_FORM_OPAQUE;
+  const tess_scope scope = tess_scope_open(ctx);
+  TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
+  tess_array *array = tess_array_create(ctx, entry->dtype, entry->shape,
+                                        is_whole ? tess_sharding_replicated(ctx) : sharding);
   /* Other formats have names that a state would refuse. */
   const tess_rename rename = {"array", name};
   tess_state *state = tess_state_create(ctx);
   TESS_TRY_HANDLE(tess_state_add(state, rename.in_state, array));
   TESS_TRY_HANDLE(tess_file_restore(
       file, state, TESS_OPTIONS(tess_restore_options, .renames = &rename, .rename_count = 1)));
-  return TESS_YIELD(array);
+  return TESS_YIELD(tess_array_fetch(tess_scope_yield(scope, array)));
 }
 
 tess_array *tess_load(tess_context *ctx, const char *path, const char *name,

@@ -3,6 +3,7 @@
 #include "io/formats/file.h"
 #include "io/losses.h"
 #include "io/save_shards.h"
+#include "runtime/group.h"
 
 /* The names in a group G are those from "G/" up to "G0", since '0' follows '/'. */
 static tess_status pick(const tess_manifest *source, const char *name, bool *picked) {
@@ -41,6 +42,7 @@ static tess_status agree_on_entries(tess_saving *saving) {
 tess_status tess_file_save(tess_file *file, const char *path, const tess_save_options *options) {
   TESS_TRY(tess_file_check_context(file));
   TESS_ENTER(file->handle.context);
+  TESS_TRY(tess_scope_run_on_all(file->handle.context));
   TESS_AUTO(tess_saving) saving = tess_saving_create(file->handle.context, path, options, false);
   if (!saving) return tess_passed_null();
   tess_manifest *manifest = &saving->manifest;

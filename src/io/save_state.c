@@ -129,6 +129,7 @@ static tess_saving *begin(tess_state *state, const char *path, const tess_save_o
 tess_status tess_save(tess_state *state, const char *path, const tess_save_options *options) {
   if (!state) return tess_passed_null();
   TESS_ENTER(state->handle.context);
+  TESS_TRY(tess_scope_run_on_all(state->handle.context));
   TESS_TRY(TESS_CHECK_CALL(state->handle.context, .path = path));
   TESS_AUTO(tess_saving) saving = begin(state, path, options, false);
   return saving ? tess_saving_finish(saving) : tess_passed_null();
@@ -137,6 +138,7 @@ tess_status tess_save(tess_state *state, const char *path, const tess_save_optio
 tess_status tess_save_begin(tess_state *state, const char *path, const tess_save_options *options) {
   if (!state) return tess_passed_null();
   TESS_ENTER(state->handle.context);
+  TESS_TRY(tess_scope_run_on_all(state->handle.context));
   TESS_TRY(TESS_CHECK_CALL(state->handle.context, .path = path));
   tess_saving *saving = begin(state, path, options, true);
   if (!saving) return tess_passed_null();
@@ -147,6 +149,7 @@ tess_status tess_save_begin(tess_state *state, const char *path, const tess_save
 tess_status tess_save_poll(tess_state *state, bool *done) {
   if (!state) return tess_passed_null();
   TESS_ENTER(state->handle.context);
+  TESS_TRY(tess_scope_run_on_all(state->handle.context));
   const tess_status status = state->saving ? tess_saving_poll(state->saving) : TESS_OK;
   if (state->saving && state->saving->ended) tess_drop(TESS_TAKE(state->saving));
   if (done) *done = state->saving == NULL;
@@ -159,6 +162,7 @@ tess_status tess_save_poll(tess_state *state, bool *done) {
 tess_status tess_save_wait(tess_state *state) {
   if (!state) return tess_passed_null();
   TESS_ENTER(state->handle.context);
+  TESS_TRY(tess_scope_run_on_all(state->handle.context));
   TESS_AUTO(tess_saving) saving = TESS_TAKE(state->saving);
   return saving ? tess_saving_finish(saving) : TESS_OK;
 }
@@ -178,6 +182,7 @@ tess_written_save *tess_save_write(tess_state *state, const char *path,
   if (!state) return tess_passed_null(), NULL;
   tess_context *ctx = state->handle.context;
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .path = path));
   TESS_AUTO(tess_saving) saving = create(state, path, options, false);
   if (!saving) return NULL;

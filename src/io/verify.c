@@ -2,6 +2,8 @@
 #include "io/formats/damage.h"
 #include "io/formats/reading.h"
 
+#include "runtime/group.h"
+
 typedef struct verdict {
   tess_error_list errors;
   tess_damage_handler handler;
@@ -62,5 +64,6 @@ tess_status tess_file_verify(tess_file *file, tess_damage_handler on_damage, voi
   if (!file) return tess_passed_null();
   if (file->is_local) return verify(file, on_damage, argument);
   TESS_ENTER(file->handle.context);
+  TESS_TRY(tess_scope_run_on_all(file->handle.context));
   return verify(file, on_damage, argument);
 }

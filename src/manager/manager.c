@@ -8,6 +8,7 @@
 #include "core/clock.h"
 #include "core/options.h"
 #include "core/text.h"
+#include "runtime/group.h"
 
 TESS_DEFINE_AUTO(tess_manager, tess_drop)
 
@@ -91,6 +92,7 @@ tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *
   if (!*folder) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the checkpoint folder's name is empty");
   tess_context *ctx = ((const tess_handle *)state)->context;
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .path = folder));
   TESS_AUTO(tess_manager) manager = TESS_NEW(tess_manager, 1);
   *manager = (tess_manager){.handle = tess_handle_make(destroy_manager),
@@ -174,6 +176,7 @@ static tess_status end_save(tess_manager *manager, tess_status status) {
 tess_status tess_manager_wait(tess_manager *manager) {
   if (!manager) return tess_passed_null();
   TESS_ENTER(manager->ctx);
+  TESS_TRY(tess_scope_run_on_all(manager->ctx));
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, NULL));
   return manager->saving ? end_save(manager, tess_saving_finish(manager->saving)) : TESS_OK;
 }
@@ -181,6 +184,7 @@ tess_status tess_manager_wait(tess_manager *manager) {
 tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
   if (!manager || !due) return tess_passed_null();
   TESS_ENTER(manager->ctx);
+  TESS_TRY(tess_scope_run_on_all(manager->ctx));
   const tess_manager_options *options = &manager->options;
   *due = false;
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
@@ -201,6 +205,7 @@ tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
 tess_status tess_manager_save(tess_manager *manager, int64_t step) {
   if (!manager) return tess_passed_null();
   TESS_ENTER(manager->ctx);
+  TESS_TRY(tess_scope_run_on_all(manager->ctx));
   TESS_TRY(TESS_CHECK_CALL(manager->ctx, .number = &(double){(double)step}));
   if (manager->options.read_only) {
     return tess_fail(TESS_ERROR_ARGUMENT, "cannot save step %" PRId64 ": the manager is read-only",

@@ -11,6 +11,7 @@
 #include "core/memory.h"
 #include "core/options.h"
 #include "manager/manager.h"
+#include "runtime/group.h"
 
 static const double DEFAULT_MARGIN = 10, LATEST_TIME = 1e12;
 
@@ -72,6 +73,7 @@ static tess_status find_deadline(tess_preemption_options options, double *deadli
 tess_preemption *tess_preemption_create(tess_context *ctx, const tess_preemption_options *given) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, NULL));
   tess_preemption_options options;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_preemption_options, &options, given));
@@ -97,6 +99,7 @@ tess_status tess_preemption_poll(tess_preemption *preemption, const char **reaso
   if (!preemption || !reason) return tess_passed_null();
   tess_context *ctx = preemption->handle.context;
   TESS_ENTER(ctx);
+  TESS_TRY(tess_scope_run_on_all(ctx));
   TESS_TRY(TESS_CHECK_CALL(ctx, NULL));
   int cause = caught;
   if (is_too_late_to_carry_on(preemption) && cause == NO_CAUSE) cause = DEADLINE;

@@ -9,6 +9,7 @@
 #include "array/check.h"
 #include "core/text.h"
 #include "manager/manager.h"
+#include "runtime/group.h"
 
 typedef struct search {
   tess_step_list list;
@@ -177,6 +178,7 @@ tess_status tess_manager_peek(tess_context *ctx, const char *folder,
   TESS_TRY(tess_context_check(ctx));
   if (!folder || !step) return tess_passed_null();
   TESS_ENTER(ctx);
+  TESS_TRY(tess_scope_run_on_all(ctx));
   TESS_TRY(TESS_CHECK_CALL(ctx, .path = folder));
   TESS_AUTO_FREE char *path = tess_format("%s", folder);
   tess_manager reader = {.ctx = ctx,

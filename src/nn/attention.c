@@ -27,7 +27,7 @@ static tess_status attention_gradient(tess_node *node, tess_array *gradient) {
 
 /* Mesh axes that split what must be whole split the heads instead: an all-to-all, not a gather. */
 static void give_the_rest_to_heads(tess_rule *rule, const tess_array *qkv) {
-  const tess_spec *spec = &tess_sharding_granted(qkv->sharding)->spec;
+  const tess_spec *spec = &qkv->sharding->spec;
   const uint32_t displaced = tess_spec_split_axes(spec) & ~rule->taken;
   for (int axis = 0; axis < spec->mesh->axis_count; axis++) {
     if (!(displaced >> axis & 1)) continue;

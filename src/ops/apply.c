@@ -122,7 +122,7 @@ static tess_status check_differentiable(tess_array *const *inputs, int count,
   return TESS_OK;
 }
 
-static tess_status prepare_inputs(tess_array *const *inputs, int count, tess_array **tiles) {
+static tess_status prepare_inputs(tess_array **inputs, int count, tess_array **tiles) {
   for (int i = 0; i < count; i++) {
     TESS_TRY(tess_array_await(inputs[i]));
     if (tess_context_of(inputs[i]) != tess_context_of(inputs[0])) {
@@ -130,21 +130,22 @@ static tess_status prepare_inputs(tess_array *const *inputs, int count, tess_arr
     }
   }
   for (int i = 0; i < count; i++) {
+    inputs[i] = tess_array_fetch_operand(inputs[i]);
+    if (!inputs[i]) return tess_passed_null();
     TESS_TRY(tess_operand_settle(inputs[i]));
-    tiles[i] = inputs[i];
-    const tess_sharding *granted = tess_sharding_granted(inputs[i]->sharding);
-    if (granted != inputs[i]->sharding) tiles[i] = tess_array_move(inputs[i], granted);
-    tiles[i] = tess_array_contiguous(tiles[i]);
+    tiles[i] = tess_array_contiguous(inputs[i]);
   }
   return TESS_OK;
 }
 
-tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *inputs, int count,
+tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *given, int count,
                        const tess_apply_options *options) {
-  if (!inputs || count < 1 || count > TESS_MAX_INPUTS) {
+  if (!given || count < 1 || count > TESS_MAX_INPUTS) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_apply takes 1 to %d inputs, not %d",
-                       TESS_MAX_INPUTS, inputs ? count : 0);
+                       TESS_MAX_INPUTS, given ? count : 0);
   }
+  tess_array *inputs[TESS_MAX_INPUTS] = {0};
+  for (int i = 0; i < count; i++) inputs[i] = given[i];
   if (!inputs[0]) return tess_passed_null(), NULL;
   tess_context *ctx = tess_context_of(inputs[0]);
   TESS_ENTER(ctx);
@@ -159,9 +160,9 @@ tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *inputs, int c
   const tess_status fits = tess_array_check_new(ctx, dtype, shape, sharding);
   /* The shape of an opaque result is each rank's own, and may be wrong on one alone. */
   TESS_TRY_HANDLE(sharding->form == TESS_FORM_OPAQUE ? tess_comm_agree(ctx->comm, fits) : fits);
-  sharding = tess_sharding_granted(sharding);
+  sharding = tess_sharding_effective(sharding);
   const bool records = asked.gradient && tess_tape_wants(inputs, count);
-  if (records) TESS_TRY_HANDLE(check_differentiable(inputs, ctx->solo ? 0 : count, sharding));
+  if (records) TESS_TRY_HANDLE(check_differentiable(inputs, count, sharding));
 
   tess_array *result = tess_array_create(ctx, dtype, shape, sharding);
   tess_tile described[TESS_MAX_INPUTS];

@@ -11,36 +11,34 @@ static tess_status cast_gradient(tess_node *node, tess_array *gradient) {
   return tess_node_give(node, 0, gradient);
 }
 
-/* A split weight stays split even while ranks work alone, so that the tape keeps no whole copy. */
-static tess_status prepare_in_place(tess_pointwise *call, tess_array *x, tess_dtype dtype,
-                                    bool keeps_terms) {
-  tess_context *ctx = tess_context_of(x);
-  tess_solo *solo = TESS_TAKE(ctx->solo);
-  const tess_status status = tess_pointwise_prepare(call, dtype, &x, 1, keeps_terms);
-  ctx->solo = solo;
-  return status;
-}
-
-static tess_array *convert(tess_array *x, tess_dtype dtype, bool keeps_terms) {
+static tess_array *converted(tess_array *x, tess_dtype dtype, bool keeps_terms) {
+  if (x->dtype == dtype && !x->wrapped) return tess_array_alias(x);
   tess_pointwise call;
-  if (x->dtype == dtype && !x->wrapped) {
-    call.result = tess_array_alias(x);
-  } else {
-    TESS_TRY_HANDLE(prepare_in_place(&call, x, dtype, keeps_terms));
-    const tess_convert convert = {x->dtype, dtype, call.result->layout.shape, call.result->data,
-                                  call.inputs[0]};
-    if (call.result->count > 0) TESS_LAUNCH(tess_context_of(x), convert, &convert);
-  }
-  tess_node_set_linear(tess_tape_record(call.result, cast_gradient, &x, 1, NULL, 0));
+  TESS_TRY_HANDLE(tess_pointwise_prepare(&call, dtype, &x, 1, keeps_terms));
+  const tess_convert convert = {x->dtype, dtype, call.result->layout.shape, call.result->data,
+                                call.inputs[0]};
+  if (call.result->count > 0) TESS_LAUNCH(tess_context_of(x), convert, &convert);
   return call.result;
 }
 
-tess_array *tess_cast_terms(tess_array *x, tess_dtype dtype) {
-  return x && x->dtype != dtype ? convert(x, dtype, true) : x;
+static tess_array *recorded(tess_array *result, tess_array *x) {
+  tess_node_set_linear(tess_tape_record(result, cast_gradient, &x, 1, NULL, 0));
+  return result;
 }
 
+tess_array *tess_cast_terms(tess_array *x, tess_dtype dtype) {
+  return x && x->dtype != dtype ? recorded(converted(x, dtype, true), x) : x;
+}
+
+/* It works where the tiles lie. A split weight then stays split, and the tape keeps no whole copy.
+ */
 tess_array *tess_cast(tess_array *x, tess_dtype dtype) {
-  TESS_OPERATION(x);
+  if (!x) return tess_passed_null(), NULL;
+  TESS_CALL(tess_context_of(x), __func__);
+  TESS_TRY_HANDLE(tess_operands_ready(&x, 1));
   TESS_TRY_HANDLE(tess_dtype_check(dtype));
-  return TESS_YIELD(tess_provenance_link_by_buffer(convert(x, dtype, false), x));
+  const tess_scope scope = tess_scope_open(tess_context_of(x));
+  tess_array *tiles = tess_array_visit(x);
+  tess_array *result = tess_scope_yield(scope, tiles ? converted(tiles, dtype, false) : NULL);
+  return TESS_YIELD(tess_provenance_link_by_buffer(recorded(result, x), x));
 }

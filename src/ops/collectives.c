@@ -3,26 +3,10 @@
 
 #include "ops/reduce.h"
 
-static tess_status check_together(const char *operation, const tess_context *ctx) {
-  if (!ctx->solo) return TESS_OK;
-  return tess_fail(TESS_ERROR_UNSUPPORTED,
-                   "%s has no place in a loss function in reproducible mode, which runs on each "
-                   "rank alone",
-                   operation);
-}
-
-static tess_status check_named(const char *operation, const tess_array *x) {
-  TESS_TRY(check_together(operation, tess_context_of(x)));
-  if (x->sharding->kind == TESS_SHARDING_NAMED) return TESS_OK;
-  tess_fail(TESS_ERROR_ARGUMENT, "%s takes an array in a named sharding: reshard it to one",
-            operation);
-  return tess_sharding_blame(x->sharding, "has no mesh");
-}
-
 static tess_status find_axis(const char *operation, const tess_array *x, const char *name,
                              int *mesh_axis) {
   if (!name) return tess_fail(TESS_ERROR_ARGUMENT, "%s was given no mesh axis", operation);
-  TESS_TRY(check_named(operation, x));
+  TESS_TRY(tess_array_check_named(operation, x));
   *mesh_axis = tess_mesh_find_axis(x->sharding->spec.mesh, name);
   return *mesh_axis < 0 ? tess_last_status() : TESS_OK;
 }
@@ -92,10 +76,7 @@ tess_array *tess_shift(tess_array *x, const char *mesh_axis, int64_t offset) {
 tess_array *tess_constrain(tess_array *x, const char *spec) {
   TESS_OPERATION(x);
   if (!spec) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_constrain was given no spec");
-  if (ctx->solo) return TESS_YIELD(tess_reshard(x, x->sharding));
-  TESS_TRY_HANDLE(check_named(__func__, x));
-  return TESS_YIELD(
-      tess_reshard(x, tess_sharding_named((tess_mesh *)x->sharding->spec.mesh, spec)));
+  return TESS_YIELD(tess_reshard(x, tess_sharding_on_mesh_of(x, spec)));
 }
 
 /* It goes to the root's tile and its replicas. The details are that tile's box. */
@@ -116,8 +97,9 @@ tess_array *tess_broadcast(tess_array *x, int root) {
   TESS_CALL(ctx, __func__);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &x, 1, .number = &(double){root}));
   TESS_TRY_HANDLE(tess_array_await(x));
-  TESS_TRY_HANDLE(check_together(__func__, ctx));
-  TESS_TRY_HANDLE(tess_rank_check(root, ctx->rank_count));
+  TESS_TRY_HANDLE(tess_group_check_member(ctx, root));
+  x = tess_array_fetch(x);
+  if (!x) return NULL;
   tess_array_settle(x);
   tess_box box;
   if (!tess_sharding_box(x->sharding, x->shape, root, &box)) {

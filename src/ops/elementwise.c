@@ -136,11 +136,10 @@ static tess_status check_number(const char *operation, tess_dtype dtype, double 
                    operation, number, tess_dtype_name(dtype));
 }
 
-static tess_array *apply(const char *operation, expression e, tess_array *const *operands,
-                         int count) {
+static tess_array *apply(const char *operation, expression e, tess_array **operands, int count) {
   if (!operands[0]) return tess_passed_null(), NULL;
   TESS_CALL(tess_context_of(operands[0]), operation);
-  TESS_TRY_HANDLE(tess_operands_ready(operands, count));
+  TESS_TRY_HANDLE(tess_operands_fetch(operands, count));
   TESS_TRY_HANDLE(tess_operands_check(operation, traits[e.formula].domain, operands, count));
   if (e.has_number) TESS_TRY_HANDLE(check_number(operation, operands[0]->dtype, e.number));
   tess_array *result = evaluate(e, operands, count);

@@ -141,7 +141,6 @@ tess_array *tess_halo(tess_array *x, const tess_halo_options *options) {
   TESS_OPERATION(x);
   tess_halo_options asked;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_halo_options, &asked, options));
-  if (ctx->solo) x = tess_array_move(x, tess_sharding_granted(x->sharding));
   if (x->sharding->form != TESS_FORM_GRID) {
     tess_fail(TESS_ERROR_ARGUMENT, "tess_halo needs tiles that form a grid: reshard the array");
     tess_sharding_blame(x->sharding, "is irregular");

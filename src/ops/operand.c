@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "device/staging.h"
-#include "move/plan_cache.h"
 
 tess_call tess_call_begin(const tess_context *ctx, const char *name) {
   return (tess_call){ctx->frame_depth == 0 ? name : NULL, tess_failure_count()};
@@ -25,6 +24,15 @@ tess_status tess_operands_ready(tess_array *const *operands, int count) {
       return tess_fail(TESS_ERROR_ARGUMENT, "the operands belong to different contexts");
     }
     TESS_TRY(tess_array_ready(operands[i]));
+  }
+  return TESS_OK;
+}
+
+tess_status tess_operands_fetch(tess_array **operands, int count) {
+  TESS_TRY(tess_operands_ready(operands, count));
+  for (int i = 0; i < count; i++) {
+    operands[i] = tess_array_fetch_operand(operands[i]);
+    if (!operands[i]) return tess_passed_null();
   }
   return TESS_OK;
 }
@@ -63,26 +71,10 @@ tess_status tess_indices_check(const char *operation, const tess_array *indices)
                    operation, tess_dtype_name(indices->dtype));
 }
 
-static bool is_local(const tess_plan *plan) { return plan->pattern <= TESS_PATTERN_LOCAL; }
-
-static bool stays_local(const tess_array *array, const tess_sharding *sharding) {
-  return array->sharding == sharding ||
-         is_local(tess_plan_between(tess_context_of(array)->plans, array->sharding, sharding,
-                                    array->shape));
-}
-
-static tess_status forbid(const tess_array *operand, const tess_sharding *target) {
-  TESS_AUTO_FREE char *from = tess_sharding_describe(operand->sharding);
-  TESS_AUTO_FREE char *to = tess_sharding_describe(target);
-  return tess_fail(TESS_ERROR_ARGUMENT,
-                   "this scope forbids implicit reshards, and an operand %s %s "
-                   "would move from %.200s to %.200s",
-                   tess_dtype_name(operand->dtype), tess_shape_text(operand->shape).text, from, to);
-}
-
 static tess_status check_move(const tess_array *operand, const tess_sharding *sharding) {
   const bool allowed = !tess_context_of(operand)->scope->forbids_reshards;
-  return allowed || stays_local(operand, sharding) ? TESS_OK : forbid(operand, sharding);
+  if (allowed || tess_array_stays_local(operand, sharding)) return TESS_OK;
+  return tess_array_forbid_move(operand, sharding);
 }
 
 tess_status tess_operand_settle(tess_array *operand) {
@@ -94,7 +86,7 @@ tess_status tess_operand_settle(tess_array *operand) {
 
 tess_array *tess_operand_source(tess_array *operand, const tess_sharding *sharding) {
   if (!operand->prefetched || operand->sharding == sharding ||
-      !stays_local(operand->prefetched, sharding)) {
+      !tess_array_stays_local(operand->prefetched, sharding)) {
     return operand;
   }
   tess_array *copy = tess_scope_adopt(tess_context_of(operand), TESS_TAKE(operand->prefetched));
@@ -141,7 +133,8 @@ tess_status tess_operand_fill(tess_array *operand, const tess_tile_map *map, tes
   if (ctx->scope->forbids_reshards) {
     TESS_AUTO(tess_tile_map) own = tess_tile_map_of(operand->sharding, operand->shape);
     TESS_AUTO(tess_plan) plan = tess_plan_create(own, map, ctx->topology, ctx->rank);
-    if (!is_local(plan)) return forbid(operand, target->sharding);
+    if (plan->pattern > TESS_PATTERN_LOCAL)
+      return tess_array_forbid_move(operand, target->sharding);
   }
   tess_strided tile = {.data = target->data};
   for (int axis = 0; axis < operand->shape.ndim; axis++) tile.strides[axis] = strides[axis];

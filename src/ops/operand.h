@@ -23,14 +23,20 @@ void tess_call_end(const tess_call *call);
       tess_call_begin((ctx), (operation));                        \
   TESS_ENTER_AS(ctx, operation)
 
-/* Begins a public operation. It declares `operands` and `ctx`, opens the frame, and returns NULL
- * unless all the operands can be read. */
-#define TESS_OPERATION_AS(operation, ...)            \
-  tess_array *const operands[] = {__VA_ARGS__};      \
-  if (!operands[0]) return tess_passed_null(), NULL; \
-  tess_context *ctx = tess_context_of(operands[0]);  \
-  TESS_CALL(ctx, operation);                         \
-  TESS_TRY_HANDLE(tess_operands_ready(operands, TESS_COUNT(operands)))
+/* Begins a public operation on up to three variables. It declares `operands` and `ctx`, opens the
+ * frame, and returns NULL unless all the operands can be read. Both the list and the variables then
+ * hold the operands as tess_operands_fetch gives them. */
+#define TESS_OPERATION_AS(operation, ...)                                                      \
+  tess_array *operands[] = {__VA_ARGS__};                                                      \
+  if (!operands[0]) return tess_passed_null(), NULL;                                           \
+  tess_context *ctx = tess_context_of(operands[0]);                                            \
+  TESS_CALL(ctx, operation);                                                                   \
+  TESS_TRY_HANDLE(tess_operands_fetch(operands, TESS_COUNT(operands)));                        \
+  tess_array **const variables[] = TESS_ADDRESSES_(__VA_ARGS__, *operands, *operands, unused); \
+  for (int operand_index = 0; operand_index < TESS_COUNT(operands); operand_index++)           \
+  *variables[operand_index] = operands[operand_index]
+#define TESS_ADDRESSES_(a, b, c, ...) \
+  { &(a), &(b), &(c) }
 #define TESS_OPERATION(...) TESS_OPERATION_AS(__func__, __VA_ARGS__)
 
 /* Records `result` as a function of those operands. */
@@ -42,6 +48,9 @@ void tess_call_end(const tess_call *call);
 
 /* None is NULL, invalid or opaque, all are of one context, and the ranks' calls are alike. */
 tess_status tess_operands_ready(tess_array *const *operands, int count);
+
+/* Collective. The same check. It then replaces each with what tess_array_fetch_operand gives. */
+tess_status tess_operands_fetch(tess_array **operands, int count);
 
 /* They have one dtype; and it is in the domain. */
 tess_status tess_operands_match(const char *operation, tess_array *const *operands, int count);

@@ -62,7 +62,7 @@ tess_status tess_pointwise_prepare(tess_pointwise *call, tess_dtype dtype,
 
   tess_rule rule;
   TESS_TRY(tess_rule_choose(&rule, given, used, is_linear && are_like_terms(given, used)));
-  const tess_sharding *lead = tess_sharding_granted(rule.lead->sharding);
+  const tess_sharding *lead = rule.lead->sharding;
   if (lead->form == TESS_FORM_IRREGULAR && tess_shape_equal(rule.lead->shape, shape)) {
     call->result = tess_array_create(rule.ctx, dtype, shape,
                                      tess_sharding_placed(rule.ctx, lead, rule.base.memory_kind));

@@ -42,8 +42,8 @@ static const void *as_lanes(const tess_array *tile, uint32_t axes, tess_lanes *l
 tess_array *tess_reduce_terms(tess_array *x, tess_reducing how, tess_extremes *extremes) {
   if (!x) return NULL;
   const tess_context *ctx = tess_context_of(x);
-  const bool is_fixed = ctx->settings.reproducible && !ctx->solo && how.reduction == TESS_SUM &&
-                        tess_dtype_is_float(x->dtype);
+  const bool is_fixed =
+      tess_sums_are_exact(ctx) && how.reduction == TESS_SUM && tess_dtype_is_float(x->dtype);
   const bool continues =
       x->sharding->spec.reduction == how.reduction && !how.squares && !extremes && !is_fixed;
   tess_operand operand = {x, tess_labels_from(0, x->shape.ndim)};

@@ -26,7 +26,9 @@ static tess_array *reshard(const char *operation, tess_array *array, const tess_
   if (!array) return tess_passed_null(), NULL;
   TESS_ENTER_AS(tess_context_of(array), operation);
   TESS_TRY_HANDLE(check_move(array, sharding));
-  sharding = tess_sharding_granted(sharding);
+  array = tess_array_fetch(array);
+  if (!array) return NULL;
+  sharding = tess_sharding_effective(sharding);
   const tess_memory_kind memory_kind = sharding->spec.memory_kind;
   if (sharding->form == TESS_FORM_OPAQUE) return TESS_YIELD(tess_array_copy(array, memory_kind));
   tess_array *result = move(tess_operand_source(array, sharding), sharding);
@@ -52,10 +54,12 @@ tess_status tess_reshard_into(tess_array *target, tess_array *source) {
                      tess_dtype_name(source->dtype), tess_shape_text(source->shape).text,
                      tess_dtype_name(target->dtype), tess_shape_text(target->shape).text);
   }
-  TESS_TRY(check_move(source, target->sharding));
   TESS_TRY(tess_array_check_write(target));
+  TESS_TRY(check_move(source, target->sharding));
   if (target->node && target->node->function) tess_drop(TESS_TAKE(target->node));
   if (target == source) return TESS_OK;
+  source = tess_array_fetch(source);
+  if (!source) return tess_passed_null();
   tess_lineage_overwrite(target, source);
   /* Two wrapped arrays may lie in the same memory. */
   if (target->wrapped && source->wrapped) source = tess_array_copy(source, TESS_MEMORY_DEFAULT);
@@ -71,10 +75,6 @@ tess_status tess_prefetch(tess_array *x, const tess_sharding *sharding) {
   TESS_TRY(tess_array_ready(x));
   TESS_TRY(check_move(x, sharding));
   /* Nothing would tell the copy of a write to the caller's memory. */
-  if (x->wrapped) return TESS_OK;
-  sharding = tess_sharding_granted(sharding);
-  if (x->prefetched && tess_sharding_same(x->prefetched->sharding, sharding)) return TESS_OK;
-  tess_drop(x->prefetched);
-  x->prefetched = tess_array_hold(tess_array_move_begin(x, sharding));
+  if (!x->wrapped) tess_array_prefetch(x, sharding);
   return TESS_OK;
 }

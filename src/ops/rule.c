@@ -57,7 +57,7 @@ tess_status tess_rule_choose(tess_rule *rule, const tess_operand *operands, int 
   for (int i = 0; i < count && !keeps_partial; i++)
     TESS_TRY(tess_operand_settle(operands[i].array));
   const tess_array *lead = lead_of(operands, count);
-  const tess_spec *spec = &tess_sharding_granted(lead->sharding)->spec;
+  const tess_spec *spec = &lead->sharding->spec;
   *rule = (tess_rule){.ctx = tess_context_of(lead),
                       .lead = lead,
                       .base = {.mesh = spec->mesh,

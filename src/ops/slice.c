@@ -135,13 +135,16 @@ static tess_status fill_part(tess_array *result, int axis, tess_array *part, int
   return tess_operand_fill(part, map, result, result->layout.strides);
 }
 
-tess_array *tess_concatenate(tess_array *const *arrays, int count, int axis) {
-  if (!arrays || count < 1) {
+tess_array *tess_concatenate(tess_array *const *given, int count, int axis) {
+  if (!given || count < 1) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_concatenate takes at least 1 array, not %d",
-                       arrays ? count : 0);
+                       given ? count : 0);
   }
-  TESS_OPERATION(arrays[0]);
-  TESS_TRY_HANDLE(tess_operands_ready(arrays, count));
+  if (!given[0]) return tess_passed_null(), NULL;
+  tess_context *ctx = tess_context_of(given[0]);
+  TESS_CALL(ctx, __func__);
+  TESS_AUTO_FREE tess_array **arrays = tess_duplicate(given, count, sizeof(tess_array *));
+  TESS_TRY_HANDLE(tess_operands_fetch(arrays, count));
   TESS_TRY_HANDLE(tess_operands_match(__func__, arrays, count));
   TESS_TRY_HANDLE(tess_axis_resolve(arrays[0]->shape, &axis));
   TESS_AUTO_FREE int64_t *details = TESS_NEW(int64_t, (int64_t)count + 2);

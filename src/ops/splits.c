@@ -58,7 +58,6 @@ tess_split tess_split_within(tess_context *ctx, const tess_mesh *mesh, const tes
 }
 
 tess_spec tess_grid_of(const tess_sharding *sharding) {
-  sharding = tess_sharding_granted(sharding);
   tess_spec spec = sharding->spec;
   if (sharding->form == TESS_FORM_IRREGULAR) spec.splits[0] = (tess_split){.count = 1};
   return spec;

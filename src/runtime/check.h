@@ -5,9 +5,9 @@
 #include "runtime/context.h"
 
 /* Whether the call whose frame is open should be compared. Calls that the library makes itself are
- * not, nor are those of a rank that is working alone. */
+ * not. */
 static inline bool tess_checks_call(const tess_context *ctx) {
-  return ctx->settings.check && ctx->frame_depth == 1 && !ctx->solo;
+  return ctx->comm->checks && ctx->frame_depth == 1;
 }
 
 /* Collective. Fails on every rank unless all are in the same call, with the same `arguments`. */

@@ -11,6 +11,8 @@ typedef struct tess_scope_level {
   tess_handle handles; /* the head of a ring */
   uint64_t id;
   bool no_tape, forbids_reshards;
+  bool plain_sums;          /* sums are not exact, though the context is reproducible */
+  struct tess_group *group; /* the ranks that it runs on */
   struct tess_scope_level *outer;
   struct tess_scope_level *skip; /* some way further out, for finding a scope in a deep nest */
   int64_t depth;
@@ -30,7 +32,7 @@ typedef struct tess_attachment {
 struct tess_context {
   int rank, rank_count;
   tess_topology *topology;
-  tess_mesh *all_ranks; /* "ranks=N" */
+  tess_mesh *all_ranks; /* "ranks=N": those that the innermost scope runs on */
 
   /* NULL in an imagined context. */
   tess_comm *comm;
@@ -51,7 +53,6 @@ struct tess_context {
   tess_scope_level *scope; /* the innermost */
   tess_scope_level *spare_scopes;
   uint64_t serial; /* the last number given out, which orders scopes and what is made in them */
-  struct tess_solo *solo; /* NULL unless each rank is working alone: see autograd/tape.h */
   int frame_depth;
   TESS_VECTOR(tess_attachment) attachments;
 };
@@ -69,6 +70,10 @@ static inline void *tess_context_attachment(tess_context *context,
     if (context->attachments.items[i].kind == kind) return context->attachments.items[i].data;
   }
   return tess_context_attach(context, kind);
+}
+
+static inline bool tess_sums_are_exact(const tess_context *ctx) {
+  return ctx->settings.reproducible && !ctx->scope->plain_sums;
 }
 
 /* Opens the root scope; and closes every scope, the root too. */

@@ -4,6 +4,7 @@
 #include "core/options.h"
 #include "move/executor.h"
 #include "runtime/context.h"
+#include "runtime/group.h"
 #include "runtime/profile.h"
 
 /* An open context, whose job a fault outside any frame ends; or NULL. */
@@ -61,7 +62,9 @@ static void begin_level(tess_scope_level *level, tess_scope_level *outer, uint64
                               .skip = outer ? skip_within(outer) : level,
                               .depth = outer ? outer->depth + 1 : 0,
                               .no_tape = outer && outer->no_tape,
-                              .forbids_reshards = outer && outer->forbids_reshards};
+                              .forbids_reshards = outer && outer->forbids_reshards,
+                              .plain_sums = outer && outer->plain_sums,
+                              .group = outer ? outer->group : NULL};
   level->handles.previous = level->handles.next = &level->handles;
 }
 
@@ -74,6 +77,7 @@ static void close_innermost(tess_context *ctx) {
   tess_scope_level *level = ctx->scope;
   empty_level(level);
   ctx->scope = level->outer;
+  if (level->group != ctx->scope->group) tess_scope_run_on(ctx, ctx->scope->group);
   level->outer = ctx->spare_scopes;
   ctx->spare_scopes = level;
 }
@@ -98,12 +102,24 @@ tess_scope tess_scope_open(tess_context *ctx) {
   return (tess_scope){ctx, level->id};
 }
 
+static tess_group *group_asked_for(tess_context *ctx, const tess_scope_options *modes) {
+  if (modes->ranks) {
+    const tess_devices ranks = {modes->ranks, modes->rank_count, ctx->rank_count};
+    return tess_group_within(ctx, ranks, modes->lockstep != 0);
+  }
+  if (!modes->rank_count && !modes->lockstep) return tess_group_of(ctx);
+  return TESS_REFUSE(TESS_ERROR_ARGUMENT, "a scope's `rank_count` and `lockstep` need its `ranks`");
+}
+
 tess_scope tess_scope_open_with(tess_context *ctx, const tess_scope_options *options) {
   tess_scope_options modes;
   if (!ctx || TESS_READ_OPTIONS(tess_scope_options, &modes, options) != TESS_OK) {
     return (tess_scope){0};
   }
+  tess_group *group = group_asked_for(ctx, &modes);
+  if (!group) return (tess_scope){0};
   const tess_scope scope = tess_scope_open(ctx);
+  if (group != tess_group_of(ctx)) tess_scope_run_on(ctx, group);
   ctx->scope->no_tape |= modes.no_tape != 0;
   ctx->scope->forbids_reshards |= modes.forbid_reshards != 0;
   return scope;

@@ -2,6 +2,7 @@
 #include "core/options.h"
 #include "core/shape.h"
 #include "runtime/context.h"
+#include "runtime/group.h"
 #include "shard/kinds.h"
 #include "shard/parse.h"
 #include "shard/wire.h"
@@ -16,9 +17,21 @@ static tess_sharding *adopt(tess_context *ctx, tess_sharding *sharding) {
   return tess_scope_adopt(ctx, sharding);
 }
 
+/* The ranks of a mesh or a sharding that names none. */
+static const tess_mesh *default_ranks(const tess_context *ctx) {
+  return tess_group_of(ctx)->agreeing->mesh;
+}
+
+static tess_devices default_devices(const tess_context *ctx) {
+  const tess_mesh *mesh = default_ranks(ctx);
+  if (mesh->device_count == ctx->rank_count) return (tess_devices){.rank_count = ctx->rank_count};
+  return (tess_devices){mesh->devices, mesh->device_count, ctx->rank_count};
+}
+
 tess_mesh *tess_mesh_create(tess_context *ctx, const char *axes) {
   if (!ctx || !axes) return PASSED_NULL(NULL);
-  return tess_scope_adopt(ctx, tess_mesh_parse(axes, NULL, 0, ctx->rank_count));
+  const tess_devices all = default_devices(ctx);
+  return tess_scope_adopt(ctx, tess_mesh_parse(axes, all.ranks, (int)all.count, ctx->rank_count));
 }
 
 tess_mesh *tess_mesh_create_on(tess_context *ctx, const char *axes, const int *devices, int count) {
@@ -61,6 +74,7 @@ static tess_status read_placement(tess_context *ctx, const tess_sharding_options
   TESS_TRY(TESS_READ_OPTIONS(tess_sharding_options, &options, given));
   *placement = (tess_placement){{options.devices, options.device_count, ctx->rank_count},
                                 options.memory_kind};
+  if (!options.devices && !options.device_count) placement->devices = default_devices(ctx);
   if (origins) *origins = options.origins;
   if (origins || !options.origins) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT, "only a concrete sharding takes origins");
@@ -104,14 +118,14 @@ tess_sharding *tess_sharding_split(tess_context *ctx, int axis) {
         TESS_ERROR_ARGUMENT, "the axis to split is 0 to %d, not %d%s", TESS_MAX_DIMS - 1, axis,
         axis < 0 ? ": a sharding has no shape, so it cannot count from the end" : "");
   }
-  tess_spec spec = {.mesh = ctx->all_ranks};
+  tess_spec spec = {.mesh = default_ranks(ctx)};
   spec.splits[axis].count = 1;
   return adopt(ctx, tess_sharding_from_spec(&spec));
 }
 
 tess_sharding *tess_sharding_replicated(tess_context *ctx) {
   if (!ctx) return PASSED_NULL(NULL);
-  return adopt(ctx, tess_sharding_from_spec(&(tess_spec){.mesh = ctx->all_ranks}));
+  return adopt(ctx, tess_sharding_from_spec(&(tess_spec){.mesh = default_ranks(ctx)}));
 }
 
 tess_sharding *tess_sharding_in_memory(const tess_sharding *sharding,

@@ -15,6 +15,7 @@
 #include "move/plan_cache.h"
 #include "runtime/check.h"
 #include "runtime/context.h"
+#include "runtime/group.h"
 #include "runtime/profile.h"
 
 enum { DEFAULT_SCRATCH_BYTES = 64 << 20, LEAST_SCRATCH_BYTES = 4096, MOST_IMAGINED = 1 << 24 };
@@ -148,11 +149,6 @@ static void describe(tess_context *ctx) {
                    .blas_version = tess_cpu_blas_version()};
 }
 
-static void make_all_ranks(tess_context *ctx) {
-  ctx->all_ranks = tess_mesh_parse("ranks=-1", NULL, ctx->rank_count, ctx->rank_count);
-  ctx->all_ranks->handle.context = ctx;
-}
-
 /* The agreement also starts the ranks' clocks together. */
 static tess_status start_profile(tess_context *ctx, const char *trace) {
   if (!ctx->settings.profile && !trace) return TESS_OK;
@@ -166,7 +162,7 @@ static tess_status start_profile(tess_context *ctx, const char *trace) {
 static void begin_move(void *owner, const tess_plan *plan, const char *name, int64_t sent_bytes) {
   tess_context *ctx = owner;
   tess_span_begin(ctx->profile, name, 1, sent_bytes);
-  if (ctx->settings.check) tess_check_move(ctx, plan, name);
+  if (ctx->comm->checks) tess_check_move(ctx, plan, name);
 }
 
 static void resume_move(void *owner, const char *name) {
@@ -206,7 +202,7 @@ static tess_status open_ranks(tess_context *ctx, const tess_startup *startup,
   tess_comm_all_reduce(ctx->comm, &ctx->settings.threads, 1, TESS_MIN); /* for replicas' bits */
   TESS_TRY(tess_comm_agree(ctx->comm, tess_cpu_set_threads((int)ctx->settings.threads)));
   ctx->settings.threads = tess_cpu_threads();
-  make_all_ranks(ctx);
+  tess_groups_begin(ctx);
   start_executor(ctx, ctx->settings.check || ctx->settings.profile || chosen.trace);
   describe(ctx);
   ctx->setup.launch_warning = startup->isolation ? tess_launcher_warn(startup->isolation) : "";
@@ -238,12 +234,13 @@ static void close_transports(tess_comm *comm) {
 
 static tess_status close_context(tess_context *ctx) {
   const tess_fault_route outer = tess_context_route_faults(ctx, "tess_finalize");
+  if (ctx->root.group) tess_scope_run_on(ctx, ctx->root.group);
   tess_status status = await_stragglers(ctx->comm);
   if (ctx->executor) tess_executor_drain(ctx->executor);
   tess_scopes_end(ctx);
   tess_executor_free(TESS_TAKE(ctx->executor));
   tess_plan_cache_free(ctx->plans);
-  tess_drop(ctx->all_ranks);
+  tess_groups_end(ctx);
   if (ctx->device) tess_device_finish(ctx->device);
   if (ctx->profile) {
     TESS_AUTO(tess_profile) profile = TESS_TAKE(ctx->profile);
@@ -309,7 +306,7 @@ tess_context *tess_imagine(int rank_count, int ranks_per_node) {
   }
   ctx->rank_count = rank_count;
   ctx->topology = tess_topology_create(nodes, rank_count);
-  make_all_ranks(ctx);
+  tess_groups_begin(ctx);
   ctx->settings.scratch_bytes = DEFAULT_SCRATCH_BYTES;
   return ctx;
 }

@@ -96,6 +96,7 @@ tess_loader *tess_loader_open(tess_context *ctx, const char *path, int64_t batch
   tess_loader_options options;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_loader_options, &options, given));
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   const tess_shape shape = TESS_SHAPE(batch, sequence);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = TESS_I32, .shape = &shape, .seed = &options.seed,
                                   .path = path));
@@ -193,6 +194,7 @@ static tess_array *upload(tess_context *ctx, tess_shape shape, int32_t *tokens,
 static tess_batch read_batch(const tess_loader *loader, const tess_loader_position *position,
                              int64_t rows, const tess_sharding *sharding) {
   tess_context *ctx = loader->handle.context;
+  if (tess_scope_run_on_all(ctx) != TESS_OK) return (tess_batch){0};
   const tess_shape shape = TESS_SHAPE(rows, loader->sequence);
   if (check_batch(loader, shape, sharding) != TESS_OK) return (tess_batch){0};
   tess_box box;

@@ -73,5 +73,5 @@ tess_array *tess_compute_loss(tess_batch_work *work, tess_array *const *rows, te
                        "for others");
   }
   TESS_TRY_HANDLE(tess_array_ready(loss));
-  return widened(loss);
+  return widened(tess_array_fetch(loss));
 }

@@ -166,6 +166,10 @@ static tess_array *run_batch(tess_batch_work *work, tess_batch batch, const char
   arrays[1] = batch.targets;
   for (int64_t i = 0; i < batch.extra_count; i++) arrays[2 + i] = batch.extras[i];
   TESS_TRY_HANDLE(check_work(work));
+  for (int64_t i = 0; i < work->count; i++) {
+    arrays[i] = tess_array_fetch(arrays[i]);
+    if (!arrays[i]) return NULL;
+  }
   tess_array *loss = ctx->settings.reproducible ? tess_run_batch_in_order(work) : run_passes(work);
   if (loss && loss->dtype != work->dtype) loss = tess_cast(loss, work->dtype);
   return TESS_YIELD(loss);

@@ -70,6 +70,7 @@ tess_status tess_optimizer_add(tess_optimizer *optimizer, const char *name, tess
   TESS_TRY(tess_optimizer_check_range("weight decay", weight_decay, INFINITY));
   TESS_TRY(check_new_entry(optimizer, name, parameter));
   TESS_TRY(tess_array_ready(parameter));
+  TESS_TRY(tess_array_join_group(parameter));
   tess_array_settle(parameter);
   TESS_TRY(tess_track(parameter));
 

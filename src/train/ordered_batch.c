@@ -17,7 +17,7 @@ typedef struct use {
 } use;
 
 typedef struct ordered_batch {
-  tess_solo solo; /* first, so that the context leads to the rest */
+  tess_group *everyone, *alone; /* the ranks that share the batch, and this one by itself */
   tess_batch_work *work;
   int64_t rows, micro_batch;
   int64_t round;
@@ -52,41 +52,55 @@ static void add_term(ordered_batch *batch, tess_node *parameter, tess_array *ter
   tess_ordered_sums_add(&batch->sums, index, term, batch->givers);
 }
 
-static tess_status collect_gradient(tess_node *stand_in, tess_array *gradient) {
-  if (stand_in->inputs[0]->function) {
-    return tess_fail(TESS_ERROR_ARGUMENT,
-                     "the loss function uses a tracked result that was computed outside it: in "
-                     "reproducible mode it must start from the parameters");
-  }
-  ordered_batch *batch = (ordered_batch *)tess_context_of(gradient)->solo;
+/* The micro-batches share a parameter that the loss function has made, as they do any other. */
+static void share(const ordered_batch *batch, tess_node *parameter) {
+  if (parameter->group != batch->alone) return;
+  parameter->group = batch->everyone;
+  const tess_sharding *replicated = tess_sharding_replicated(parameter->handle.context);
+  tess_drop(parameter->sharding);
+  parameter->sharding = tess_retain(replicated);
+}
+
+static tess_status collect_gradient(void *owner, tess_node *parameter, tess_array *gradient) {
+  ordered_batch *batch = owner;
   if (batch->weight) gradient = tess_times_weight(gradient, batch->weight);
   if (!gradient) return tess_passed_null();
-  add_term(batch, stand_in->inputs[0], gradient);
+  tess_scope_run_on(tess_context_of(gradient), batch->everyone);
+  share(batch, parameter);
+  add_term(batch, parameter, gradient);
   return TESS_OK;
 }
 
 /* A rank without a micro-batch must still join the gathers, so it repeats the last one. */
-static tess_range rows_of(const ordered_batch *batch, int rank) {
-  const int rank_count = tess_context_of(batch->work->arrays[0])->rank_count;
-  const int64_t index = batch->round * rank_count + tess_least(rank, batch->givers - 1);
+static tess_range rows_of(const ordered_batch *batch, int member) {
+  const int members = batch->everyone->mesh->device_count;
+  const int64_t index = batch->round * members + tess_least(member, batch->givers - 1);
   const int64_t first = index * batch->micro_batch;
   return (tess_range){first, tess_least(first + batch->micro_batch, batch->rows)};
 }
 
+static tess_range own_range(const ordered_batch *batch) {
+  const tess_mesh *mesh = batch->everyone->mesh;
+  return rows_of(batch, mesh->positions[mesh->handle.context->rank]);
+}
+
+/* This rank's rows of the round, as an array of its own group. */
 static tess_array *own_rows(const ordered_batch *batch, tess_array *array) {
   tess_context *ctx = tess_context_of(array);
-  int64_t *starts = tess_cuts_create(ctx, ctx->rank_count);
-  int64_t *stops = tess_cuts_create(ctx, ctx->rank_count);
-  for (int rank = 0; rank < ctx->rank_count; rank++) {
-    const tess_range rows = rows_of(batch, rank);
-    starts[rank] = rows.start;
-    stops[rank] = rows.stop;
+  const int members = batch->everyone->mesh->device_count;
+  int64_t *starts = tess_cuts_create(ctx, members), *stops = tess_cuts_create(ctx, members);
+  for (int member = 0; member < members; member++) {
+    const tess_range rows = rows_of(batch, member);
+    starts[member] = rows.start;
+    stops[member] = rows.stop;
   }
   TESS_AUTO(tess_tile_map) map = tess_tile_map_of(tess_sharding_split(ctx, 0), array->shape);
   tess_tile_map_set_windows(map, 0, starts, stops, false);
   tess_shape shape = array->shape;
-  shape.dims[0] = stops[ctx->rank] - starts[ctx->rank];
-  tess_array *rows = tess_array_create(ctx, array->dtype, shape, tess_sharding_replicated(ctx));
+  shape.dims[0] = own_range(batch).stop - own_range(batch).start;
+  const tess_spec own = {.mesh = batch->alone->mesh};
+  tess_array *rows = tess_array_create(ctx, array->dtype, shape, tess_sharding_in_scope(ctx, &own));
+  rows->group = batch->alone;
   tess_array_move_to_map(array, map, rows->buffer, tess_array_strided(rows));
   return rows;
 }
@@ -120,13 +134,15 @@ static tess_status run_round(ordered_batch *batch) {
   const int64_t count = batch->work->count;
   TESS_AUTO_FREE tess_array **rows = TESS_NEW(tess_array *, count);
   for (int64_t i = 0; i < count; i++) rows[i] = own_rows(batch, batch->work->arrays[i]);
-  batch->solo = (tess_solo){ctx->serial, collect_gradient};
-  ctx->solo = &batch->solo;
-  const tess_range own = rows_of(batch, ctx->rank);
-  tess_micro_batch micro_batch = {.ranges = &own};
+  const tess_range own = own_range(batch);
+  tess_micro_batch micro_batch = {.ranges = &own, .alone = true};
   tess_micro_batch_begin(&micro_batch, batch->work->arrays[0], rows, count);
+  tess_scope_run_on(ctx, batch->alone);
+  ctx->scope->plain_sums = true; /* one rank adds in one order */
+  *tess_collector_of(ctx) = (tess_collector){batch->alone, collect_gradient, batch};
   tess_array *loss = run_alone(batch, rows);
-  ctx->solo = NULL;
+  *tess_collector_of(ctx) = (tess_collector){0};
+  tess_scope_run_on(ctx, batch->everyone);
   if (loss) add_term(batch, NULL, loss);
   if (loss && batch->weight) {
     add_term(batch, NULL, batch->weight);
@@ -135,7 +151,7 @@ static tess_status run_round(ordered_batch *batch) {
   tess_micro_batch_end(&micro_batch);
   batch->refused_a_write |= micro_batch.refused_a_write;
   if (loss) return TESS_OK;
-  return micro_batch.refused_a_write ? tess_refuse_write() : fail_round(batch, own);
+  return micro_batch.refused_a_write ? tess_refuse_write_in_loss() : fail_round(batch, own);
 }
 
 /* Hands each sum to its parameter, and returns the loss. */
@@ -163,20 +179,22 @@ static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
 
 tess_array *tess_run_batch_in_order(tess_batch_work *work) {
   tess_context *ctx = tess_context_of(work->arrays[0]);
-  if (ctx->solo) {
-    return TESS_REFUSE(
-        TESS_ERROR_ARGUMENT,
-        "in reproducible mode a loss function cannot work through a batch of its own");
+  if (tess_group_of(ctx)->lockstep) {
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT,
+                       "in reproducible mode a loss function cannot work through a batch of its "
+                       "own, and neither can groups in lockstep");
   }
   __attribute__((cleanup(free_batch))) ordered_batch batch = {.work = work};
+  batch.everyone = tess_group_of(ctx);
+  batch.alone = tess_group_within(ctx, (tess_devices){&ctx->rank, 1, ctx->rank_count}, true);
   batch.rows = work->arrays[0]->shape.dims[0];
   batch.micro_batch = tess_clamp(work->micro_batch, 1, batch.rows);
   for (int64_t left = tess_divide_up(batch.rows, batch.micro_batch); left > 0; batch.round++) {
-    batch.givers = (int)tess_least(left, ctx->rank_count);
+    batch.givers = (int)tess_least(left, batch.everyone->mesh->device_count);
     TESS_TRY_HANDLE(run_round(&batch));
     left -= batch.givers;
   }
   TESS_TRY_HANDLE(
-      tess_comm_agree(ctx->comm, batch.refused_a_write ? tess_refuse_write() : TESS_OK));
+      tess_comm_agree(ctx->comm, batch.refused_a_write ? tess_refuse_write_in_loss() : TESS_OK));
   return deliver_sums(&batch, ctx);
 }

@@ -18,8 +18,7 @@ typedef struct tess_ordered_sums {
 } tess_ordered_sums;
 
 /* Collective. Adds the `term` of each of the first `givers` ranks, in their order, to the sum at
- * `index`. The index past the last begins a sum. `term` is this rank's own, though it is said to be
- * replicated. */
+ * `index`. The index past the last begins a sum. `term` is an array of this rank's own group. */
 void tess_ordered_sums_add(tess_ordered_sums *sums, int64_t index, tess_array *term, int givers);
 
 /* Collective. Gives that sum up, as a wide array of the innermost scope. */

@@ -107,6 +107,22 @@ TEST(steps_have_the_bits_of_one_rank_whatever_the_shardings) {
   assert_ok(tess_finalize(alone));
 }
 
+TEST(a_group_gives_the_bits_of_all_ranks) {
+  uint64_t seed = 3;
+  network all = network_in(ctx, TESS_F32, &seed);
+  assert_made(tess_accumulate_gradients(loss_of, batch_in(ctx, 7, 0), 2, &all));
+  float expected[WIDTH * WIDTH], found[WIDTH * WIDTH];
+  assert_ok(tess_to_host(tess_grad(all.parameters[WEIGHT]), expected, sizeof expected));
+  if (rank == 0) return;
+  const tess_scope scope = tess_scope_open_with(
+      ctx, TESS_OPTIONS(tess_scope_options, .ranks = (int[]){1, 2, 3}, .rank_count = ranks - 1));
+  network some = network_in(ctx, TESS_F32, NULL);
+  assert_made(tess_accumulate_gradients(loss_of, batch_in(ctx, 7, 0), 2, &some));
+  assert_ok(tess_to_host(tess_grad(some.parameters[WEIGHT]), found, sizeof found));
+  assert_memory_equal(found, expected, sizeof found);
+  tess_scope_close(scope);
+}
+
 /* Dropout's masks too are those of the whole batch. */
 TEST(the_gradients_are_those_of_a_plain_backward_pass) {
   uint64_t seed = 5;

@@ -18,3 +18,7 @@ endforeach()
 tessera_test(startup COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/startup_test.py
   ENVIRONMENT OTHER_BLAS=$<TARGET_FILE:test_other_blas> OPENBLAS=${TESSERA_LOADED_BLAS}
     LOST_RUN_PATH=$<TARGET_FILE:test_lost_run_path> SANITIZED=$<BOOL:${TESSERA_SANITIZE}>)
+
+tessera_suite(groups PUBLIC SOURCES group_test.c LIBRARIES tessera_test_folder
+  RANKS 1 2 5 MPI_RANKS 6 GPU_RANKS 5 LINK_RANKS 5)
+tessera_test(groups.checked RANKS 5 COMMAND $<TARGET_FILE:test_groups> ENVIRONMENT TESSERA_CHECK=1)

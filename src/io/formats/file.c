@@ -9,6 +9,7 @@
 #include "core/options.h"
 #include "io/storage/disk.h"
 #include "kernels/cpu/levels.h"
+#include "runtime/group.h"
 
 static void destroy_file(void *self) {
   tess_file *file = self;
@@ -136,6 +137,7 @@ tess_status tess_file_check_context(const tess_file *file) {
 tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
   TESS_ENTER(ctx);
+  TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(tess_comm_agree(
       ctx->comm, path ? TESS_OK : tess_fail(TESS_ERROR_ARGUMENT, "the path to read is NULL")));
   return TESS_YIELD(open_file(ctx, path, NULL, 0, options));

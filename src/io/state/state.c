@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "array/boundary.h"
 #include "core/dtype.h"
 #include "core/options.h"
 #include "core/shape.h"
@@ -138,6 +139,8 @@ static tess_shape shape_of(const tess_member *member) {
 
 static uint64_t add_to_hash(uint64_t hash, const tess_member *member) {
   enum { SCALARS = 6 };
+  /* An array of another group differs by rank, and reading it will fail with a better message. */
+  if (member->array && tess_array_check_read(member->array) != TESS_OK) return hash;
   uint64_t traits[SCALARS + 2 * TESS_MAX_DIMS] = {
       hash,
       tess_checksum(member->name, (int64_t)strlen(member->name)),
