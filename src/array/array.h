@@ -25,7 +25,7 @@ struct tess_array {
 
   /* The same on every rank. */
   bool strided; /* some rank's tile may not be contiguous */
-  bool wrapped; /* the caller's memory: written in place, and never lent */
+  bool wrapped; /* the caller's memory: written in place, and never read in place by a neighbour */
   bool invalid; /* a failed restore has left wrong values in it */
   tess_lineage lineage;
   tess_group *group; /* the ranks that have this handle: see boundary.h */
@@ -147,6 +147,11 @@ void tess_convert_element(const tess_context *ctx, tess_dtype to, void *result, 
 /* This rank's tile, for a kernel and for the executor. */
 tess_strided tess_array_strided(const tess_array *array);
 tess_move_side tess_array_side(const tess_array *array);
+
+static inline tess_move_block tess_array_block(const tess_array *array) {
+  return (tess_move_block){tess_array_strided(array), array->dtype, array->buffer->space,
+                           array->buffer};
+}
 
 static inline tess_context *tess_context_of(const tess_array *array) {
   return array->handle.context;

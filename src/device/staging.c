@@ -18,9 +18,16 @@ tess_strided tess_strided_row_major(void *data, tess_shape shape) {
   return tess_strided_of(data, &layout);
 }
 
+bool tess_strided_is_contiguous(const tess_strided *tile, tess_shape shape) {
+  tess_layout layout = {.shape = shape};
+  memcpy(layout.strides, tile->strides, sizeof layout.strides);
+  return tess_layout_is_contiguous(&layout);
+}
+
 int tess_pack(const tess_packing *packing, tess_copy *copies) {
   tess_box boxes[TESS_MAX_STRETCH_BOXES];
   const int count = tess_box_stretch(packing->shape, packing->start, packing->stop, boxes);
+  const int64_t packed_size = packing->packed_size ? packing->packed_size : packing->element_size;
   char *packed = packing->packed;
   for (int i = 0; i < count; i++) {
     const tess_shape shape = boxes[i].shape;
@@ -28,7 +35,7 @@ int tess_pack(const tess_packing *packing, tess_copy *copies) {
                             .target = tess_strided_row_major(packed, shape),
                             .source = tess_strided_at(&packing->box, shape.ndim, boxes[i].origin,
                                                       packing->element_size)};
-    packed += tess_shape_count(shape) * packing->element_size;
+    packed += tess_shape_count(shape) * packed_size;
   }
   return count;
 }

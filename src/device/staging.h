@@ -17,6 +17,7 @@ static inline tess_strided tess_strided_at(const tess_strided *tile, int ndim, c
 
 tess_strided tess_strided_of(void *data, const tess_layout *layout);
 tess_strided tess_strided_row_major(void *data, tess_shape shape);
+bool tess_strided_is_contiguous(const tess_strided *tile, tess_shape shape);
 
 /* Copies between the row-major stretch [start, stop) of a strided box and packed memory. */
 typedef struct tess_packing {
@@ -25,6 +26,7 @@ typedef struct tess_packing {
   int64_t start, stop;
   char *packed;
   int64_t element_size;
+  int64_t packed_size; /* of a packed element, if it is cast on the way; otherwise 0 */
 } tess_packing;
 
 /* Each gives at most TESS_MAX_STRETCH_BOXES copies, and returns how many. */

@@ -12,8 +12,9 @@ struct tess_move {
   tess_handle handle;
   tess_executor *executor;
   const tess_plan *plan;
-  tess_dtype dtype;
-  tess_move_side source, target;
+  tess_dtype dtype;                        /* none for a joined plan */
+  bool flat, source_pooled, target_pooled; /* as the sides say */
+  bool casts, pageable;                    /* as in tess_stage_work */
   bool native;
   int stages_started;
   bool issued;       /* done or, on a GPU, all in the communication queue */
@@ -22,6 +23,8 @@ struct tess_move {
   tess_event *event; /* its end, from when it is issued until it is concluded */
   char *name;        /* for the observer, or NULL */
   tess_move *next;
+  int64_t source_count, block_count;
+  tess_move_block blocks[]; /* the source's, and then the target's */
 };
 
 struct tess_executor {
@@ -36,8 +39,15 @@ struct tess_executor {
 };
 
 static tess_stage_work work_of(const tess_move *move, int stage) {
-  return (tess_stage_work){&move->plan->stages[stage], move->dtype, move->plan->reduction,
-                           stage == 0 ? &move->source : &move->target, &move->target};
+  const tess_move_block *target = move->blocks + move->source_count;
+  return (tess_stage_work){.stage = &move->plan->stages[stage],
+                           .dtype = move->dtype,
+                           .reduction = move->plan->reduction,
+                           .source = stage == 0 ? move->blocks : target,
+                           .target = target,
+                           .pooled = stage == 0 ? move->source_pooled : move->target_pooled,
+                           .casts = move->casts,
+                           .pageable = move->pageable};
 }
 
 static void conclude(tess_move *move) {
@@ -46,8 +56,7 @@ static void conclude(tess_move *move) {
   tess_device *device = executor->environment.device;
   move->concluded = true;
   tess_device_follow(device, device->compute, TESS_TAKE(move->event));
-  tess_drop(move->source.buffer);
-  tess_drop(move->target.buffer);
+  for (int64_t i = 0; i < move->block_count; i++) tess_drop(move->blocks[i].buffer);
   tess_drop(move->plan);
   if (--executor->unconcluded == 0) tess_stage_release_scratch(executor->runner);
 }
@@ -79,10 +88,10 @@ static bool suits_native(const tess_move_environment *environment, const tess_mo
   /* A native sum takes its terms in an order of its own, which may vary along the tile. */
   const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
   if (rounds && environment->settings->reproducible) return false;
-  if (group->size < 2 || !move->source.flat || !move->target.flat) return false;
+  if (group->size < 2 || !move->flat) return false;
   if (environment->device->backend && !environment->comm->network->on_device) return false;
   if (would_part_replicas(move) || would_round_parts(move)) return false;
-  bool all_near = shared && move->source.pooled;
+  bool all_near = shared && move->source_pooled;
   bool any_data = false;
   for (int i = 0; i < group->size; i++) {
     all_near = all_near && tess_shared_memory_reaches(shared, group->ranks[i]);
@@ -100,13 +109,13 @@ static bool start_native(const tess_move_environment *environment, const tess_mo
                                 .reduction = plan->reduction,
                                 .dtype = move->dtype,
                                 .group = &plan->group,
-                                .source = has_source ? move->source.tile.data : NULL,
-                                .target = has_target ? move->target.tile.data : NULL};
+                                .source = has_source ? move->blocks[0].tile.data : NULL,
+                                .target = has_target ? move->blocks[1].tile.data : NULL};
   if (!environment->comm->network->collective(environment->comm->network, &call)) return false;
   environment->counters->native_moves++;
   for (int stage = 0; stage < plan->stage_count; stage++) {
     const tess_stage_work work = work_of(move, stage);
-    tess_stage_count(environment, &work, false);
+    tess_stage_count(environment, &work, NULL);
   }
   return true;
 }
@@ -163,43 +172,42 @@ static void drain_before_new_group(tess_executor *executor, const tess_collectiv
 
 static void announce(const tess_move_observer *observer, tess_move *move) {
   const tess_plan *plan = move->plan;
-  move->name = tess_format("%s of %s %s", tess_pattern_name(plan->pattern),
-                           tess_dtype_name(move->dtype), plan->label ? plan->label : "boxes");
+  const char *pattern = tess_pattern_name(plan->pattern);
+  const char *label = plan->label ? plan->label : "boxes";
+  move->name = move->dtype
+                   ? tess_format("%s of %s %s", pattern, tess_dtype_name(move->dtype), label)
+                   : tess_format("%s of %s", pattern, label);
   int64_t sent = 0;
   for (int stage = 0; stage < plan->stage_count; stage++) {
-    sent += tess_stage_sent(&plan->stages[stage]);
+    const tess_stage_work work = work_of(move, stage);
+    sent += tess_stage_sent(&work);
   }
-  observer->begins(observer->owner, plan, move->name, sent * tess_dtype_size(move->dtype));
+  observer->begins(observer->owner, plan, move->name, sent);
 }
 
-tess_move *tess_move_begin(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
-                           const tess_move_side *source, const tess_move_side *target) {
+static tess_move *create_move(tess_executor *executor, const tess_plan *plan, int64_t source_count,
+                              int64_t target_count) {
+  const int64_t block_count = source_count + target_count;
+  tess_move *move = tess_allocate(1, sizeof *move + (size_t)block_count * sizeof *move->blocks);
+  move->handle = tess_handle_make(destroy_move);
+  move->executor = executor;
+  move->plan = plan;
+  move->source_count = source_count;
+  move->block_count = block_count;
+  return move;
+}
+
+static tess_move *enqueue(tess_move *move) {
+  tess_executor *executor = move->executor;
   const tess_move_environment *environment = &executor->environment;
   const tess_move_observer *observer = &executor->observer;
-  tess_move *move = TESS_NEW(tess_move, 1);
-  *move = (tess_move){.handle = tess_handle_make(destroy_move),
-                      .executor = executor,
-                      .plan = plan,
-                      .dtype = dtype,
-                      .source = *source,
-                      .target = *target};
-  if (plan->pattern == TESS_PATTERN_IDENTITY || plan->pattern == TESS_PATTERN_LOCAL) {
-    for (int stage = 0; stage < plan->stage_count; stage++) {
-      const tess_stage_work work = work_of(move, stage);
-      tess_stage_run_locally(executor->runner, &work);
-    }
-    move->issued = move->concluded = true;
-    return move;
-  }
-
   if (observer->begins) announce(observer, move);
-  tess_retain(plan);
-  tess_retain(source->buffer);
-  tess_retain(target->buffer);
+  tess_retain(move->plan);
+  for (int64_t i = 0; i < move->block_count; i++) tess_retain(move->blocks[i].buffer);
   environment->counters->moves++;
   executor->unconcluded++;
   move->native = suits_native(environment, move);
-  if (move->native) drain_before_new_group(executor, &plan->group);
+  if (move->native) drain_before_new_group(executor, &move->plan->group);
   move->start = tess_device_record(environment->device, environment->device->compute);
   *(executor->first ? &executor->last->next : &executor->first) = tess_retain(move);
   executor->last = move;
@@ -207,6 +215,51 @@ tess_move *tess_move_begin(tess_executor *executor, const tess_plan *plan, tess_
   if (environment->comm->link->blocks) tess_executor_drain(executor); /* see comm/link/link.h */
   if (observer->ends) observer->ends(observer->owner);
   return move;
+}
+
+static tess_move_block block_of_side(const tess_move_side *side, tess_dtype dtype) {
+  const tess_space space = side->buffer ? side->buffer->space : TESS_SPACE_DEVICE;
+  return (tess_move_block){side->tile, dtype, space, side->buffer};
+}
+
+tess_move *tess_move_begin(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
+                           const tess_move_side *source, const tess_move_side *target) {
+  tess_move *move = create_move(executor, plan, 1, 1);
+  move->dtype = dtype;
+  move->flat = source->flat && target->flat;
+  move->source_pooled = source->pooled;
+  move->target_pooled = target->pooled;
+  move->blocks[0] = block_of_side(source, dtype);
+  move->blocks[1] = block_of_side(target, dtype);
+  if (plan->pattern > TESS_PATTERN_LOCAL) return enqueue(move);
+  for (int stage = 0; stage < plan->stage_count; stage++) {
+    const tess_stage_work work = work_of(move, stage);
+    tess_stage_run_locally(executor->runner, &work);
+  }
+  move->issued = move->concluded = true;
+  return move;
+}
+
+static void note_block(tess_move *move, const tess_piece *piece, int64_t number) {
+  move->casts |= move->blocks[number].dtype != piece->dtype;
+  move->pageable |= move->blocks[number].space == TESS_SPACE_PAGEABLE;
+}
+
+tess_move *tess_move_begin_joined(tess_executor *executor, const tess_plan *plan,
+                                  tess_move_blocks source, tess_move_blocks target) {
+  tess_move *move = create_move(executor, plan, source.count, target.count);
+  for (int64_t i = 0; i < source.count; i++) move->blocks[i] = source.items[i];
+  for (int64_t i = 0; i < target.count; i++) move->blocks[source.count + i] = target.items[i];
+  const tess_stage *stage = &plan->stages[0];
+  for (int64_t i = 0; i < stage->send_count; i++)
+    note_block(move, &stage->sends[i], stage->sends[i].source.block);
+  for (int64_t i = 0; i < stage->receive_count; i++) {
+    const tess_piece *piece = &stage->receives[i];
+    note_block(move, piece, source.count + piece->target.block);
+    if (piece->peer == executor->environment.comm->rank)
+      note_block(move, piece, piece->source.block);
+  }
+  return enqueue(move);
 }
 
 static bool is_issued(void *move) { return ((tess_move *)move)->issued; }

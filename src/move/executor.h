@@ -15,8 +15,13 @@ typedef struct tess_move tess_move;
 tess_move *tess_move_begin(tess_executor *executor, const tess_plan *plan, tess_dtype dtype,
                            const tess_move_side *source, const tess_move_side *target);
 
+/* The same for a plan from tess_plan_join, whose blocks may be of any kind and dtype. It copies the
+ * two lists. Every rank begins the move, with pieces or without. */
+tess_move *tess_move_begin_joined(tess_executor *executor, const tess_plan *plan,
+                                  tess_move_blocks source, tess_move_blocks target);
+
 /* Local. After it, the compute queue sees the result and the move has let go of its buffers. On a
- * GPU the host sees pinned memory after tess_device_finish. */
+ * GPU the host sees pageable memory at once, and pinned memory after tess_device_finish. */
 void tess_move_wait(tess_move *move);
 
 /* Both in one. */

@@ -1,33 +1,55 @@
-/* One round of a stage: its pieces as copies, sums and messages. Each piece takes one of three
- * routes, and one that travels in messages sends a slice in each round. */
+/* One round of a stage: its pieces as copies, sums and messages. Each round carries an equal slice
+ * of every message, and pieces that need no message are copied whole in the first. */
 #ifndef TESS_MOVE_ROUND_H
 #define TESS_MOVE_ROUND_H
 
+#include "move/copier.h"
 #include "move/environment.h"
 #include "move/side.h"
 
 typedef struct tess_stage_work {
   const tess_stage *stage;
-  tess_dtype dtype;
+  tess_dtype dtype; /* of the pieces; none for a joined plan, whose pieces have their own */
   tess_reduction reduction;
-  const tess_move_side *source, *target;
+  const tess_move_block *source, *target;
+  bool pooled;   /* on every rank, the source is one block of the pool */
+  bool casts;    /* on this rank, some block is cast */
+  bool pageable; /* on this rank, some block is host memory that a GPU's kernels cannot reach */
 } tess_stage_work;
 
-typedef enum tess_route { TESS_ROUTE_OWN, TESS_ROUTE_LENT, TESS_ROUTE_CARRIED } tess_route;
+typedef enum tess_route {
+  TESS_ROUTE_OWN,      /* the piece stays on its rank */
+  TESS_ROUTE_IN_PLACE, /* a neighbour reads it where it lies */
+  TESS_ROUTE_PACKED,   /* it is packed into the pool, and a neighbour reads it there */
+  TESS_ROUTE_NETWORK
+} tess_route;
+
+/* Says where a packed message lies. A rank offers all its neighbours one list of these, in which
+ * each finds its own. */
+typedef struct tess_packed_message {
+  int64_t peer;
+  int64_t offset; /* in bytes, from this entry */
+} tess_packed_message;
 
 typedef struct tess_round {
   const tess_move_environment *environment;
-  tess_queue *queue;
   bool staged; /* device memory travels through pinned scratch */
+  tess_copier on_device, on_host;
 
   tess_stage_work work;
-  int64_t size; /* of an element */
-  bool lends;   /* node peers read this stage's source in place */
+  int64_t size;    /* of an element, unless the plan is joined */
+  tess_route near; /* the route to neighbours */
   int64_t index, count;
-  tess_strided *loans; /* the tiles that have been borrowed, by rank */
+  tess_strided *offers; /* by rank: the tile, or the list of messages, that has been acquired */
 
-  TESS_VECTOR(tess_message) sends, receives;
-  TESS_VECTOR(tess_copy) copies;
+  char *scratch;
+  /* Pinned memory that is laid out as the scratch is, where the host packs and unpacks pageable
+   * blocks. If the scratch is pinned, it is the same memory. */
+  char *mirror;
+  char *own_message; /* in the mirror: this rank's pieces between pageable and other memory */
+  tess_packed_message *offered; /* in the scratch */
+
+  TESS_VECTOR(tess_message) sends, receives, packed;
   TESS_VECTOR(tess_combine) combines;
   TESS_VECTOR(tess_strided) terms;
 } tess_round;
@@ -37,21 +59,25 @@ void tess_round_reset(tess_round *round, const tess_stage_work *work);
 void tess_round_free_lists(tess_round *round);
 
 static inline tess_route tess_round_route(const tess_round *round, const tess_piece *piece) {
-  tess_shared_memory *shared = round->environment->comm->shared_memory;
-  if (piece->peer == round->environment->comm->rank) return TESS_ROUTE_OWN;
-  return round->lends && tess_shared_memory_reaches(shared, piece->peer) ? TESS_ROUTE_LENT
-                                                                         : TESS_ROUTE_CARRIED;
+  const tess_comm *comm = round->environment->comm;
+  if (piece->peer == comm->rank) return TESS_ROUTE_OWN;
+  const bool is_near =
+      comm->shared_memory && tess_shared_memory_reaches(comm->shared_memory, piece->peer);
+  return is_near ? round->near : TESS_ROUTE_NETWORK;
 }
 
 /* Lists the round's messages, and packs those that cannot be sent as they lie. Returns the bytes
- * of scratch that they take. With NULL scratch it only measures. */
-int64_t tess_round_pack(tess_round *round, char *scratch);
+ * of scratch that they take, which no later round exceeds. With NULL scratch it only measures. */
+int64_t tess_round_pack(tess_round *round, char *scratch, char *mirror);
 
-/* For a plain stage: copies the whole of each piece of one route, and what the messages brought. */
+/* For a plain stage. The first copies the whole of each piece that is this rank's own, or that it
+ * reads in place. The second unpacks what the messages of a route have brought, except into
+ * pageable blocks. The third does that, once the queue has done the second's work. */
 void tess_round_copy(tess_round *round, tess_route route);
-void tess_round_unpack(tess_round *round);
+void tess_round_unpack(tess_round *round, tess_route route);
+void tess_round_unpack_on_host(tess_round *round);
 
-/* For a reduction, once the loans and the messages are there: this round's slice of every sum. */
+/* For a reduction, once the offers and the messages are there: this round's slice of every sum. */
 void tess_round_reduce(tess_round *round);
 
 #endif

@@ -1,88 +1,100 @@
-/* Running one stage of a plan: its loans, its scratch, and the phases of each round. */
+/* Running one stage of a plan: its offers to neighbours, its scratch, and each round's phases. */
 #include "move/stage.h"
 
 #include "core/integer.h"
 
 /* On the CPU a round is about as large as the last cache. In a smaller one, packing would overwrite
  * lines that a peer has just read, which is slow. */
-enum { CACHED_ROUND_BYTES = 16 << 20, ROUND_BYTES_PER_RANK = 256 << 10 };
+enum { CACHED_ROUND_BYTES = 16 << 20, ROUND_BYTES_PER_RANK = 256 << 10, MOST_CAST_BYTES = 8 << 20 };
 
-typedef enum phase { PACKING, SENDING, BORROWING, RECEIVING, AWAITING_RETURNS } phase;
+typedef enum phase { PACKING, SENDING, ACQUIRING, RECEIVING, FINISHING, AWAITING_RELEASES } phase;
 
-typedef TESS_VECTOR(int) peer_list;
+/* Neighbours, of which the first `done` need no more waiting for. */
+typedef struct peer_list {
+  TESS_VECTOR(int) peers;
+  int64_t done;
+} peer_list;
 
 struct tess_stage_runner {
   const tess_move_environment *environment;
   tess_round round;
   tess_round local; /* for moves within the rank, which do not queue behind the others */
-  bool carries;     /* some piece travels in messages */
   phase phase;
-  tess_event *packed;
-  tess_buffer *scratch;
+  bool has_messages; /* of any route, and so scratch and rounds */
+  bool uses_network;
+  tess_event *awaited; /* work in the queue that the next phase needs on the host */
 
-  peer_list borrowers, lenders;
-  int64_t borrowed; /* how many of the lenders' tiles are at hand */
-  bool *listed;     /* by rank; all false between calls */
+  tess_buffer *scratch, *mirror, *cast_buffer;
+  /* Neighbours read a round's packed messages while the next round is packed, so such rounds take
+   * turns in two halves of the scratch. This is where the second begins, or 0. */
+  int64_t second_half;
+
+  peer_list readers, owners;
+  bool *listed; /* by rank; all false between calls */
 };
 
-/* Lists each peer of the lent pieces once, and notes whether any piece is carried. */
+/* Lists each neighbour among the pieces' peers once, and notes the routes that are in use. */
 static void list_peers(tess_stage_runner *runner, const tess_piece *pieces, int64_t count,
-                       peer_list *peers) {
-  peers->count = 0;
-  for (int64_t i = 0; i < count; i++) {
+                       peer_list *list) {
+  list->peers.count = list->done = 0;
+  for (int64_t i = 0; i < count; i += 1 + pieces[i].followers) {
     const tess_route route = tess_round_route(&runner->round, &pieces[i]);
-    runner->carries |= route == TESS_ROUTE_CARRIED;
-    if (route != TESS_ROUTE_LENT || runner->listed[pieces[i].peer]) continue;
+    runner->uses_network |= route == TESS_ROUTE_NETWORK;
+    runner->has_messages |= route == TESS_ROUTE_NETWORK || route == TESS_ROUTE_PACKED;
+    if (route != runner->round.near || runner->listed[pieces[i].peer]) continue;
     runner->listed[pieces[i].peer] = true;
-    *TESS_APPEND(*peers) = pieces[i].peer;
+    *TESS_APPEND(list->peers) = pieces[i].peer;
   }
-  for (int64_t i = 0; i < peers->count; i++) runner->listed[peers->items[i]] = false;
+  for (int64_t i = 0; i < list->peers.count; i++) runner->listed[list->peers.items[i]] = false;
 }
 
-static void lend_to_all(tess_stage_runner *runner) {
-  tess_shared_memory *shared = runner->environment->comm->shared_memory;
-  const tess_move_side *source = runner->round.work.source;
-  for (int64_t i = 0; i < runner->borrowers.count; i++) {
-    tess_shared_memory_offer(shared, runner->borrowers.items[i], source->buffer, &source->tile);
+static void offer_to_all(tess_stage_runner *runner, const tess_buffer *buffer,
+                         const tess_strided *tile) {
+  peer_list *readers = &runner->readers;
+  for (int64_t i = 0; i < readers->peers.count; i++) {
+    tess_shared_memory_offer(runner->environment->comm->shared_memory, readers->peers.items[i],
+                             buffer, tile);
   }
+  readers->done = 0;
 }
 
-static bool borrow_all(tess_stage_runner *runner) {
+static bool all_have_released(tess_stage_runner *runner) {
   tess_shared_memory *shared = runner->environment->comm->shared_memory;
-  for (; runner->borrowed < runner->lenders.count; runner->borrowed++) {
-    const int peer = runner->lenders.items[runner->borrowed];
-    if (!tess_shared_memory_acquire(shared, peer, &runner->round.loans[peer])) return false;
+  for (peer_list *readers = &runner->readers; readers->done < readers->peers.count;
+       readers->done++) {
+    if (!tess_shared_memory_is_released(shared, readers->peers.items[readers->done])) return false;
   }
   return true;
 }
 
-static void give_all_back(tess_stage_runner *runner) {
+static bool acquire_all(tess_stage_runner *runner) {
   tess_shared_memory *shared = runner->environment->comm->shared_memory;
-  for (int64_t i = 0; i < runner->lenders.count; i++) {
-    tess_shared_memory_release(shared, runner->lenders.items[i]);
-  }
-  runner->lenders.count = 0;
-}
-
-static bool all_returned(tess_stage_runner *runner) {
-  tess_shared_memory *shared = runner->environment->comm->shared_memory;
-  for (; runner->borrowers.count > 0; runner->borrowers.count--) {
-    const int peer = runner->borrowers.items[runner->borrowers.count - 1];
-    if (!tess_shared_memory_is_released(shared, peer)) return false;
+  for (peer_list *owners = &runner->owners; owners->done < owners->peers.count; owners->done++) {
+    const int peer = owners->peers.items[owners->done];
+    if (!tess_shared_memory_acquire(shared, peer, &runner->round.offers[peer])) return false;
   }
   return true;
 }
 
-static void reserve_scratch(tess_stage_runner *runner, int64_t bytes) {
-  tess_device *device = runner->environment->device;
-  if (runner->scratch && runner->scratch->bytes >= bytes) return;
-  if (runner->scratch) {
+/* A tile is offered once for the whole stage, and packed messages anew in each round. */
+static void release_all(tess_stage_runner *runner) {
+  peer_list *owners = &runner->owners;
+  for (int64_t i = 0; i < owners->peers.count; i++) {
+    tess_shared_memory_release(runner->environment->comm->shared_memory, owners->peers.items[i]);
+  }
+  owners->done = 0;
+  if (runner->round.near == TESS_ROUTE_IN_PLACE) owners->peers.count = 0;
+}
+
+static void reserve(tess_device *device, tess_buffer **buffer, tess_space space, int64_t bytes) {
+  if (*buffer && (*buffer)->bytes >= bytes) return;
+  if (*buffer) {
     tess_device_follow(device, device->compute, tess_device_record(device, device->communication));
-    tess_stage_release_scratch(runner);
-    if (runner->round.staged) tess_device_reclaim(device); /* or both would count against the cap */
+    tess_drop(TESS_TAKE(*buffer));
+    if (space == TESS_SPACE_PINNED)
+      tess_device_reclaim(device); /* or both would count against the cap */
   }
-  const tess_space space = runner->round.staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE;
-  runner->scratch = tess_buffer_create(device, space, bytes);
+  *buffer = tess_buffer_create(device, space, bytes);
   if (bytes == 0) return;
   /* Work that was queued after the move began may still be using this memory. */
   tess_device_follow(device, device->communication, tess_device_record(device, device->compute));
@@ -90,13 +102,37 @@ static void reserve_scratch(tess_stage_runner *runner, int64_t bytes) {
 
 void tess_stage_release_scratch(tess_stage_runner *runner) {
   tess_drop(TESS_TAKE(runner->scratch));
+  if (runner->mirror) tess_drop(TESS_TAKE(runner->mirror));
+  if (runner->cast_buffer) tess_drop(TESS_TAKE(runner->cast_buffer));
+  runner->round.on_device.cast_buffer = NULL;
 }
 
-static int64_t round_bytes(const tess_move_environment *environment) {
-  const int64_t cap = environment->settings->scratch_bytes;
-  if (environment->device->backend) return cap;
-  const int64_t for_all_ranks = ROUND_BYTES_PER_RANK * (int64_t)environment->comm->rank_count;
-  return tess_least(cap, tess_most(CACHED_ROUND_BYTES, for_all_ranks));
+/* The same on every rank. A joined plan leaves an eighth of the cap for casts, and an eighth for
+ * the padding of its messages. */
+static int64_t count_rounds(const tess_round *round) {
+  const tess_move_environment *environment = round->environment;
+  const bool is_joined = round->work.dtype == TESS_NO_DTYPE;
+  int64_t bytes = environment->settings->scratch_bytes;
+  if (is_joined) bytes -= bytes / 4;
+  if (environment->comm->shared_memory && round->near == TESS_ROUTE_PACKED) bytes /= 2;
+  if (!environment->device->backend) {
+    const int64_t for_all_ranks = ROUND_BYTES_PER_RANK * (int64_t)environment->comm->rank_count;
+    bytes = tess_least(bytes, tess_most(CACHED_ROUND_BYTES, for_all_ranks));
+  }
+  return tess_stage_rounds(round->work.stage, is_joined ? 1 : round->size, bytes);
+}
+
+static void reserve_scratch(tess_stage_runner *runner) {
+  tess_device *device = runner->environment->device;
+  tess_round *round = &runner->round;
+  const int64_t bytes = tess_round_pack(round, NULL, NULL);
+  runner->second_half = round->packed.count > 0 && round->count > 1 ? bytes : 0;
+  reserve(device, &runner->scratch, round->staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE,
+          runner->second_half + bytes);
+  if (!round->work.pageable) return;
+  if (!round->staged) reserve(device, &runner->mirror, TESS_SPACE_PINNED, bytes);
+  /* The last stage's kernels may still be reading where the host is about to pack. */
+  runner->awaited = tess_device_record(device, device->communication);
 }
 
 void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
@@ -104,66 +140,115 @@ void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
   tess_round *round = &runner->round;
   tess_round_reset(round, work);
   runner->phase = PACKING;
-  runner->carries = false;
-  runner->borrowed = 0;
-  list_peers(runner, work->stage->sends, work->stage->send_count, &runner->borrowers);
-  lend_to_all(runner);
-  list_peers(runner, work->stage->receives, work->stage->receive_count, &runner->lenders);
-  if (runner->carries) {
-    round->count = tess_stage_rounds(work->stage, round->size, round_bytes(environment));
-    reserve_scratch(runner, tess_round_pack(round, NULL)); /* the first round is the largest */
+  runner->uses_network = false;
+  runner->has_messages = work->pageable;
+  list_peers(runner, work->stage->sends, work->stage->send_count, &runner->readers);
+  if (round->near == TESS_ROUTE_IN_PLACE)
+    offer_to_all(runner, work->source->buffer, &work->source->tile);
+  list_peers(runner, work->stage->receives, work->stage->receive_count, &runner->owners);
+  if (work->casts && environment->device->backend) {
+    reserve(environment->device, &runner->cast_buffer, TESS_SPACE_DEVICE,
+            tess_least(environment->settings->scratch_bytes / 8, MOST_CAST_BYTES));
+    round->on_device.cast_buffer = runner->cast_buffer;
   }
-  tess_stage_count(environment, work, round->lends);
+  if (runner->has_messages) {
+    round->count = count_rounds(round);
+    reserve_scratch(runner);
+  }
+  tess_stage_count(environment, work, environment->comm->shared_memory);
 }
 
-/* Ends the present phase of a round, unless it has to wait. Own and lent pieces are copied in the
- * first round, while its messages are on their way. */
-static bool step(tess_stage_runner *runner) {
+static bool pack(tess_stage_runner *runner) {
   tess_device *device = runner->environment->device;
+  tess_round *round = &runner->round;
+  if (!tess_device_reached(device, &runner->awaited)) return false;
+  char *scratch = runner->scratch->data;
+  if (round->index % 2 == 1 && runner->second_half) scratch += runner->second_half;
+  tess_round_pack(round, scratch,
+                  round->work.pageable && !round->staged ? runner->mirror->data : scratch);
+  if (round->staged) runner->awaited = tess_device_record(device, device->communication);
+  return true;
+}
+
+/* Neighbours get their offers first, since an exchange over a caller's link blocks. */
+static bool send_messages(tess_stage_runner *runner) {
+  tess_transport *network = runner->environment->comm->network;
+  const tess_round *round = &runner->round;
+  if (!tess_device_reached(runner->environment->device, &runner->awaited)) return false;
+  if (round->near == TESS_ROUTE_PACKED) {
+    if (!all_have_released(runner)) return false;
+    offer_to_all(runner, runner->scratch, &(tess_strided){round->offered});
+  }
+  if (runner->uses_network) {
+    network->exchange(network, &(tess_exchange){round->sends.items, round->receives.items,
+                                                round->sends.count, round->receives.count});
+  }
+  return true;
+}
+
+static void read_neighbours(tess_stage_runner *runner) {
+  tess_round *round = &runner->round;
+  (round->near == TESS_ROUTE_PACKED ? tess_round_unpack : tess_round_copy)(round, round->near);
+  release_all(runner);
+}
+
+static void unpack_received(tess_stage_runner *runner) {
+  tess_device *device = runner->environment->device;
+  if (runner->uses_network) tess_round_unpack(&runner->round, TESS_ROUTE_NETWORK);
+  if (!runner->round.work.pageable) return;
+  tess_round_unpack(&runner->round, TESS_ROUTE_OWN);
+  runner->awaited = tess_device_record(device, device->communication);
+}
+
+static void reduce_received(tess_stage_runner *runner) {
+  tess_round *round = &runner->round;
+  tess_round_reduce(round);
+  if (round->near == TESS_ROUTE_PACKED || round->index + 1 == round->count) release_all(runner);
+}
+
+/* Ends the present phase of a round, unless it has to wait. Pieces that need no message are copied
+ * in the first round, while its messages are on their way. */
+static bool end_phase(tess_stage_runner *runner) {
   tess_transport *network = runner->environment->comm->network;
   tess_round *round = &runner->round;
   const bool plain = round->work.stage->terms == 1;
   const bool copies_own = plain && round->index == 0;
   switch (runner->phase) {
     case PACKING:
-      if (!runner->carries) break;
-      tess_round_pack(round, runner->scratch->data);
-      if (round->staged) runner->packed = tess_device_record(device, round->queue);
+      if (runner->has_messages && !pack(runner)) return false;
       break;
     case SENDING:
-      if (!tess_device_reached(device, &runner->packed)) return false;
-      if (runner->carries) {
-        network->exchange(network, &(tess_exchange){round->sends.items, round->receives.items,
-                                                    round->sends.count, round->receives.count});
-      }
+      if (runner->has_messages && !send_messages(runner)) return false;
       if (copies_own && !network->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
       break;
-    case BORROWING:
-      if (!borrow_all(runner)) return false;
-      if (plain && runner->lenders.count > 0) tess_round_copy(round, TESS_ROUTE_LENT);
-      if (plain) give_all_back(runner);
+    case ACQUIRING:
+      if (!acquire_all(runner)) return false;
+      if (plain && runner->owners.peers.count > 0) read_neighbours(runner);
       break;
-    default:
-      if (runner->carries && !network->finished(network)) return false;
+    case RECEIVING:
+      if (runner->uses_network && !network->finished(network)) return false;
       /* Nothing may be queued behind an NCCL call until the call itself is in the queue. */
       if (copies_own && network->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
-      if (!plain) tess_round_reduce(round);
-      if (plain && runner->carries) tess_round_unpack(round);
-      if (++round->index < round->count) {
-        runner->phase = PACKING;
-        return true;
+      (plain ? unpack_received : reduce_received)(runner);
+      break;
+    default:
+      if (round->work.pageable) {
+        if (!tess_device_reached(runner->environment->device, &runner->awaited)) return false;
+        tess_round_unpack_on_host(round);
       }
-      give_all_back(runner);
+      if (++round->index == round->count) break;
+      runner->phase = PACKING;
+      return true;
   }
   runner->phase++;
   return true;
 }
 
 bool tess_stage_advance(tess_stage_runner *runner) {
-  while (runner->phase != AWAITING_RETURNS) {
-    if (!step(runner)) return false;
+  while (runner->phase != AWAITING_RELEASES) {
+    if (!end_phase(runner)) return false;
   }
-  return all_returned(runner);
+  return all_have_released(runner);
 }
 
 void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *work) {
@@ -175,41 +260,47 @@ void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *wo
   }
 }
 
-int64_t tess_stage_sent(const tess_stage *stage) {
-  int64_t count = 0;
-  for (int64_t i = 0; i < stage->send_count; i++) count += tess_shape_count(stage->sends[i].shape);
-  return count;
+static int64_t piece_bytes(const tess_stage_work *work, const tess_piece *piece) {
+  return tess_shape_count(piece->shape) *
+         tess_dtype_size(piece->dtype ? piece->dtype : work->dtype);
+}
+
+int64_t tess_stage_sent(const tess_stage_work *work) {
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < work->stage->send_count; i++)
+    bytes += piece_bytes(work, &work->stage->sends[i]);
+  return bytes;
 }
 
 void tess_stage_count(const tess_move_environment *environment, const tess_stage_work *work,
-                      bool lends) {
-  const tess_stage *stage = work->stage;
-  const int64_t size = tess_dtype_size(work->dtype);
-  tess_shared_memory *shared = environment->comm->shared_memory;
+                      const tess_shared_memory *shared) {
   tess_counters *counters = environment->counters;
-  int64_t *carried =
+  int64_t *by_network =
       environment->comm->network->on_device ? &counters->nccl_bytes : &counters->mpi_bytes;
-  counters->sent_bytes += tess_stage_sent(stage) * size;
-  for (int64_t i = 0; i < stage->receive_count; i++) {
-    const int peer = stage->receives[i].peer;
-    const int64_t bytes = tess_shape_count(stage->receives[i].shape) * size;
-    if (peer == environment->comm->rank) continue;
+  counters->sent_bytes += tess_stage_sent(work);
+  for (int64_t i = 0; i < work->stage->receive_count; i++) {
+    const tess_piece *piece = &work->stage->receives[i];
+    if (piece->peer == environment->comm->rank) continue;
+    const int64_t bytes = piece_bytes(work, piece);
     counters->received_bytes += bytes;
-    *(lends && tess_shared_memory_reaches(shared, peer) ? &counters->shared_bytes : carried) +=
-        bytes;
+    *(shared && tess_shared_memory_reaches(shared, piece->peer) ? &counters->shared_bytes
+                                                                : by_network) += bytes;
   }
 }
 
 tess_stage_runner *tess_stage_runner_create(const tess_move_environment *environment) {
+  const tess_device *device = environment->device;
+  const tess_comm *comm = environment->comm;
   tess_stage_runner *runner = TESS_NEW(tess_stage_runner, 1);
   runner->environment = environment;
-  runner->round =
-      (tess_round){.environment = environment,
-                   .queue = environment->device->communication,
-                   .staged = environment->device->backend && !environment->comm->network->on_device,
-                   .loans = TESS_NEW(tess_strided, environment->comm->rank_count)};
-  runner->local = (tess_round){.environment = environment, .queue = environment->device->compute};
-  runner->listed = TESS_NEW(bool, environment->comm->rank_count);
+  runner->round = (tess_round){.environment = environment,
+                               .staged = device->backend && !comm->network->on_device,
+                               .on_device = {device->kernels, device->communication},
+                               .on_host = {device->host_kernels},
+                               .offers = TESS_NEW(tess_strided, comm->rank_count)};
+  runner->local =
+      (tess_round){.environment = environment, .on_device = {device->kernels, device->compute}};
+  runner->listed = TESS_NEW(bool, comm->rank_count);
   return runner;
 }
 
@@ -217,9 +308,9 @@ void tess_stage_runner_free(tess_stage_runner *runner) {
   tess_stage_release_scratch(runner);
   tess_round_free_lists(&runner->round);
   tess_round_free_lists(&runner->local);
-  free(runner->round.loans);
-  free(runner->borrowers.items);
-  free(runner->lenders.items);
+  free(runner->round.offers);
+  free(runner->readers.peers.items);
+  free(runner->owners.peers.items);
   free(runner->listed);
   free(runner);
 }

@@ -14,7 +14,7 @@ void tess_stage_runner_free(tess_stage_runner *runner);
 void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work);
 
 /* Does what it can without blocking. True once the work is done or, on a GPU, in the communication
- * queue, and every loan is back. */
+ * queue, and every neighbour has released what it was offered. */
 bool tess_stage_advance(tess_stage_runner *runner);
 
 /* For when the compute queue has followed every stage so far. */
@@ -23,11 +23,11 @@ void tess_stage_release_scratch(tess_stage_runner *runner);
 /* Runs a stage that has only this rank's own pieces, at once, on the compute queue. */
 void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *work);
 
-/* The elements that this rank sends to others. */
-int64_t tess_stage_sent(const tess_stage *stage);
+/* The bytes that this rank sends to others. */
+int64_t tess_stage_sent(const tess_stage_work *work);
 
-/* Adds a stage's pieces to the counters, those of node peers as lent if `lends`. */
+/* Adds a stage's pieces to the counters. Those of neighbours come through `shared`, unless NULL. */
 void tess_stage_count(const tess_move_environment *environment, const tess_stage_work *work,
-                      bool lends);
+                      const tess_shared_memory *shared);
 
 #endif

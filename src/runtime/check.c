@@ -8,9 +8,14 @@ tess_status tess_compare_call(tess_context *ctx, const char *arguments) {
   return tess_comm_compare(ctx->comm, call);
 }
 
+/* Of a piece of a joined plan, a rank need not know where it lies on the other. */
 static uint64_t hash_piece(const tess_piece *piece, int sender, int receiver) {
   const size_t bytes = (size_t)piece->shape.ndim * sizeof(int64_t);
   const uint64_t pair = (uint64_t)sender << 32 | (uint64_t)receiver;
+  if (piece->dtype) {
+    const int64_t traits[] = {piece->dtype, piece->position, tess_shape_count(piece->shape)};
+    return XXH3_64bits_withSeed(traits, sizeof traits, pair);
+  }
   return XXH3_64bits_withSeed(piece->source.start, bytes,
                               XXH3_64bits_withSeed(piece->shape.dims, bytes, pair));
 }

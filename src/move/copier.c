@@ -1,0 +1,53 @@
+/* Collecting copies by the size of their elements, and casting between boxes of any strides. */
+#include "move/copier.h"
+
+#include <stdalign.h>
+
+#include "core/integer.h"
+#include "device/staging.h"
+
+enum { HOST_CAST_BYTES = 16 << 10 /* stays in the first cache */ };
+
+void tess_copier_launch(tess_copier *copier) {
+  if (copier->copies.count == 0) return;
+  copier->kernels->copy(copier->queue, copier->element_size, copier->copies.items,
+                        copier->copies.count);
+  copier->copies.count = 0;
+}
+
+static void cast_in_parts(const tess_copier *copier, const tess_copy *box, tess_dtype to,
+                          tess_dtype from) {
+  alignas(64) char on_stack[HOST_CAST_BYTES];
+  const tess_buffer *buffer = copier->cast_buffer;
+  char *cast = buffer ? buffer->data : on_stack;
+  const int64_t size = tess_dtype_size(to);
+  const int64_t step = (buffer ? buffer->bytes : HOST_CAST_BYTES) / size;
+  const int64_t count = tess_shape_count(box->shape);
+  for (int64_t start = 0; start < count; start += step) {
+    tess_packing part = {box->shape, box->source,           start, tess_least(start + step, count),
+                         cast,       tess_dtype_size(from), size};
+    tess_copy copies[TESS_MAX_STRETCH_BOXES];
+    const int copy_count = tess_pack(&part, copies);
+    for (const tess_copy *copy = copies; copy < copies + copy_count; copy++) {
+      copier->kernels->convert(
+          copier->queue, &(tess_convert){from, to, copy->shape, copy->target.data, copy->source});
+    }
+    part.box = box->target;
+    part.element_size = size;
+    copier->kernels->copy(copier->queue, size, copies, tess_unpack(&part, copies));
+  }
+}
+
+void tess_copier_add(tess_copier *copier, const tess_copy *box, tess_dtype to, tess_dtype from) {
+  if (to == from) {
+    const int64_t size = tess_dtype_size(to);
+    if (size != copier->element_size) tess_copier_launch(copier);
+    copier->element_size = size;
+    *TESS_APPEND(copier->copies) = *box;
+  } else if (tess_strided_is_contiguous(&box->target, box->shape)) {
+    copier->kernels->convert(copier->queue,
+                             &(tess_convert){from, to, box->shape, box->target.data, box->source});
+  } else {
+    cast_in_parts(copier, box, to, from);
+  }
+}

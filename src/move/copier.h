@@ -1,0 +1,23 @@
+/* Copies and casts boxes with one set of kernels. Copies are collected, so that many take one call.
+ */
+#ifndef TESS_MOVE_COPIER_H
+#define TESS_MOVE_COPIER_H
+
+#include "device/device.h"
+
+typedef struct tess_copier {
+  const tess_kernels *kernels;
+  tess_queue *queue;
+  /* A cast writes row-major memory, so one to a strided box passes through here. Kernels on the
+   * host need none. */
+  const tess_buffer *cast_buffer;
+
+  int64_t element_size; /* of the copies that have been collected */
+  TESS_VECTOR(tess_copy) copies;
+} tess_copier;
+
+/* The work is in the queue by the next launch, in any order. */
+void tess_copier_add(tess_copier *copier, const tess_copy *box, tess_dtype to, tess_dtype from);
+void tess_copier_launch(tess_copier *copier);
+
+#endif
