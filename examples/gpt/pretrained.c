@@ -45,8 +45,10 @@ static tess_status check_shape(const tess_file *file, const char *name, tess_sha
   const int64_t index = tess_file_find(file, name);
   if (index < 0) return TESS_OK;
   TESS_TRY(tess_file_read_entry(file, index, &entry));
-  if (entry.dtype < TESS_F16) {
-    return tess_fail(TESS_ERROR_UNSUPPORTED, "the tensor \"%s\" is %s, not of floats", name,
+  /* 8-bit weights mean nothing without their scales. */
+  if (entry.dtype < TESS_F16 || entry.dtype > TESS_F64) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED,
+                     "the tensor \"%s\" is %s, not of floats of 16 bits or more", name,
                      tess_dtype_name(entry.dtype));
   }
   if (tess_shape_equal(entry.shape, wanted)) return TESS_OK;

@@ -75,7 +75,7 @@ TESS_API tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile)
 
 /* The whole array, row-major, on every rank. `bytes` must be its exact size. */
 TESS_API tess_status tess_to_host(tess_array *array, void *values, size_t bytes);
-/* The value of an array of one element, on every rank. */
+/* The value of an array of one element that is not complex, on every rank. */
 TESS_API tess_status tess_item(tess_array *array, double *value);
 
 /* The first rank writes. tess_print fetches only the values that it shows, and then writes the

@@ -1,5 +1,6 @@
 /* An array as the bytes that kornia-tensor gives a tensor under bincode 2's standard configuration:
- * its shape, strides and data. It has no f16 or bf16. For files, see checkpoint.h. */
+ * its shape, strides and data. It has no f16, bf16, 8-bit floats or complex numbers. For files, see
+ * checkpoint.h. */
 #ifndef TESSERA_BINCODE_H
 #define TESSERA_BINCODE_H
 

@@ -74,7 +74,9 @@ TESS_API tess_array *tess_logical_not(tess_array *x);
 TESS_API tess_array *tess_where(tess_array *condition, tess_array *a, tess_array *b);
 
 /* Between any dtypes. Floats round to nearest even. A float becomes an integer by truncation,
- * saturating, with 0 for NaN. Integers wrap around. Anything but zero is true. */
+ * saturating, with 0 for NaN. Integers wrap around. Anything but zero is true. A complex number
+ * becomes a real one by losing its imaginary part. The 8-bit floats do not saturate: see
+ * docs/dtypes.md. */
 TESS_API tess_array *tess_cast(tess_array *x, tess_dtype dtype);
 
 /* Reductions drop their axes. A NaN wins a maximum or a minimum, and tied extremes share the

@@ -57,7 +57,7 @@ static bool arrange_transpose(copy_loops *loops) {
   axis *axes = loops->axes;
   const int last = loops->count - 1;
   if (axes[last].target_stride != 1 || llabs(axes[last].source_stride) <= 1) return false;
-  if (loops->size > 8 || (loops->size & (loops->size - 1)) != 0) return false;
+  if (loops->size > 16 || (loops->size & (loops->size - 1)) != 0) return false;
   for (int i = 0; i < last; i++) {
     if (axes[i].source_stride != 1) continue;
     const axis contiguous = axes[i];

@@ -40,6 +40,7 @@ void LEVEL(copy_run)(void *target, const void *source, const run *elements) {
     case 2: copy_elements(target, source, *elements, 2); break;
     case 4: copy_elements(target, source, *elements, 4); break;
     case 8: copy_elements(target, source, *elements, 8); break;
+    case 16: copy_elements(target, source, *elements, 16); break;
     default: copy_elements(target, source, *elements, elements->size);
   }
 }

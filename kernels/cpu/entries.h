@@ -22,6 +22,12 @@ typedef struct chunk_buffer {
   _Alignas(CACHE_LINE) char bytes[CHUNK * sizeof(double)];
 } __attribute__((may_alias)) chunk_buffer;
 
+/* CHUNK, or fewer if that many elements of `size` bytes would not fit a chunk_buffer. */
+static inline int64_t chunk_length(int64_t size) {
+  return size * CHUNK > (int64_t)sizeof(chunk_buffer) ? (int64_t)sizeof(chunk_buffer) / size
+                                                      : CHUNK;
+}
+
 void LEVEL(copy)(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count);
 void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reduction,
                     const tess_combine *boxes, int64_t count);

@@ -46,12 +46,12 @@ void LEVEL(generate)(tess_queue *queue, const tess_generate *call) {
   const int64_t size = tess_dtype_size(call->dtype);
   if (total == 0) return;
   if (call->sequence == TESS_SEQUENCE_CONSTANT) {
-    uint64_t element = 0;
-    LEVEL(cast)(call->dtype, &element, TESS_F64, &call->value, 1);
-    if (element == 0) {
+    uint64_t element[2] = {0}; /* the second is the imaginary part of a c128, and stays zero */
+    LEVEL(cast)(call->dtype, element, TESS_F64, &call->value, 1);
+    if (element[0] == 0) {
       memset(call->result, 0, total * size);
     } else {
-      fill_run(call->result, &element, size, total);
+      fill_run(call->result, element, size, total);
     }
     return;
   }

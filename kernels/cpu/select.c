@@ -9,6 +9,9 @@
     ((type *)result)[i] = condition[i] ? a : b;             \
   }
 
+/* A c64 is aligned only to its parts. */
+typedef uint64_t eight_bytes __attribute__((aligned(4), may_alias));
+
 static void select_run(void *result, const uint8_t *condition, const void *const *sources,
                        int64_t size, int64_t count) {
   const void *const sides[] = {sources[0], sources[1]};
@@ -17,7 +20,11 @@ static void select_run(void *result, const uint8_t *condition, const void *const
     case 1: SELECT_LOOP(uint8_t) break;
     case 2: SELECT_LOOP(uint16_t) break;
     case 4: SELECT_LOOP(uint32_t) break;
-    default: SELECT_LOOP(uint64_t)
+    case 8: SELECT_LOOP(eight_bytes) break;
+    default:
+      for (int64_t i = 0; i < count; i++) {
+        memcpy((char *)result + i * 16, (const char *)sides[!condition[i]] + i * 16, 16);
+      }
   }
 }
 
@@ -29,8 +36,9 @@ void LEVEL(select)(tess_queue *queue, const tess_select *call) {
   const tess_strided *operands[] = {&call->if_true, &call->if_false};
   uint8_t conditions[CHUNK];
   chunk_buffer scratch[2];
-  for (int64_t start = 0; start < total; start += CHUNK) {
-    const stretch part = {&call->shape, start, tess_least(CHUNK, total - start)};
+  const int64_t length = chunk_length(size);
+  for (int64_t start = 0; start < total; start += length) {
+    const stretch part = {&call->shape, start, tess_least(length, total - start)};
     const void *sides[] = {&zeros, &zeros};
     for (int i = 0; i < 2; i++) {
       if (operands[i]->data) sides[i] = LEVEL(gather)(&part, operands[i], size, &scratch[i]);

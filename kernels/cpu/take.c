@@ -14,6 +14,8 @@ void LEVEL(take)(tess_queue *queue, const tess_gather *call) {
   uint64_t invalid = 0;
   if (tess_dtype_is_float(call->dtype)) {
     LEVEL(cast)(call->dtype, &nothing, TESS_F32, &(float){-0.0F}, 1);
+  }
+  if (tess_dtype_is_float(call->dtype) || tess_dtype_is_float8(call->dtype)) {
     LEVEL(cast)(call->dtype, &invalid, TESS_F32, &(float){NAN}, 1);
   }
   char *picked = call->picked;

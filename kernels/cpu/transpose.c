@@ -74,7 +74,8 @@ void LEVEL(transpose)(void *target, const void *source, const plane *matrix) {
     case 1: transpose_sized(target, source, *matrix, 1); break;
     case 2: transpose_sized(target, source, *matrix, 2); break;
     case 4: transpose_sized(target, source, *matrix, 4); break;
-    default: transpose_sized(target, source, *matrix, 8);
+    case 8: transpose_sized(target, source, *matrix, 8); break;
+    default: transpose_sized(target, source, *matrix, 16);
   }
 }
 

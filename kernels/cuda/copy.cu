@@ -107,6 +107,10 @@ struct Bytewise {
   int last() const { return shape.ndim - 1; }
   uint64_t address(Side side) const { return reinterpret_cast<uintptr_t>(sides[side].data); }
 
+  void skip(int64_t bytes) {
+    for (tess_strided &side : sides) side.data = static_cast<char *>(side.data) + bytes;
+  }
+
   uint64_t outer_stride_bits() const {
     uint64_t bits = 0;
     for (int axis = 0; axis < last(); axis++) {
@@ -122,7 +126,7 @@ int64_t unit_dividing(uint64_t bits) { return int64_t{1} << __builtin_ctzll(bits
 /* Adds `bytes` of each run, from `skip` on, in the widest units that fit. */
 void add_part_of_runs(Batcher<Straight> &batcher, Bytewise box, int64_t skip, int64_t bytes) {
   if (bytes == 0) return;
-  for (tess_strided &side : box.sides) side.data = static_cast<char *>(side.data) + skip;
+  box.skip(skip);
   const int64_t unit =
       unit_dividing(box.address(TARGET) | box.address(SOURCE) | box.outer_stride_bits() | bytes);
   box.shape.dims[box.last()] = bytes / unit;
@@ -168,6 +172,18 @@ void add_turned(Batcher<Turned> &batcher, Bytewise box, int axis) {
   batcher.add(turned, {box.shape, 1}, box.sides, 2);
 }
 
+/* The bytes that an element is moved in, where elements are not neighbours: all of it, or a complex
+ * number's parts if it is too wide for a square or is aligned only to those. */
+int64_t part_size(int64_t element_size, const tess_copy *boxes, int64_t count) {
+  uint64_t bits = element_size | 8;
+  for (const tess_copy *box = boxes; box - boxes < count; box++) {
+    if (tess_shape_count(box->shape) == 0) continue;
+    bits |= reinterpret_cast<uintptr_t>(box->target.data);
+    bits |= reinterpret_cast<uintptr_t>(box->source.data);
+  }
+  return unit_dividing(bits);
+}
+
 Batcher<Turned>::Kernels transposes_of(int64_t element_size) {
   Batcher<Turned>::Kernels kernels = {};
   with_size(element_size, [&](auto dtype) {
@@ -184,7 +200,8 @@ Batcher<Turned>::Kernels transposes_of(int64_t element_size) {
 
 void copy(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count) {
   Batcher<Straight> straight(queue, {"copy", copy_kernel<FEW_WORDS>, copy_kernel<MANY_WORDS>, {}});
-  Batcher<Turned> turned(queue, transposes_of(element_size));
+  const int64_t part = part_size(element_size, boxes, count);
+  Batcher<Turned> turned(queue, transposes_of(part));
   for (int64_t i = 0; i < count; i++) {
     if (tess_shape_count(boxes[i].shape) == 0) continue;
     Bytewise box = {boxes[i].shape, {boxes[i].target, boxes[i].source}};
@@ -196,10 +213,15 @@ void copy(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64
     }
     if (dense) {
       add_runs(straight, box, box.shape.dims[box.last()] * element_size);
-    } else if (const int axis = source_axis(box); axis != box.last()) {
-      add_turned(turned, box, axis);
-    } else {
-      straight.add({element_size}, {box.shape, DEPTH * BLOCK}, box.sides, 2);
+      continue;
+    }
+    for (int64_t done = 0; done < element_size; done += part) {
+      if (const int axis = source_axis(box); axis != box.last()) {
+        add_turned(turned, box, axis);
+      } else {
+        straight.add({part}, {box.shape, DEPTH * BLOCK}, box.sides, 2);
+      }
+      box.skip(part);
     }
   }
   straight.flush();

@@ -2,6 +2,7 @@
  * thread adds each element's terms in their own order, with no atomics. */
 #include "kernels/cuda/indices.cuh"
 #include "kernels/cuda/walk.cuh"
+#include "kernels/float8.h"
 
 namespace tess {
 namespace {
@@ -139,9 +140,12 @@ KERNEL add_picks(PARAMETER(Scattering) job) {
 void take(tess_queue *queue, const tess_gather *call) {
   const tess_lanes picked = {call->lanes.outer, call->indices.count, call->lanes.inner};
   if (picked.outer == 0 || picked.extent == 0 || picked.inner == 0) return;
-  const uint64_t invalid = tess_dtype_is_float(call->dtype) ? bits_of(call->dtype, NAN) : 0;
+  const bool is_float = tess_dtype_is_float(call->dtype);
+  const uint64_t nothing = is_float ? bits_of(call->dtype, -0.0) : 0;
+  uint64_t invalid = is_float ? bits_of(call->dtype, NAN) : 0;
+  if (tess_dtype_is_float8(call->dtype)) invalid = tess_float8_from_f32(call->dtype, NAN);
   with_size(tess_dtype_size(call->dtype), [&](auto dtype) {
-    const Taking job = {*call, bits_of(call->dtype, -0.0), invalid,
+    const Taking job = {*call, nothing, invalid,
                         walk_beside(picked, call->lanes.extent, PACK<dtype>)};
     launch(queue, "take", take_kernel<dtype>, grid_of(job.walk), job);
   });

@@ -41,6 +41,11 @@ tess_status tess_array_check_new(tess_context *ctx, tess_dtype dtype, tess_shape
               "an array that is made in a group must lie on that group's ranks");
     return tess_sharding_blame(sharding, "names ranks that this scope does not run on");
   }
+  if (sharding->spec.partial && tess_dtype_is_storage(dtype)) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "%s is only for storage, and cannot have a reduction pending (partial)",
+                     tess_dtype_name(dtype));
+  }
   return tess_sharding_check(sharding, shape);
 }
 

@@ -62,8 +62,9 @@ static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shap
   TESS_TRY_HANDLE(
       agree_if_opaque(ctx, sharding, tess_array_check_new(ctx, dtype, shape, sharding)));
   if (how.sequence >= TESS_SEQUENCE_UNIFORM && !tess_dtype_is_float(dtype)) {
-    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s makes floats, not %s", how.operation,
-                       tess_dtype_name(dtype));
+    return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s makes floats, not %s%s", how.operation,
+                       tess_dtype_name(dtype),
+                       tess_dtype_is_storage(dtype) ? ", which is only for storage" : "");
   }
   if (how.sequence != TESS_SEQUENCE_CONSTANT && sharding->form == TESS_FORM_OPAQUE) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s needs a global index, and an opaque array has none",
@@ -170,16 +171,16 @@ static tess_status check_stated_tile(const tess_array *array, const tess_tile_op
 
 static tess_status check_tile(const tess_array *array, const void *data,
                               const tess_tile_options *options) {
-  const int64_t size = tess_dtype_size(array->dtype);
+  const int64_t alignment = tess_dtype_size(tess_dtype_part(array->dtype));
   TESS_TRY(check_stated_tile(array, options));
   if (array->count == 0) return TESS_OK;
   if (!data) {
     return tess_fail(TESS_ERROR_ARGUMENT, "no data was given for a tile of shape %s",
                      tess_shape_text(array->layout.shape).text);
   }
-  if ((uintptr_t)data % (uintptr_t)size != 0) {
+  if ((uintptr_t)data % (uintptr_t)alignment != 0) {
     return tess_fail(TESS_ERROR_ARGUMENT, "a tile of %s must be aligned to %" PRId64 " bytes",
-                     tess_dtype_name(array->dtype), size);
+                     tess_dtype_name(array->dtype), alignment);
   }
   if (options->on_device && !tess_context_of(array)->device->backend) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the tile is on a GPU, but the context is on the CPU");

@@ -51,6 +51,8 @@ static void convert(const tess_kernels *host, tess_dtype to, void *result, tess_
 /* NumPy's rule, over the values shown that are finite and not zero. */
 static bool needs_scientific(const tess_kernels *host, tess_dtype dtype, const char *values,
                              int64_t count) {
+  if (tess_dtype_is_complex(dtype)) count *= 2;
+  dtype = tess_dtype_part(dtype);
   double least = INFINITY;
   double most = 0;
   for (int64_t i = 0; i < count; i++) {
@@ -63,12 +65,17 @@ static bool needs_scientific(const tess_kernels *host, tess_dtype dtype, const c
   return most >= 1e8 || least < 1e-4 || most / least > 1e3;
 }
 
+static double without_nan_sign(double x) { return isnan(x) ? fabs(x) : x; }
+
 static void write_value(const tess_kernels *host, tess_dtype dtype, bool scientific,
                         const char *element, FILE *stream) {
-  if (tess_dtype_is_float(dtype)) {
-    double real = 0;
-    convert(host, TESS_F64, &real, dtype, element);
-    fprintf(stream, scientific ? "%.4e" : "%.4f", isnan(real) ? fabs(real) : real);
+  if (tess_dtype_is_float(dtype) || tess_dtype_is_storage(dtype)) {
+    double parts[2] = {0};
+    convert(host, TESS_C128, parts, dtype, element);
+    fprintf(stream, scientific ? "%.4e" : "%.4f", without_nan_sign(parts[0]));
+    if (tess_dtype_is_complex(dtype)) {
+      fprintf(stream, scientific ? "%+.4ej" : "%+.4fj", without_nan_sign(parts[1]));
+    }
     return;
   }
   int64_t integer = 0;

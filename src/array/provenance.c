@@ -11,6 +11,7 @@
 #include "core/text.h"
 
 enum { MOST_SAMPLED = 1024 }; /* elements; Linux takes no more in one call */
+enum { WIDEST_ELEMENT = 16 }; /* bytes */
 
 typedef struct tess_memory_sample {
   char *data; /* NULL for a GPU's memory */
@@ -43,7 +44,7 @@ static memory_sample *take_sample(const tess_array *wrapped) {
                             wrapped->layout, wrapped->count, tess_dtype_size(wrapped->dtype)};
   if (!sample->data) return sample;
   struct iovec elements[MOST_SAMPLED];
-  char values[MOST_SAMPLED * sizeof(int64_t)];
+  char values[MOST_SAMPLED * WIDEST_ELEMENT];
   const int count = list_sampled(sample, elements);
   for (int i = 0; i < count; i++) {
     memcpy(values + i * sample->element_size, elements[i].iov_base, elements[i].iov_len);
@@ -57,7 +58,7 @@ static memory_sample *take_sample(const tess_array *wrapped) {
 static bool sample_has_changed(const memory_sample *sample) {
   if (!sample->data) return sample->count > 0;
   struct iovec elements[MOST_SAMPLED];
-  char values[MOST_SAMPLED * sizeof(int64_t)];
+  char values[MOST_SAMPLED * WIDEST_ELEMENT];
   const int count = list_sampled(sample, elements);
   const struct iovec all = {values, count * sample->element_size};
   const ssize_t got = process_vm_readv(getpid(), &all, 1, elements, count, 0);

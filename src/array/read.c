@@ -5,6 +5,7 @@
 #include "array/array.h"
 #include "array/boundary.h"
 #include "array/check.h"
+#include "core/dtype.h"
 #include "core/shape.h"
 #include "device/staging.h"
 
@@ -109,6 +110,10 @@ tess_status tess_item(tess_array *array, double *value) {
   if (tess_shape_count(array->shape) != 1) {
     return tess_fail(TESS_ERROR_ARGUMENT, "tess_item takes one element, not shape %s",
                      tess_shape_text(array->shape).text);
+  }
+  if (tess_dtype_is_complex(array->dtype)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "tess_item gives a real number, not %s: use tess_to_host",
+                     tess_dtype_name(array->dtype));
   }
   int64_t element = 0;
   array = tess_array_fetch(array);

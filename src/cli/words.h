@@ -2,6 +2,8 @@
 #ifndef TESS_CLI_WORDS_H
 #define TESS_CLI_WORDS_H
 
+#include <complex.h>
+
 #include "command.h"
 
 /* For a "%s" within one expression: cli_text(name).text. */
@@ -24,13 +26,17 @@ json_t *cli_json_integers(const int64_t *values, int64_t count);
 /* The index, along each axis, of a row-major position. */
 tess_shape cli_index_of(tess_shape shape, int64_t position);
 
-/* One of a list of values. A long double holds every 64-bit integer. */
-long double cli_value(tess_dtype dtype, const void *values, int64_t position);
+bool cli_is_complex(tess_dtype dtype);
 
-/* Enough digits to tell it from its neighbours in the dtype; or nan, inf, -inf, true or false. */
+/* One of a list of values. It is exact for every dtype: a long double holds any 64-bit integer. */
+typedef long double complex cli_number;
+cli_number cli_value(tess_dtype dtype, const void *values, int64_t position);
+
+/* Enough digits to tell it from its neighbours in the dtype; or nan, inf, -inf, true or false.
+ * A complex number is written as in Python: 1.5-2j. */
 typedef struct cli_value_words {
-  char text[32];
+  char text[64];
 } cli_value_words;
-cli_value_words cli_value_text(tess_dtype dtype, long double value);
+cli_value_words cli_value_text(tess_dtype dtype, cli_number value);
 
 #endif

@@ -61,8 +61,9 @@ tess_status tess_operands_check(const char *operation, tess_domain domain,
                        [TESS_DOMAIN_FLOAT] = tess_dtype_is_float(dtype),
                        [TESS_DOMAIN_BOOL] = dtype == TESS_BOOL};
   if (fits[domain]) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT, "%s takes %s, not %s: use tess_cast", operation,
-                   wanted[domain], tess_dtype_name(dtype));
+  return tess_fail(TESS_ERROR_ARGUMENT, "%s takes %s, not %s%s: use tess_cast", operation,
+                   wanted[domain], tess_dtype_name(dtype),
+                   tess_dtype_is_storage(dtype) ? ", which is only for storage" : "");
 }
 
 tess_status tess_indices_check(const char *operation, const tess_array *indices) {

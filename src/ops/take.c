@@ -19,12 +19,15 @@ static tess_labels picked_labels(int table_ndim, int axis, int index_ndim) {
   return labels;
 }
 
+static int parts_of(tess_dtype dtype) { return tess_dtype_is_complex(dtype) ? 2 : 1; }
+
+/* The kernel picks a complex number as two floats. */
 static tess_gather gather_of(const tess_picking *how, const tess_array *table,
                              const tess_array *indices, const tess_array *picked) {
   const tess_shape tile = table->layout.shape;
-  return (tess_gather){.dtype = table->dtype,
-                       .lanes = {tess_shape_span(tile, 0, how->axis), tile.dims[how->axis],
-                                 tess_shape_span(tile, how->axis + 1, tile.ndim)},
+  const int64_t inner = tess_shape_span(tile, how->axis + 1, tile.ndim) * parts_of(table->dtype);
+  return (tess_gather){.dtype = tess_dtype_part(table->dtype),
+                       .lanes = {tess_shape_span(tile, 0, how->axis), tile.dims[how->axis], inner},
                        .indices = {.data = indices->data,
                                    .dtype = indices->dtype,
                                    .count = indices->count,
@@ -57,6 +60,30 @@ static tess_status take_gradient(tess_node *node, tess_array *gradient) {
   return tess_node_give(node, how->table, table.sum);
 }
 
+/* The real or the imaginary parts of a complex array, or the codes of 8-bit floats. */
+static tess_array *view_of_part(const tess_array *array, int part) {
+  const bool is_complex = tess_dtype_is_complex(array->dtype);
+  tess_array *view = tess_tile_as(array, array->shape, array->sharding);
+  view->dtype = is_complex ? tess_dtype_part(array->dtype) : TESS_U8;
+  if (!is_complex) return view;
+  view->strided = true;
+  if (view->count > 0) view->data += part * tess_dtype_size(view->dtype);
+  for (int axis = 0; axis < view->shape.ndim; axis++) view->layout.strides[axis] *= 2;
+  return view;
+}
+
+/* A storage dtype cannot have a reduction pending, so its parts are reduced at once. */
+static tess_array *reduce_parts(const tess_array *terms) {
+  tess_context *ctx = tess_context_of(terms);
+  tess_array *result = tess_array_create(ctx, terms->dtype, terms->shape,
+                                         tess_sharding_settled(ctx, terms->sharding));
+  result->lineage = terms->lineage;
+  for (int part = 0; part < parts_of(terms->dtype); part++) {
+    tess_array_move_into(view_of_part(result, part), view_of_part(terms, part));
+  }
+  return result;
+}
+
 tess_array *tess_pick(const char *operation, tess_array *const *arrays, tess_picking how) {
   tess_array *table = arrays[how.table], *indices = arrays[1 - how.table];
   TESS_TRY_HANDLE(tess_indices_check(operation, indices));
@@ -78,9 +105,14 @@ tess_array *tess_pick(const char *operation, tess_array *const *arrays, tess_pic
   TESS_TRY_HANDLE(tess_rule_apply(&rule, operands, 2));
   table = tess_array_contiguous(operands[how.table].array);
   indices = tess_array_contiguous(operands[1 - how.table].array);
-  tess_array *result = tess_rule_result(&rule, table->dtype, shape, labels, TESS_SUM);
+  /* For a bad index every rank gives the code of a NaN, which a sum of codes would spoil. */
+  const tess_reduction reduction = tess_dtype_is_float8(table->dtype) ? TESS_MAX : TESS_SUM;
+  tess_array *result = tess_rule_result(&rule, table->dtype, shape, labels, reduction);
   const tess_gather call = gather_of(&how, table, indices, result);
   if (result->count > 0) TESS_LAUNCH(rule.ctx, take, &call);
+  if (tess_dtype_is_storage(result->dtype) && result->sharding->spec.partial) {
+    return reduce_parts(result);
+  }
   tess_node *node = tess_tape_record(result, take_gradient, arrays, 2, &how, sizeof how);
   tess_node_save(tess_node_set_linear(node), indices);
   return result;

@@ -109,7 +109,7 @@ class Refusals(Case):
             "newer": (npy_of(dictionary(), bytes(8), 4), "version 4.0"),
             "long": (b"\x93NUMPY\2\0\xff\xff\xff\xff", "past the limit"),
             "objects": (npy_of(dictionary("'|O'")), "pickled objects"),
-            "complex": (npy_of(dictionary("'<c8'")), "the dtype '<c8'"),
+            "complex": (npy_of(dictionary("'<c32'")), "the dtype '<c32'"),
             "records": (npy_of(dictionary("[('a', '<f4')]")), "records"),
             "axes": (npy_of(dictionary(shape=(1,) * 9)), "more than 8 axes"),
             "overflow": (npy_of(dictionary(shape=(2**32, 2**32))), "overflows"),
@@ -156,7 +156,7 @@ class Refusals(Case):
             file["w"] = np.arange(3)
         with h5py.File("a.h5", "w") as file:
             file["w"] = np.arange(3)
-            file["complex"] = np.zeros(2, "c8")
+            file["complex"] = np.zeros(2, [("i", "f4"), ("r", "f4")])
             file["labels"] = np.array([b"cat", b"dog"])
             file["nothing"] = h5py.Empty("f4")
             file["nine"] = np.zeros((1,) * 9)

@@ -29,7 +29,7 @@ static const char *opaque_file(const char *dtype, int count) {
 TEST(an_opaque_load_where_one_ranks_entry_does_not_do) {
   tess_sharding *opaque = tess_sharding_opaque(ctx, NULL);
   assert_made(tess_load(ctx, opaque_file("U8", 4), "x", opaque));
-  assert_refused(!tess_load(ctx, opaque_file("F8_E4M3", 4), "x", opaque), "\"x/1\" cannot be read");
+  assert_refused(!tess_load(ctx, opaque_file("F4", 8), "x", opaque), "\"x/1\" cannot be read");
   assert_refused(!tess_load(ctx, opaque_file("I32", 1), "x", opaque), "differ in their dtypes");
   assert_in_step();
 }

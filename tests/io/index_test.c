@@ -26,7 +26,7 @@ TEST(keys_of_a_later_release_are_passed_over) {
 
 TEST(words_of_a_later_release_are_not_taken_for_damage) {
   const char *const cases[][2] = {{"{'name':'w','kind':'tree','dtype':'u8','shape':[]}", "tree"},
-                                  {"{'name':'w','kind':'array','dtype':'c64','shape':[]}", "c64"}};
+                                  {"{'name':'w','kind':'array','dtype':'c32','shape':[]}", "c32"}};
   for (int i = 0; i < TESS_COUNT(cases); i++) {
     assert_int_equal(decode_entries(cases[i][0]), TESS_ERROR_UNSUPPORTED);
     assert_refused(true, cases[i][1]);

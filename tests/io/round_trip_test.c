@@ -13,12 +13,12 @@ static tess_sharding *everywhere(void) { return tess_sharding_replicated(ctx); }
 TEST(every_dtype_keeps_its_bits_and_its_name) {
   const char *path = path_of("dtypes.h5");
   tess_state *state = tess_state_create(ctx);
-  for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_F64; dtype++) {
+  for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_C128; dtype++) {
     tess_array *array = patterned(dtype, TESS_SHAPE(7, 5), dtype, rows());
     assert_ok(tess_state_add(state, tess_dtype_name(dtype), array));
   }
   assert_ok(tess_save(state, path, NULL));
-  for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_F64; dtype++) {
+  for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_C128; dtype++) {
     tess_array *loaded = tess_load(ctx, path, tess_dtype_name(dtype), columns());
     assert_patterned(loaded, dtype);
     assert_int_equal(tess_array_dtype(loaded), dtype);

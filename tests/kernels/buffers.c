@@ -20,7 +20,8 @@ static char case_name[256];
 
 buffer *new_output(tess_dtype dtype, int64_t count) {
   const int64_t size = tess_dtype_size(dtype);
-  const int64_t front = GUARD_BYTES + size * draw_below(&seed, 2) * (1 + draw_below(&seed, 3));
+  const int64_t part = tess_dtype_size(tess_dtype_part(dtype));
+  const int64_t front = GUARD_BYTES + part * draw_below(&seed, 2) * (1 + draw_below(&seed, 3));
   const int64_t bytes = front + count * size + GUARD_BYTES;
   allocation *made = malloc(sizeof *made);
   char *host = malloc(bytes);
@@ -46,8 +47,8 @@ buffer *new_input(tess_dtype dtype, int64_t count, double least, double most) {
 
 buffer *new_noise(tess_dtype dtype, int64_t count) {
   buffer *made = new_output(dtype, count);
-  const int64_t size = tess_dtype_size(dtype);
-  for (int64_t i = 0; i < count; i++) {
+  const int64_t size = tess_dtype_size(tess_dtype_part(dtype));
+  for (int64_t i = 0; i < count * (tess_dtype_size(dtype) / size); i++) {
     const uint64_t bits = draw_bits(&seed) >> (dtype == TESS_BOOL ? 63 : 0);
     memcpy(made->host + i * size, &bits, size);
   }

@@ -3,7 +3,7 @@
 
 #include "kernels/buffers.h"
 
-static const tess_dtype sized[] = {TESS_U8, TESS_U16, TESS_U32, TESS_U64};
+static const tess_dtype sized[] = {TESS_U8, TESS_U16, TESS_U32, TESS_U64, TESS_C64, TESS_C128};
 
 typedef struct copy_case {
   buffer *target, *expected;
@@ -88,11 +88,15 @@ static void check_select(tess_dtype dtype, tess_shape shape, arrangement kind, i
   tess_select call = {tess_dtype_size(dtype), shape, result->data, strided(&views[2], condition)};
   if (!(absent & 1)) call.if_true = strided(&views[0], sides[0]);
   if (!(absent & 2)) call.if_false = strided(&views[1], sides[1]);
-  name_case("arrangement %d, absent %d", kind, absent);
   RUN(select, &call);
+  static const char zeros[16];
   for (int64_t i = 0; i < result->count; i++) {
     const int side = get(condition, place_in(&views[2], i)) == 0;
-    assert_element(result, i, absent >> side & 1 ? 0 : get(sides[side], place_in(&views[side], i)));
+    const void *wanted =
+        absent >> side & 1 ? zeros : host_at(sides[side], place_in(&views[side], i));
+    CHECK(memcmp(host_at(result, i), wanted, call.element_size) == 0,
+          "%s element %lld, in arrangement %d with absent %d", tess_dtype_name(dtype), (long long)i,
+          kind, absent);
   }
   release_buffers();
 }

@@ -4,16 +4,20 @@
 #include <math.h>
 #include <string.h>
 
-#include "words.h"
-
 /* Whole chunks of any dtype. */
 enum { BLOCK_ELEMENTS = 1 << 20 };
 
-static int64_t blocks[2][BLOCK_ELEMENTS];
+static double complex blocks[2][BLOCK_ELEMENTS]; /* of the widest dtype */
 
-static bool is_within(long double a, long double b, const diff_tolerance *tolerance) {
-  if (!isfinite(a) || !isfinite(b)) return a == b || (isnan(a) && isnan(b));
-  return fabsl(a - b) <= tolerance->absolute + tolerance->relative * fabsl(b);
+/* cabsl is slow, and most numbers are real. */
+static long double magnitude(cli_number x) { return cimagl(x) == 0 ? fabsl(creall(x)) : cabsl(x); }
+
+static bool is_same(long double a, long double b) { return a == b || (isnan(a) && isnan(b)); }
+
+static bool is_within(cli_number a, cli_number b, const diff_tolerance *tolerance) {
+  const long double distance = magnitude(a - b);
+  if (!isfinite(distance)) return is_same(creall(a), creall(b)) && is_same(cimagl(a), cimagl(b));
+  return distance <= tolerance->absolute + tolerance->relative * magnitude(b);
 }
 
 static bool have_same_bits(int64_t start, int64_t count, int64_t size) {
@@ -28,13 +32,13 @@ static void compare_block(const tess_dtype dtypes[2], int64_t start, int64_t cou
   if (alike && have_same_bits(0, count, size)) return;
   const bool by_bits = alike && !tolerance->by_value;
   for (int64_t i = 0; i < count; i++) {
-    const long double a = cli_value(dtypes[0], blocks[0], i);
-    const long double b = cli_value(dtypes[1], blocks[1], i);
+    const cli_number a = cli_value(dtypes[0], blocks[0], i);
+    const cli_number b = cli_value(dtypes[1], blocks[1], i);
     if (by_bits ? have_same_bits(i, 1, size) : is_within(a, b, tolerance)) continue;
     if (outcome->count == 0) *outcome = (diff_outcome){0, start + i, {a, b}};
     outcome->count++;
-    const long double distance = isnan(a - b) ? INFINITY : fabsl(a - b);
-    if (distance > outcome->largest) outcome->largest = distance;
+    const long double distance = magnitude(a - b);
+    outcome->largest = isnan(distance) ? INFINITY : fmaxl(distance, outcome->largest);
   }
 }
 

@@ -3,6 +3,7 @@
 #define TESS_CLI_DIFF_VALUES_H
 
 #include "input.h"
+#include "words.h"
 
 /* Without `by_value`, arrays of one dtype must have the same bits. */
 typedef struct diff_tolerance {
@@ -13,7 +14,7 @@ typedef struct diff_tolerance {
 typedef struct diff_outcome {
   int64_t count; /* of the values that differ */
   int64_t first; /* the position of one, and what each side has there */
-  long double first_values[2];
+  cli_number first_values[2];
   long double largest; /* of their distances; infinite if one is not a number */
 } diff_outcome;
 

@@ -29,15 +29,28 @@ static error_t read_flag(int key, char *text, struct argp_state *state) {
                             flags->arguments);
 }
 
+/* JSON has no infinities or NaNs, so those are strings. */
+static void print_json_real(const char *before, tess_dtype dtype, long double value) {
+  const char *quote = isfinite(value) ? "" : "\"";
+  printf("%s%s%s%s", before, quote, cli_value_text(dtype, value).text, quote);
+}
+
 static void print_value(const show_flags *flags, const tess_file_entry *entry, int64_t position,
-                        long double value) {
-  const cli_value_words words = cli_value_text(entry->dtype, value);
+                        cli_number value) {
   if (!flags->input.json) {
-    printf("%s %s\n", cli_shape_text(cli_index_of(entry->shape, position)).text, words.text);
+    printf("%s %s\n", cli_shape_text(cli_index_of(entry->shape, position)).text,
+           cli_value_text(entry->dtype, value).text);
     return;
   }
-  const char *quote = isfinite(value) ? "" : "\"";
-  printf("%s%s%s%s", position > flags->start ? ", " : "", quote, words.text, quote);
+  if (position > flags->start) printf(", ");
+  if (cli_is_complex(entry->dtype)) {
+    const tess_dtype part = entry->dtype == TESS_C64 ? TESS_F32 : TESS_F64;
+    print_json_real("[", part, creall(value));
+    print_json_real(", ", part, cimagl(value));
+    printf("]");
+  } else {
+    print_json_real("", entry->dtype, creall(value));
+  }
 }
 
 static tess_status print_values(const show_flags *flags, const cli_file *file, int64_t index) {

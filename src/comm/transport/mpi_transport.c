@@ -86,7 +86,8 @@ static bool reduces(tess_pattern pattern) {
 static MPI_Datatype type_of(const tess_collective *call) {
   const bool sums = call->reduction == TESS_SUM;
   if (!reduces(call->pattern)) {
-    MPI_Datatype by_size[] = {MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T};
+    MPI_Datatype by_size[] = {MPI_UINT8_T, MPI_UINT16_T, MPI_UINT32_T, MPI_UINT64_T,
+                              MPI_C_DOUBLE_COMPLEX};
     return by_size[__builtin_ctzll((uint64_t)tess_dtype_size(call->dtype))];
   }
   switch (call->dtype) {

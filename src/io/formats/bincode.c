@@ -45,9 +45,9 @@ static bool is_zigzagged(tess_dtype dtype) {
 
 static tess_status check_dtype(tess_dtype dtype) {
   TESS_TRY(tess_dtype_check(dtype));
-  if (tess_dtype_widened(dtype) == dtype) return TESS_OK;
-  return tess_fail(TESS_ERROR_UNSUPPORTED, "bincode has no %s: cast to f32, or use safetensors",
-                   tess_dtype_name(dtype));
+  if (tess_dtype_widened(dtype) == dtype && !tess_dtype_is_storage(dtype)) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED, "bincode has no %s: %s", tess_dtype_name(dtype),
+                   tess_dtype_is_complex(dtype) ? "use npy" : "cast to f32, or use safetensors");
 }
 
 static tess_status load(const tess_file *file, void *data, int64_t bytes, int64_t offset) {

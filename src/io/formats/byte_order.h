@@ -5,6 +5,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "core/dtype.h"
+
 /* Inlined for each size, so that the loop is one swap a value. */
 __attribute__((always_inline)) static inline void tess_swap_each(char *values, int64_t count,
                                                                  size_t size) {
@@ -16,7 +18,10 @@ __attribute__((always_inline)) static inline void tess_swap_each(char *values, i
   }
 }
 
-static inline void tess_swap_bytes(void *values, int64_t count, int64_t size) {
+/* The two parts of a complex number keep their places. */
+static inline void tess_swap_bytes(void *values, int64_t count, tess_dtype dtype) {
+  const int64_t size = tess_dtype_size(tess_dtype_part(dtype));
+  if (tess_dtype_is_complex(dtype)) count *= 2;
   if (size == 2) tess_swap_each(values, count, 2);
   if (size == 4) tess_swap_each(values, count, 4);
   if (size == 8) tess_swap_each(values, count, 8);

@@ -50,7 +50,7 @@ static tess_status read_range(hid_t dataset, const tess_entry *entry, tess_flat_
     TESS_TRY(read_box(dataset, type, entry, boxes[i].shape, range.start + done,
                       (char *)values + done * size));
   }
-  if (H5Tget_order(type) == H5T_ORDER_BE) tess_swap_bytes(values, range.count, size);
+  if (H5Tget_order(type) == H5T_ORDER_BE) tess_swap_bytes(values, range.count, entry->dtype);
   return TESS_OK;
 }
 

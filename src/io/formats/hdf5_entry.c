@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "core/dtype.h"
 #include "core/memory.h"
 #include "core/shape.h"
 #include "core/status.h"
@@ -32,7 +33,7 @@ static bool is_type_of(hid_t type, tess_dtype dtype) {
 
 /* An enumeration other than h5py's bool is its integers. */
 static tess_dtype dtype_of(hid_t type) {
-  for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_F64; dtype++) {
+  for (tess_dtype dtype = TESS_BOOL; dtype <= TESS_LAST_DTYPE; dtype++) {
     if (is_type_of(type, dtype)) return dtype;
   }
   if (H5Tget_class(type) != H5T_ENUM) return TESS_NO_DTYPE;
@@ -43,7 +44,7 @@ static tess_dtype dtype_of(hid_t type) {
 static char *type_obstacle(hid_t type) {
   switch (H5Tget_class(type)) {
     case H5T_STRING: return tess_format("holds an array of strings");
-    case H5T_COMPOUND: return tess_format("holds records or complex numbers");
+    case H5T_COMPOUND: return tess_format("holds records other than h5py's complex numbers");
     case H5T_VLEN: return tess_format("holds sequences of varying length");
     case H5T_REFERENCE: return tess_format("holds references");
     default:

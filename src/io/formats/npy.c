@@ -14,10 +14,10 @@
 #define SIGNATURE "\x93NUMPY"
 enum { SIGNATURE_BYTES = 6, NEWEST_VERSION = 3, MOST_HEADER_BYTES = 1 << 20, ALIGNMENT = 64 };
 
-static const char *const type_codes[] = {
-    [TESS_BOOL] = "b1", [TESS_I8] = "i1",  [TESS_U8] = "u1",  [TESS_I16] = "i2",
-    [TESS_U16] = "u2",  [TESS_I32] = "i4", [TESS_U32] = "u4", [TESS_I64] = "i8",
-    [TESS_U64] = "u8",  [TESS_F16] = "f2", [TESS_F32] = "f4", [TESS_F64] = "f8"};
+static const char *const type_codes[TESS_LAST_DTYPE + 1] = {
+    [TESS_BOOL] = "b1", [TESS_I8] = "i1",  [TESS_U8] = "u1",  [TESS_I16] = "i2",  [TESS_U16] = "u2",
+    [TESS_I32] = "i4",  [TESS_U32] = "u4", [TESS_I64] = "i8", [TESS_U64] = "u8",  [TESS_F16] = "f2",
+    [TESS_F32] = "f4",  [TESS_F64] = "f8", [TESS_C64] = "c8", [TESS_C128] = "c16"};
 
 typedef struct npy_reader {
   tess_reorder reorder;
@@ -61,9 +61,11 @@ static tess_status take_dtype(const char **at, npy_reader *self, tess_entry *ent
     entry->dtype = dtype;
     return TESS_OK;
   }
-  return tess_fail(TESS_ERROR_UNSUPPORTED,
-                   "it holds %s'%s', and Tessera reads bools, integers and floats of up to 64 bits",
-                   *code == 'O' ? "pickled objects, " : "the dtype ", word.text);
+  return tess_fail(
+      TESS_ERROR_UNSUPPORTED,
+      "it holds %s'%s', and Tessera reads bools, integers and floats of up to 64 bits, "
+      "and complex numbers of up to 128",
+      *code == 'O' ? "pickled objects, " : "the dtype ", word.text);
 }
 
 static tess_status take_order(const char **at, npy_reader *self, tess_entry *entry) {
@@ -151,7 +153,7 @@ static tess_status fetch(tess_file *file, const tess_entry *entry, tess_flat_ran
   const int64_t size = tess_dtype_size(entry->dtype);
   TESS_TRY(tess_disk_read(file->descriptor, values, stored.count * size,
                           entry->offset + stored.start * size));
-  if (self->big_endian) tess_swap_bytes(values, stored.count, size);
+  if (self->big_endian) tess_swap_bytes(values, stored.count, entry->dtype);
   return TESS_OK;
 }
 

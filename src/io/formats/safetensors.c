@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "core/dtype.h"
 #include "core/shape.h"
 #include "io/formats/formats.h"
 #include "io/manifest/json.h"
@@ -13,11 +14,25 @@ enum { LENGTH_BYTES = 8 };
 
 static const char metadata_key[] = "__metadata__";
 
-static const char *const dtype_names[] = {
-    [TESS_BOOL] = "BOOL", [TESS_I8] = "I8",   [TESS_U8] = "U8",     [TESS_I16] = "I16",
-    [TESS_U16] = "U16",   [TESS_I32] = "I32", [TESS_U32] = "U32",   [TESS_I64] = "I64",
-    [TESS_U64] = "U64",   [TESS_F16] = "F16", [TESS_BF16] = "BF16", [TESS_F32] = "F32",
-    [TESS_F64] = "F64"};
+static const char *const dtype_names[TESS_LAST_DTYPE + 1] = {[TESS_BOOL] = "BOOL",
+                                                             [TESS_I8] = "I8",
+                                                             [TESS_U8] = "U8",
+                                                             [TESS_I16] = "I16",
+                                                             [TESS_U16] = "U16",
+                                                             [TESS_I32] = "I32",
+                                                             [TESS_U32] = "U32",
+                                                             [TESS_I64] = "I64",
+                                                             [TESS_U64] = "U64",
+                                                             [TESS_F16] = "F16",
+                                                             [TESS_BF16] = "BF16",
+                                                             [TESS_F32] = "F32",
+                                                             [TESS_F64] = "F64",
+                                                             [TESS_F8_E4M3] = "F8_E4M3",
+                                                             [TESS_F8_E5M2] = "F8_E5M2",
+                                                             [TESS_F8_E4M3FNUZ] = "F8_E4M3FNUZ",
+                                                             [TESS_F8_E5M2FNUZ] = "F8_E5M2FNUZ",
+                                                             [TESS_F8_E8M0] = "F8_E8M0",
+                                                             [TESS_C64] = "C64"};
 
 /* Where a tensor lies among the data. */
 typedef struct range {
@@ -27,7 +42,7 @@ typedef struct range {
 
 static tess_dtype dtype_named(const char *name) {
   for (int dtype = TESS_BOOL; dtype < TESS_COUNT(dtype_names); dtype++) {
-    if (strcmp(dtype_names[dtype], name) == 0) return dtype;
+    if (dtype_names[dtype] && strcmp(dtype_names[dtype], name) == 0) return dtype;
   }
   return TESS_NO_DTYPE;
 }
@@ -176,6 +191,11 @@ static tess_status describe(json_t *header, const tess_entry *entry, int64_t beg
     return tess_fail(TESS_ERROR_UNSUPPORTED, "safetensors cannot hold the name \"%s\", which %s",
                      entry->name, is_text ? "it keeps for itself" : "is not UTF-8");
   }
+  if (!dtype_names[entry->dtype]) {
+    return tess_fail(TESS_ERROR_UNSUPPORTED,
+                     "safetensors has no %s: cast \"%s\" to c64, or use a checkpoint or npy",
+                     tess_dtype_name(entry->dtype), entry->name);
+  }
   json_t *tensor =
       json_pack("{s:s, s:o, s:[II]}", "dtype", dtype_names[entry->dtype], "shape",
                 tess_json_integers(entry->shape.dims, entry->shape.ndim), "data_offsets",
@@ -190,7 +210,7 @@ static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layo
   TESS_AUTO(json_t) header = json_pack("{s:{s:s}}", metadata_key, "format", "pt");
   layout->offsets = TESS_NEW(int64_t, manifest->count);
   int64_t data_bytes = 0;
-  for (int64_t size = 8; size > 0; size /= 2) {
+  for (int64_t size = 16; size > 0; size /= 2) {
     for (int64_t i = 0; i < manifest->count; i++) {
       const tess_entry *entry = &manifest->entries[i];
       if (tess_dtype_size(entry->dtype) != size) continue;

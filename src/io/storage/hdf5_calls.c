@@ -3,6 +3,7 @@
 
 #include <pthread.h>
 
+#include "core/dtype.h"
 #include "shard/box.h"
 
 /* Most builds of HDF5 have no lock of their own. */
@@ -68,6 +69,22 @@ static hid_t bool_type(void) {
   return type;
 }
 
+/* The record that h5py reads as a complex number. */
+static hid_t complex_type(hid_t part) {
+  const hid_t type = H5Tcreate(H5T_COMPOUND, 2 * H5Tget_size(part));
+  H5Tinsert(type, "r", 0, part);
+  H5Tinsert(type, "i", H5Tget_size(part), part);
+  return type;
+}
+
+/* A record of one byte, which is named after the dtype. HDF5 takes a float's greatest exponent for
+ * an infinity or a NaN, so as a float type most of these would be read as wrong numbers. */
+static hid_t float8_type(tess_dtype dtype) {
+  const hid_t type = H5Tcreate(H5T_COMPOUND, 1);
+  H5Tinsert(type, tess_dtype_name(dtype), 0, H5T_STD_U8LE);
+  return type;
+}
+
 static hid_t string_type(int64_t bytes) {
   const hid_t type = H5Tcopy(H5T_C_S1);
   H5Tset_size(type, bytes);
@@ -77,6 +94,7 @@ static hid_t string_type(int64_t bytes) {
 
 hid_t tess_hdf5_type(const tess_entry *entry) {
   if (entry->kind == TESS_ENTRY_STRING) return string_type(tess_entry_bytes(entry));
+  if (tess_dtype_is_float8(entry->dtype)) return float8_type(entry->dtype);
   switch (entry->dtype) {
     case TESS_BOOL: return bool_type();
     case TESS_I8: return H5Tcopy(H5T_STD_I8LE);
@@ -91,6 +109,8 @@ hid_t tess_hdf5_type(const tess_entry *entry) {
     case TESS_BF16: return float16_type(8);
     case TESS_F32: return H5Tcopy(H5T_IEEE_F32LE);
     case TESS_F64: return H5Tcopy(H5T_IEEE_F64LE);
+    case TESS_C64: return complex_type(H5T_IEEE_F32LE);
+    case TESS_C128: return complex_type(H5T_IEEE_F64LE);
     default: return H5I_INVALID_HID;
   }
 }
