@@ -72,8 +72,8 @@ static inline void *tess_context_attachment(tess_context *context,
   return tess_context_attach(context, kind);
 }
 
-static inline bool tess_sums_are_exact(const tess_context *ctx) {
-  return ctx->settings.reproducible && !ctx->scope->plain_sums;
+static inline bool tess_sums_are_exact(const tess_context *context) {
+  return context->settings.reproducible && !context->scope->plain_sums;
 }
 
 /* Opens the root scope; and closes every scope, the root too. */
