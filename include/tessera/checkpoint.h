@@ -240,6 +240,9 @@ typedef struct tess_file_entry {
   const char *sharding; /* the text form of the one that it was saved from, or "" */
   /* "", or why it cannot be read, such as "has the dtype F8_E4M3". It then has no dtype. */
   const char *obstacle;
+  /* It was saved by tess_state_add_bytes, and is an array of u8 with one axis. Only a checkpoint
+   * records this. */
+  int64_t is_bytes;
 } tess_file_entry;
 
 /* Local. Each fills a struct whose `size` the caller has set. Entries are numbered from 0 to

@@ -16,9 +16,12 @@ static void list_records(const tess_saving *saving, tess_error_list *losses) {
   if (has_records) return;
   if (source->note) tess_error_list_add(losses, "the note");
   if (source->checks) tess_error_list_add(losses, "the checksums and the saved shardings");
-  for (int64_t i = 0; !saving->choices.format->has_strings && i < saving->manifest.count; i++) {
+  for (int64_t i = 0; i < saving->manifest.count; i++) {
     const tess_entry *entry = &saving->manifest.entries[i];
-    if (entry->kind != TESS_ENTRY_STRING) continue;
+    if (entry->is_bytes) {
+      tess_error_list_add(losses, "the type of the bytes \"%s\", which become an array of u8", entry->name);
+    }
+    if (entry->kind != TESS_ENTRY_STRING || saving->choices.format->has_strings) continue;
     tess_error_list_add(losses, "the type of the string \"%s\", which becomes bytes", entry->name);
   }
 }

@@ -1,4 +1,5 @@
 /* Printing an entry of a file. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "array/excerpt.h"
@@ -18,6 +19,20 @@ static tess_status write_string(tess_file *file, int64_t index, int64_t bytes, F
   TESS_TRY(tess_file_read(file, index, 0, bytes, text));
   write_escaped("\"", text, stream);
   fputs("\"  String", stream);
+  return TESS_OK;
+}
+
+/* The first few, as Python shows bytes. */
+static tess_status write_bytes(tess_file *file, int64_t index, int64_t length, FILE *stream) {
+  unsigned char start[64];
+  const int64_t shown = tess_least(length, sizeof start);
+  TESS_TRY(tess_file_read(file, index, 0, shown, start));
+  fputs("b\"", stream);
+  for (int64_t i = 0; i < shown; i++) {
+    const bool plain = start[i] >= ' ' && start[i] <= '~' && !strchr("\"\\", start[i]);
+    fprintf(stream, plain ? "%c" : "\\x%02x", start[i]);
+  }
+  fprintf(stream, "\"%s  Bytes[%" PRId64 "]", shown < length ? "..." : "", length);
   return TESS_OK;
 }
 
@@ -41,7 +56,7 @@ tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream) {
   TESS_TRY(tess_entry_check(&file->manifest.entries[index]));
   if (!stream) return tess_fail(TESS_ERROR_ARGUMENT, "there is no stream to print to");
   TESS_TRY(entry.kind == TESS_ENTRY_STRING ? write_string(file, index, entry.bytes, stream)
-                                           : write_array(file, index, stream));
+                                           : entry.is_bytes ? write_bytes(file, index, entry.bytes, stream) : write_array(file, index, stream));
   write_escaped(" in ", file->path, stream);
   if (*entry.sharding) write_escaped(", saved from ", entry.sharding, stream);
   if (fputc('\n', stream) != EOF && fflush(stream) == 0) return TESS_OK;

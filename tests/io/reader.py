@@ -70,7 +70,8 @@ def read(path: Path) -> Checkpoint:
         checks = checks[len(own) :]
         digested += f"{name}\0{dtype}\0".encode()
         digested += struct.pack(f"<{len(shape) + 1}Q", len(shape), *shape) + own
-        entries[name] = Entry(listed["kind"], dtype, shape, offset, data)
+        kind = "bytes" if listed.get("bytes") is True else listed["kind"]
+        entries[name] = Entry(kind, dtype, shape, offset, data)
     require(end == file_bytes and not checks, "the index and the header disagree")
     require(checksum(digested) == digest, "the digest is wrong")
     return Checkpoint(step, digest, index, entries)

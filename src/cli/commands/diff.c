@@ -61,7 +61,7 @@ static void note_values(comparison *job, const char *name, const tess_file_entry
   json_decref(details);
 }
 
-/* Strings that differ may differ in length, and no tolerance applies to them. */
+/* Strings or bytes that differ may differ in length, and no tolerance applies to them. */
 static tess_status compare(comparison *job, const char *name, const int64_t indices[2]) {
   const tess_file_entry both[] = {cli_entry(&job->files[0], indices[0]),
                                   cli_entry(&job->files[1], indices[1])};
@@ -72,19 +72,27 @@ static tess_status compare(comparison *job, const char *name, const int64_t indi
     return TESS_OK;
   }
   const bool strings = both[0].kind == TESS_ENTRY_STRING && both[1].kind == TESS_ENTRY_STRING;
+  const bool whole = strings || (both[0].is_bytes && both[1].is_bytes);
   const bool same_shape = tess_shape_equal(both[0].shape, both[1].shape);
-  if (!strings && (!same_shape || (both[0].dtype != both[1].dtype && !job->flags->any_dtype))) {
+  if (!whole && (!same_shape || (both[0].dtype != both[1].dtype && !job->flags->any_dtype))) {
     note(job, name, same_shape ? "dtype" : "shape",
          json_sprintf("%s and %s", cli_type_text(&both[0]).text, cli_type_text(&both[1]).text));
     return TESS_OK;
   }
   diff_outcome outcome = {.count = 1};
-  const diff_tolerance tolerance = strings ? (diff_tolerance){0} : job->flags->tolerance;
+  const diff_tolerance tolerance = whole ? (diff_tolerance){0} : job->flags->tolerance;
   if (same_shape && diff_values(job->files, indices, &tolerance, &outcome) != TESS_OK) {
     return tess_last_status();
   }
-  if (outcome.count > 0 && strings) note(job, name, "string", json_string("the strings differ"));
-  if (outcome.count > 0 && !strings) note_values(job, name, both, &outcome);
+  if (outcome.count == 0) return TESS_OK;
+  if (strings) {
+    note(job, name, "string", json_string("the strings differ"));
+  } else if (whole) {
+    note(job, name, "bytes",
+         json_sprintf("the bytes differ: there are %" PRId64 " and %" PRId64, both[0].bytes, both[1].bytes));
+  } else {
+    note_values(job, name, both, &outcome);
+  }
   return TESS_OK;
 }
 

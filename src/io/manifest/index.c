@@ -24,10 +24,10 @@ char *tess_index_encode(const tess_manifest *manifest) {
   for (int64_t i = 0; i < manifest->count; i++) {
     const tess_entry *entry = &manifest->entries[i];
     json_t *object =
-        json_pack("{s:s, s:s, s:s, s:o, s:O*}", "name", entry->name, "kind",
+        json_pack("{s:s, s:s, s:s, s:o, s:O*, s:o*}", "name", entry->name, "kind",
                   kind_names[entry->kind], "dtype", tess_dtype_name(entry->dtype), "shape",
                   tess_json_integers(entry->shape.dims, entry->shape.ndim), "sharding",
-                  entry->sharding ? sharding_number(numbers, shardings, entry->sharding) : NULL);
+                  entry->sharding ? sharding_number(numbers, shardings, entry->sharding) : NULL, "bytes", entry->is_bytes ? json_true() : NULL);
     tess_json_require(json_array_append_new(entries, object) == 0);
   }
   TESS_AUTO(json_t)
@@ -72,7 +72,7 @@ static tess_status decode_counts(const json_t *list, size_t most, int64_t *value
 }
 
 static bool is_string_shape(const tess_entry *entry) {
-  return entry->dtype == TESS_U8 && entry->shape.ndim == 1 && entry->shape.dims[0] >= 1 &&
+  return tess_entry_can_be_bytes(entry) && entry->shape.dims[0] >= 1 &&
          entry->shape.dims[0] <= TESS_MAX_STRING_BYTES;
 }
 
@@ -95,6 +95,10 @@ static tess_status decode_entry(json_t *object, const json_t *shardings, tess_en
   entry->dtype = tess_dtype_parse(dtype);
   if (entry->dtype == TESS_NO_DTYPE) return unknown(dtype);
   if (kind == TESS_ENTRY_STRING && !is_string_shape(entry)) return malformed("a string's shape");
+  entry->is_bytes = json_is_true(json_object_get(object, "bytes"));
+  if (entry->is_bytes && (kind != TESS_ENTRY_ARRAY || !tess_entry_can_be_bytes(entry))) {
+    return malformed("bytes are not an array of u8 with one axis");
+  }
   const char *text = json_string_value(json_array_get(shardings, (size_t)sharding));
   if (sharding != -1 && !text) return malformed("an entry's sharding is not in the list");
   entry->name = tess_format("%s", name);

@@ -18,6 +18,7 @@ typedef struct tess_entry {
   char *sharding;
   char *obstacle; /* to reading it, such as "has the dtype C64"; it then has no dtype or chunks */
   tess_entry_kind kind;
+  bool is_bytes; /* an array of u8 with one axis, whose values are no numbers */
   tess_dtype dtype;
   tess_shape shape;
   int64_t offset; /* of its first byte in the file */
@@ -75,6 +76,10 @@ uint64_t tess_checksum(const void *data, int64_t bytes);
 
 static inline int64_t tess_entry_bytes(const tess_entry *entry) {
   return tess_shape_count(entry->shape) * tess_dtype_size(entry->dtype);
+}
+
+static inline bool tess_entry_can_be_bytes(const tess_entry *entry) {
+  return entry->dtype == TESS_U8 && entry->shape.ndim == 1;
 }
 
 static inline int64_t tess_entry_chunks(const tess_entry *entry) {
