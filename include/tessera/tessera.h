@@ -6,6 +6,7 @@
 #include <tessera/array.h>
 #include <tessera/autograd.h>
 #include <tessera/bincode.h>
+#include <tessera/blocks.h>
 #include <tessera/checkpoint.h>
 #include <tessera/collectives.h>
 #include <tessera/context.h>

@@ -5,6 +5,11 @@ tessera_suite(random_moves SOURCES random_moves_test.c LIBRARIES tessera_test_ti
   RANKS 1 2 3 4 5 6 MPI_RANKS 1 2 3 4 5 6 GPU_RANKS 2 3 4 LINK_RANKS 3 5)
 tessera_test(random_moves.checked RANKS 3 COMMAND $<TARGET_FILE:test_random_moves>
   ENVIRONMENT TESSERA_CHECK=1)
+tessera_suite(transfer SOURCES transfer_test.c random_transfers_test.c blocks.c
+  LIBRARIES tessera_test_tiles tessera_test_draw RANKS 1 3 5 MPI_RANKS 2 4 GPU_RANKS 1 2 3 4
+  LINK_RANKS 4)
+tessera_test(transfer.checked RANKS 3 COMMAND $<TARGET_FILE:test_transfer>
+  ENVIRONMENT TESSERA_CHECK=1)
 tessera_suite(eight_ranks SOURCES eight_ranks_test.c LIBRARIES tessera_test_tiles RANKS 8)
 
 tessera_test_program(large_move PUBLIC SOURCES large_test.c)

@@ -20,6 +20,7 @@ static void destroy_state(void *self) {
   free(state->members);
   for (int64_t i = 0; i < state->guard_count; i++) tess_drop(state->guards[i].owner);
   free(state->guards);
+  tess_drop(state->blocks);
   json_decref(state->names);
   json_decref(state->arrays);
   tess_file_layout_clear(&state->file_layout);

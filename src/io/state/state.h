@@ -47,6 +47,7 @@ struct tess_state {
   int64_t count;
   tess_guard *guards;
   int64_t guard_count;
+  struct tess_block_set *blocks; /* the caller's own memory (a handle), or NULL */
 
   struct tess_saving *saving; /* the background save under way (a handle), or NULL */
 

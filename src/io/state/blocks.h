@@ -1,0 +1,61 @@
+/* A state's blocks: those that this rank has added, and the entries that all ranks' blocks make. */
+#ifndef TESS_IO_STATE_BLOCKS_H
+#define TESS_IO_STATE_BLOCKS_H
+
+#include "io/state/state.h"
+
+/* This rank's blocks of one name. The two lists are of those that are not empty. */
+typedef struct tess_local_blocks {
+  char *name;
+  tess_dtype dtype;
+  tess_shape shape;
+  TESS_VECTOR(tess_box) boxes;
+  TESS_VECTOR(tess_move_block) blocks;
+} tess_local_blocks;
+
+/* The name, dtype, shape and map are the same on every rank. */
+typedef struct tess_block_entry {
+  char *name;
+  tess_dtype dtype;
+  tess_shape shape;
+  /* A list that covers the shape. Entries that are distributed alike share one. */
+  const tess_tile_map *map;
+  /* This rank's blocks, by the numbers that the map's holders have. */
+  const tess_move_block *blocks;
+  const tess_box *boxes;
+  int64_t block_count;
+} tess_block_entry;
+
+/* It never changes, and may outlive the state. */
+typedef struct tess_block_entries {
+  tess_handle handle;
+  tess_block_entry *items; /* sorted by name */
+  int64_t count;
+  tess_tile_map **maps;
+  int64_t map_count;
+} tess_block_entries;
+TESS_DEFINE_AUTO(tess_block_entries, tess_drop)
+
+typedef struct tess_block_set {
+  tess_handle handle;
+  json_t *places; /* of each name, in `names` */
+  TESS_VECTOR(tess_local_blocks) names;
+  tess_block_entries *united; /* held; NULL after a block is added */
+  int64_t members_united;     /* how many members the state had then */
+} tess_block_set;
+
+/* Local. The state's set, which is made at its first use. */
+tess_block_set *tess_state_blocks(tess_state *state);
+
+/* Local. NULL if this rank has added no block of that name. */
+const tess_local_blocks *tess_block_set_find(const tess_block_set *set, const char *name);
+
+/* Collective, with the same status on every rank. Unites the ranks' blocks, and checks them. The
+ * state holds the result. Until some rank adds to the state, each later call takes one all-reduce
+ * and gives the same pointer. */
+tess_status tess_state_unite(tess_state *state, const tess_block_entries **entries);
+
+/* Local. Refuses an entry that cannot be written, since a block of it repeats an element. */
+tess_status tess_block_entry_check_target(const tess_block_entry *entry);
+
+#endif
