@@ -61,7 +61,9 @@ static tess_status declare_groups(sketch *memory, hid_t file, hid_t link, const 
   return TESS_OK;
 }
 
-static tess_status declare(sketch *memory, const tess_entry *entries, int64_t count) {
+/* A reference opens its dataset again in half the time that its name would. */
+static tess_status declare(sketch *memory, const tess_entry *entries, int64_t count,
+                           hobj_ref_t *references) {
   TESS_AUTO_HID access = sketch_access(false);
   TESS_AUTO_HID link = H5Pcreate(H5P_LINK_CREATE);
   TESS_AUTO_HID creation = timeless(H5P_DATASET_CREATE);
@@ -74,7 +76,10 @@ static tess_status declare(sketch *memory, const tess_entry *entries, int64_t co
     TESS_AUTO_HID type = tess_hdf5_type(entry);
     TESS_AUTO_HID space = tess_hdf5_space(entry);
     TESS_AUTO_HID dataset = H5Dcreate2(file, entry->name, type, space, link, creation, H5P_DEFAULT);
-    if (tess_hdf5_check(dataset, "create it") != TESS_OK) {
+    hobj_ref_t *reference = &references[entry - entries];
+    if (tess_hdf5_check(dataset, "create it") != TESS_OK ||
+        tess_hdf5_check(H5Rcreate(reference, dataset, ".", H5R_OBJECT, -1), "refer to it") !=
+            TESS_OK) {
       return tess_fail_within("\"%s\"", entry->name);
     }
   }
@@ -82,8 +87,8 @@ static tess_status declare(sketch *memory, const tess_entry *entries, int64_t co
 }
 
 /* Writing its first element is what gives a dataset its storage. */
-static tess_status place_one(sketch *memory, hid_t file, const tess_entry *entry, int64_t *offset) {
-  TESS_AUTO_HID dataset = H5Dopen2(file, entry->name, H5P_DEFAULT);
+static tess_status place_one(sketch *memory, hid_t dataset, const tess_entry *entry,
+                             int64_t *offset) {
   TESS_TRY(tess_hdf5_check(dataset, "open a dataset"));
   TESS_AUTO_HID type = H5Dget_type(dataset);
   TESS_AUTO_HID space = H5Dget_space(dataset);
@@ -103,24 +108,25 @@ static tess_status place_one(sketch *memory, hid_t file, const tess_entry *entry
 }
 
 static tess_status place_some(sketch *memory, const tess_entry *entries, int64_t count,
-                              int64_t *offsets) {
+                              const hobj_ref_t *references, int64_t *offsets) {
   TESS_AUTO_HID access = sketch_access(true);
   TESS_AUTO_HID file = H5Fopen(memory->path, H5F_ACC_RDWR, access);
   TESS_TRY(tess_hdf5_check(file, "open a file in memory"));
   for (int64_t i = 0; i < count; i++) {
     if (tess_entry_bytes(&entries[i]) == 0) continue;
-    TESS_TRY(place_one(memory, file, &entries[i], &offsets[i]));
+    TESS_AUTO_HID dataset = H5Rdereference2(file, H5P_DEFAULT, H5R_OBJECT, &references[i]);
+    TESS_TRY(place_one(memory, dataset, &entries[i], &offsets[i]));
   }
   return TESS_OK;
 }
 
 static tess_status place(sketch *memory, const tess_entry *entries, int64_t count,
-                         int64_t *offsets) {
+                         const hobj_ref_t *references, int64_t *offsets) {
   memory->end = lseek(memory->descriptor, 0, SEEK_END);
   for (int64_t first = 0; first < count; first += PLACED_AT_A_TIME) {
     const int64_t start = memory->end;
     TESS_TRY(place_some(memory, entries + first, tess_least(count - first, PLACED_AT_A_TIME),
-                        offsets + first));
+                        references + first, offsets + first));
     if (lseek(memory->descriptor, 0, SEEK_END) != memory->end) {
       return tess_fail(TESS_ERROR_UNSUPPORTED, "HDF5 put structures of its own among the arrays");
     }
@@ -154,17 +160,20 @@ tess_status tess_hdf5_lay_out(const tess_manifest *manifest, tess_entry *records
   TESS_TRY(create(&memory));
 
   TESS_AUTO_FREE int64_t *places = TESS_NEW(int64_t, record_count + 1);
+  TESS_AUTO_FREE hobj_ref_t *references = TESS_NEW(hobj_ref_t, record_count + manifest->count + 1);
   const int leading = record_count > 0;
-  TESS_TRY(declare(&memory, records, leading));
-  TESS_TRY(place(&memory, records, leading, places));
-  if (record_count > 1) TESS_TRY(declare(&memory, records + 1, record_count - 1));
-  TESS_TRY(declare(&memory, manifest->entries, manifest->count));
-  if (record_count > 1) TESS_TRY(place(&memory, records + 1, record_count - 1, places + 1));
+  TESS_TRY(declare(&memory, records, leading, references));
+  TESS_TRY(place(&memory, records, leading, references, places));
+  if (record_count > 1) TESS_TRY(declare(&memory, records + 1, record_count - 1, references + 1));
+  TESS_TRY(declare(&memory, manifest->entries, manifest->count, references + record_count));
+  if (record_count > 1)
+    TESS_TRY(place(&memory, records + 1, record_count - 1, references + 1, places + 1));
   for (int i = 0; i < record_count; i++) records[i].offset = places[i];
 
   layout->head_bytes = lseek(descriptor, 0, SEEK_END);
   layout->offsets = TESS_NEW(int64_t, manifest->count);
-  TESS_TRY(place(&memory, manifest->entries, manifest->count, layout->offsets));
+  TESS_TRY(place(&memory, manifest->entries, manifest->count, references + record_count,
+                 layout->offsets));
   layout->file_bytes = memory.end;
   layout->head = TESS_NEW(char, layout->head_bytes);
   return tess_disk_read(descriptor, layout->head, layout->head_bytes, 0);
