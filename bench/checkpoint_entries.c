@@ -1,6 +1,7 @@
 /* How a checkpoint's time grows with its number of small arrays.
  *   mpirun -n 2 build/bench/bin/bench_checkpoint_entries FOLDER
- * It fails if ten times as many take 15 times as long. */
+ * It also gives the first rank's CPU time for each array, with that of its threads. It fails if ten
+ * times as many take 15 times as long. */
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,7 +9,12 @@
 #include <time.h>
 
 enum { FEW = 1000, MANY = 10 * FEW, REPEATS = 7, MOST_RATIO = 15 };
-enum { SAVE, RESTORE, PHASES };
+enum { FIRST_SAVE, NEXT_SAVE, RESTORE, PHASES };
+static const char *const phase_names[] = {"first save", "next save", "restore"};
+
+typedef struct samples {
+  double wall[PHASES][REPEATS], cpu[PHASES][REPEATS];
+} samples;
 
 static void require(bool holds) {
   if (holds) return;
@@ -16,10 +22,9 @@ static void require(bool holds) {
   exit(1);
 }
 
-static double seconds_at_barrier(tess_context *ctx) {
+static double seconds_on(clockid_t clock) {
   struct timespec now;
-  require(tess_barrier(ctx) == TESS_OK);
-  clock_gettime(CLOCK_MONOTONIC, &now);
+  clock_gettime(clock, &now);
   return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
@@ -36,18 +41,20 @@ static tess_state *make_state(tess_context *ctx, int count, double scale, tess_a
   return state;
 }
 
-static void measure(tess_context *ctx, const char *path, int count, double times[][REPEATS],
-                    int repeat) {
+static void measure(tess_context *ctx, const char *path, int count, samples *times, int repeat) {
   static tess_array *arrays[MANY];
   const tess_scope scope = tess_scope_open(ctx);
   tess_state *saved = make_state(ctx, count, 1, arrays);
   tess_state *restored = make_state(ctx, count, 0, arrays);
-  const double start = seconds_at_barrier(ctx);
-  require(tess_save(saved, path, NULL) == TESS_OK);
-  const double middle = seconds_at_barrier(ctx);
-  require(tess_restore(restored, path, NULL) == TESS_OK);
-  times[RESTORE][repeat] = seconds_at_barrier(ctx) - middle;
-  times[SAVE][repeat] = middle - start;
+  for (int phase = 0; phase < PHASES; phase++) {
+    require(tess_barrier(ctx) == TESS_OK);
+    const double wall = seconds_on(CLOCK_MONOTONIC);
+    const double cpu = seconds_on(CLOCK_PROCESS_CPUTIME_ID);
+    require((phase == RESTORE ? tess_restore(restored, path, NULL)
+                              : tess_save(saved, path, NULL)) == TESS_OK);
+    times->cpu[phase][repeat] = seconds_on(CLOCK_PROCESS_CPUTIME_ID) - cpu;
+    times->wall[phase][repeat] = seconds_on(CLOCK_MONOTONIC) - wall;
+  }
   for (int i = 0; i < count; i++) {
     int32_t values[64];
     require(tess_to_host(arrays[i], values, sizeof values) == TESS_OK);
@@ -73,18 +80,18 @@ int main(int argc, char **argv) {
   if (argc != 2) require(!tess_fail(TESS_ERROR_ARGUMENT, "usage: %s FOLDER", argv[0]));
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/bench_checkpoint_entries.h5", argv[1]);
-  double few[PHASES][REPEATS];
-  double many[PHASES][REPEATS];
+  samples few;
+  samples many;
   for (int repeat = 0; repeat < REPEATS; repeat++) {
-    measure(ctx, path, FEW, few, repeat);
-    measure(ctx, path, MANY, many, repeat);
+    measure(ctx, path, FEW, &few, repeat);
+    measure(ctx, path, MANY, &many, repeat);
   }
   bool holds = true;
   for (int phase = 0; tess_rank(ctx) == 0 && phase < PHASES; phase++) {
-    const double ratio = median(many[phase]) / median(few[phase]);
-    printf("%-8s %d arrays %7.1f ms   %d arrays %7.1f ms   ratio %.1f\n",
-           phase == SAVE ? "save" : "restore", FEW, 1e3 * median(few[phase]), MANY,
-           1e3 * median(many[phase]), ratio);
+    const double ratio = median(many.wall[phase]) / median(few.wall[phase]);
+    printf("%-10s  %d arrays %7.1f ms   %d arrays %7.1f ms   ratio %4.1f   CPU %5.1f us each\n",
+           phase_names[phase], FEW, 1e3 * median(few.wall[phase]), MANY,
+           1e3 * median(many.wall[phase]), ratio, 1e6 * median(many.cpu[phase]) / MANY);
     holds &= ratio < MOST_RATIO;
   }
   return tess_finalize(ctx) != TESS_OK || !holds;

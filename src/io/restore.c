@@ -15,7 +15,7 @@
 
 typedef struct restoring {
   tess_file *file;
-  const tess_state *state;
+  tess_state *state;
   tess_restore_options options;
   const tess_slot *slots;
   const tess_entry **entries; /* of each slot, or NULL */
@@ -112,7 +112,7 @@ static tess_status fill_arrays(const restoring *job) {
   for (int64_t i = 0; i < job->count; i++) {
     if (target_of(job, i)) sources[count++] = source_of(job, i);
   }
-  TESS_TRY(tess_fill(job->file, sources, count, job->damaged));
+  TESS_TRY(tess_fill(job->file, sources, count, job->damaged, &job->state->restore_schedule));
   for (int64_t i = 0; i < job->count; i++) {
     if (target_of(job, i)) zero_later_terms(target_of(job, i));
   }

@@ -3,8 +3,6 @@
  * save_copy.c have the calls that say what is saved. */
 #include "io/save.h"
 
-#include <string.h>
-
 #include "core/text.h"
 #include "io/manifest/index.h"
 
@@ -26,7 +24,7 @@ static void destroy_saving(void *self) {
         saving->path);
   }
   close_storage(saving);
-  if (saving->schedule) tess_schedule_free(saving->schedule);
+  if (saving->shuffle) tess_shuffle_free(saving->shuffle);
   tess_file_layout_clear(&saving->file_layout);
   tess_manifest_clear(&saving->manifest);
   free(saving->path);
@@ -57,6 +55,13 @@ tess_saving *tess_saving_create(tess_context *ctx, const char *path,
   return TESS_TAKE(saving);
 }
 
+static tess_file_layout copy_of(const tess_file_layout *layout, int64_t entry_count) {
+  tess_file_layout copy = *layout;
+  copy.head = tess_duplicate(layout->head, layout->head_bytes, 1);
+  copy.offsets = tess_duplicate(layout->offsets, entry_count, sizeof *layout->offsets);
+  return copy;
+}
+
 /* HDF5's work would be most of a small state's stall, so the state keeps its outcome. */
 static tess_status lay_out(tess_saving *saving) {
   const tess_manifest *manifest = &saving->manifest;
@@ -64,19 +69,15 @@ static tess_status lay_out(tess_saving *saving) {
   if (!state || !saving->choices.format->has_records) {
     return saving->choices.format->lay_out(manifest, &saving->file_layout);
   }
-  TESS_AUTO_FREE char *index = tess_index_encode(manifest);
-  const uint64_t check = tess_checksum(index, (int64_t)strlen(index));
-  if (!state->file_layout.head || state->index_check != check) {
-    tess_file_layout_clear(&state->file_layout);
-    state->index_check = 0;
-    TESS_TRY(saving->choices.format->lay_out(manifest, &state->file_layout));
-    state->index_check = check;
+  const uint64_t hash = tess_index_hash(manifest);
+  if (state->file_layout.head && state->index_hash == hash) {
+    saving->file_layout = copy_of(&state->file_layout, manifest->count);
+    return TESS_OK;
   }
-  saving->file_layout = state->file_layout;
-  saving->file_layout.head =
-      tess_duplicate(state->file_layout.head, state->file_layout.head_bytes, 1);
-  saving->file_layout.offsets =
-      tess_duplicate(state->file_layout.offsets, manifest->count, sizeof(int64_t));
+  tess_file_layout_clear(&state->file_layout);
+  TESS_TRY(saving->choices.format->lay_out(manifest, &saving->file_layout));
+  state->file_layout = copy_of(&saving->file_layout, manifest->count);
+  state->index_hash = hash;
   return TESS_OK;
 }
 
@@ -88,30 +89,28 @@ static tess_status create_file(tess_saving *saving) {
   if (!layout->offsets) layout->offsets = TESS_NEW(int64_t, manifest->count);
   tess_comm_broadcast(comm, layout->offsets, manifest->count * (int64_t)sizeof(int64_t), 0);
   for (int64_t i = 0; i < manifest->count; i++) manifest->entries[i].offset = layout->offsets[i];
-  const tess_schedule *schedule = saving->schedule;
+  const tess_shuffle *shuffle = saving->shuffle;
   const tess_new_file file = {.comm = comm,
                               .path = saving->path,
                               .options = &saving->options,
                               .cache = saving->choices.cache,
                               .manifest = manifest,
                               .layout = layout,
-                              .writes = schedule->own.count + schedule->staged.count > 0,
-                              .kernels = saving->ctx->device->host_kernels};
+                              .writes = shuffle->own.count + shuffle->staged.count > 0};
   const tess_status mine = saving->choices.storage->create(&file, &saving->storage);
   saving->storage->methods = saving->choices.storage;
   return tess_comm_agree(comm, mine);
 }
 
 static tess_status start_channel(tess_saving *saving) {
-  const tess_schedule *schedule = saving->schedule;
+  const tess_shuffle *shuffle = saving->shuffle;
   /* Kernels may still be writing pinned arrays that are to be read in place. */
   tess_device_finish(saving->ctx->device);
   saving->writing = (tess_writing){
       .format = saving->choices.format,
-      .host_kernels = saving->ctx->device->host_kernels,
       .storage = saving->storage,
       .layout = &saving->file_layout,
-      .lanes = {[TESS_LANE_STAGED] = schedule->staged, [TESS_LANE_OWN] = schedule->own},
+      .lanes = {[TESS_LANE_STAGED] = shuffle->staged, [TESS_LANE_OWN] = shuffle->own},
       .source = saving->source};
   return tess_writing_start(&saving->writing, &saving->pool);
 }
@@ -119,12 +118,17 @@ static tess_status start_channel(tess_saving *saving) {
 static tess_status start(tess_saving *saving, tess_entry_source *sources) {
   tess_context *ctx = saving->ctx;
   tess_manifest *manifest = &saving->manifest;
-  const tess_schedule_options options = {
-      .channels = {ctx->rank_count, (int)manifest->channel_count, manifest->layout},
-      .stages_all = saving->choices.storage->write_together || saving->choices.format->encode,
-      .staging_bytes = saving->options.staging_bytes};
-  saving->schedule = tess_schedule_create(ctx, sources, manifest->count, &options);
-  manifest->channel_lines = TESS_TAKE(saving->schedule->channel_lines);
+  const tess_save_choices *choices = &saving->choices;
+  const bool in_order = choices->format->encode != NULL;
+  const tess_channels channels = {ctx->rank_count, choices->channel_count, choices->layout,
+                                  .in_order = in_order};
+  const tess_shuffle_options options = {
+      .schedule = {channels, saving->options.staging_bytes},
+      .stages_all = choices->storage->write_together || in_order,
+      .kept = saving->state ? &saving->state->save_schedule : NULL};
+  saving->shuffle = tess_shuffle_create(ctx, sources, manifest->count, &options);
+  manifest->channel_lines =
+      tess_duplicate(saving->shuffle->schedule->channel_lines, channels.count, sizeof(int64_t));
   TESS_TRY(create_file(saving));
   return tess_comm_agree(ctx->comm, start_channel(saving));
 }
@@ -143,50 +147,38 @@ static tess_status end(tess_saving *saving, tess_status status) {
 
 /* Begins rounds before `stop`, and hands the oldest that is in flight to the pool. */
 static void offer_round(tess_saving *saving, int64_t stop) {
-  tess_schedule *schedule = saving->schedule;
+  tess_shuffle *shuffle = saving->shuffle;
   while (saving->begun < tess_least(stop, saving->offered + TESS_MOVES_AT_A_TIME)) {
-    tess_schedule_round_open(schedule, saving->begun);
-    tess_schedule_round_begin(schedule, saving->begun++);
+    tess_shuffle_open(shuffle, saving->begun);
+    tess_shuffle_begin(shuffle, saving->begun++);
   }
-  tess_schedule_round_await(schedule, saving->offered++);
+  tess_shuffle_await(shuffle, saving->offered++);
   tess_thread_pool_offer(saving->pool, TESS_LANE_STAGED,
-                         schedule->rounds[saving->offered].first_request);
+                         tess_shuffle_requests_before(shuffle, saving->offered));
 }
 
 /* Gives back the buffers of the rounds that are written, and the snapshots that are done with.
  * Returns the end of the rounds that the staging then has room for. */
 static int64_t retire(tess_saving *saving) {
-  tess_schedule *schedule = saving->schedule;
+  tess_shuffle *shuffle = saving->shuffle;
   const int64_t staged = tess_thread_pool_done(saving->pool, TESS_LANE_STAGED);
   while (saving->closed < saving->offered &&
-         schedule->rounds[saving->closed + 1].first_request <= staged) {
-    tess_schedule_round_close(schedule, saving->closed++);
+         tess_shuffle_requests_before(shuffle, saving->closed + 1) <= staged) {
+    tess_shuffle_close(shuffle, saving->closed++);
   }
-  const int64_t own = tess_thread_pool_done(saving->pool, TESS_LANE_OWN);
-  const int64_t next = own < schedule->own.count ? schedule->own.items[own].source : INT64_MAX;
-  tess_schedule_release(schedule, tess_least(next, schedule->rounds[saving->offered].source));
-  return tess_schedule_reach(schedule, saving->closed);
-}
-
-static void collect_checksums(tess_saving *saving) {
-  tess_manifest *manifest = &saving->manifest;
-  manifest->checks = TESS_NEW(uint64_t, manifest->chunk_count);
-  for (tess_lane lane = 0; lane < TESS_LANES; lane++) {
-    for (int64_t i = 0; i < saving->writing.lanes[lane].count; i++) {
-      const tess_request *request = &saving->writing.lanes[lane].items[i];
-      memcpy(manifest->checks + request->entry->first_chunk + request->run.chunk,
-             request->checksums, request->run.chunk_count * sizeof(uint64_t));
-    }
-  }
-  tess_comm_all_reduce(saving->comm, (int64_t *)manifest->checks, manifest->chunk_count, TESS_SUM);
+  tess_shuffle_release(shuffle, saving->offered,
+                       tess_thread_pool_done(saving->pool, TESS_LANE_OWN));
+  return tess_schedule_reach(shuffle->schedule, saving->closed);
 }
 
 /* Once every chunk is written. The flush then writes the head, and makes the file durable. */
 static void seal_and_flush(tess_saving *saving) {
   const tess_file_format *format = saving->choices.format;
-  if (format->seal) collect_checksums(saving);
-  if (format->seal && saving->comm->rank == 0)
-    format->seal(&saving->manifest, &saving->file_layout);
+  tess_manifest *manifest = &saving->manifest;
+  if (format->seal) {
+    manifest->checks = tess_shuffle_gather_checksums(saving->shuffle, saving->comm, manifest);
+    if (saving->comm->rank == 0) format->seal(manifest, &saving->file_layout);
+  }
   saving->sealed = true;
   tess_thread_pool_offer(saving->pool, TESS_LANE_FLUSH, 1);
 }
@@ -198,14 +190,14 @@ static tess_status agree_on_writes(tess_saving *saving) {
 /* A rank whose write has failed still takes part in every move. It sleeps only with no move in
  * flight, since its peers would wait for it. */
 static void offer_rest(tess_saving *saving) {
-  const tess_schedule *schedule = saving->schedule;
-  while (saving->offered < schedule->round_count) {
+  const tess_shuffle *shuffle = saving->shuffle;
+  while (saving->offered < shuffle->schedule->round_count) {
     const int64_t reach = retire(saving);
     if (saving->offered < reach) {
       offer_round(saving, reach);
     } else {
       tess_thread_pool_await(saving->pool, TESS_LANE_STAGED,
-                             schedule->rounds[saving->closed + 1].first_request);
+                             tess_shuffle_requests_before(shuffle, saving->closed + 1));
     }
   }
 }
@@ -213,18 +205,17 @@ static void offer_rest(tess_saving *saving) {
 /* One round at a time: no move may be in flight during a blocking call of MPI's. */
 static tess_status write_rounds_together(tess_saving *saving) {
   const tess_storage_methods *methods = saving->choices.storage;
-  const tess_schedule *schedule = saving->schedule;
+  const tess_shuffle *shuffle = saving->shuffle;
   TESS_TRY(methods->begin_together(saving->storage));
-  for (int64_t round = 0; round < schedule->round_count; round++) {
+  for (int64_t round = 0; round < shuffle->schedule->round_count; round++) {
     offer_round(saving, round + 1);
     tess_thread_pool_await(saving->pool, TESS_LANE_STAGED, INT64_MAX);
-    const int64_t first = schedule->rounds[round].first_request;
-    methods->write_together(saving->storage,
-                            (tess_requests){schedule->staged.items + first,
-                                            schedule->rounds[round + 1].first_request - first});
+    const int64_t first = tess_shuffle_requests_before(shuffle, round);
+    const int64_t count = tess_shuffle_requests_before(shuffle, round + 1) - first;
+    methods->write_together(saving->storage, (tess_requests){shuffle->staged.items + first, count});
     retire(saving);
   }
-  return methods->end_together(saving->storage, schedule->staged);
+  return methods->end_together(saving->storage, shuffle->staged);
 }
 
 static tess_status write_all(tess_saving *saving) {
@@ -258,7 +249,7 @@ tess_status tess_saving_commit(tess_saving *saving) {
 
 void tess_saving_detach(tess_saving *saving) {
   tess_thread_pool_free(TESS_TAKE(saving->pool));
-  tess_schedule_free(TESS_TAKE(saving->schedule));
+  tess_shuffle_free(TESS_TAKE(saving->shuffle));
   saving->state = NULL;
 }
 
@@ -286,7 +277,7 @@ static tess_status commit_in_background(void *argument) {
 /* Only the caller's thread may move tiles, so it moves all the rounds now. Keeping them within the
  * staging would mean waiting for the disk. */
 static void hand_to_thread(tess_saving *saving) {
-  const int64_t rounds = saving->schedule->round_count;
+  const int64_t rounds = saving->shuffle->schedule->round_count;
   while (saving->offered < rounds) {
     offer_round(saving, rounds);
     retire(saving);
@@ -333,7 +324,8 @@ tess_status tess_saving_poll(tess_saving *saving) {
   if (!least[SOUND])
     return end(saving, tess_comm_agree(comm, tess_thread_pool_status(saving->pool)));
   if (least[IDLE] && saving->sealed) return tess_saving_finish(saving);
-  if (least[IDLE] && saving->offered == saving->schedule->round_count) seal_and_flush(saving);
+  if (least[IDLE] && saving->offered == saving->shuffle->schedule->round_count)
+    seal_and_flush(saving);
   while (saving->offered < least[REACH]) offer_round(saving, least[REACH]);
   return TESS_OK;
 }

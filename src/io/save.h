@@ -4,7 +4,7 @@
 
 #include "comm/background_task.h"
 #include "io/save_options.h"
-#include "io/schedule/schedule.h"
+#include "io/schedule/shuffle.h"
 #include "io/schedule/writing.h"
 #include "io/state/state.h"
 
@@ -24,7 +24,7 @@ typedef struct tess_saving {
 
   tess_file_layout file_layout;
   tess_storage *storage;
-  tess_schedule *schedule;
+  tess_shuffle *shuffle;
   tess_writing writing;
   tess_thread_pool *pool;
   int64_t begun, offered, closed; /* rounds */

@@ -23,10 +23,7 @@ typedef struct shards {
 } shards;
 
 static void clear_shards(const shards *self) {
-  for (int64_t i = 0; i < self->whole->manifest.count; i++) {
-    tess_drop(self->sources[i].array);
-    free(self->sources[i].value);
-  }
+  for (int64_t i = 0; i < self->whole->manifest.count; i++) tess_source_clear(&self->sources[i]);
   for (int64_t i = 0; i < self->count; i++) free(self->items[i].path);
   free(self->sources);
   free(self->items);
@@ -100,7 +97,7 @@ static char *index_text(const shards *self) {
   return tess_format("%s\n", dumped);
 }
 
-/* Takes over the sources' arrays and values, unless it fails before it has begun. */
+/* Takes over all that the sources hold, unless it fails before it has begun. */
 static tess_status save_part(const tess_saving *whole, const char *path,
                              const tess_save_options *options, tess_entry_source *sources,
                              int64_t count) {

@@ -57,11 +57,13 @@ static tess_array *snapshot(const tess_saving *saving, tess_array *array) {
   return copies ? tess_array_copy(array, saving->choices.snapshot) : tess_array_alias(array);
 }
 
+/* The text of a sharding can grow with the ranks, and only the first rank writes it. */
 static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
   const tess_member *member = slot->member;
+  const bool describes = member->array && tess_context_of(member->array)->rank == 0;
   return (tess_entry){
       .name = tess_slot_name(slot, member->name),
-      .sharding = member->array ? tess_sharding_describe(member->array->sharding) : NULL,
+      .sharding = describes ? tess_format("%s", tess_sharding_text(member->array->sharding)) : NULL,
       .kind = member->kind,
       .dtype = member->dtype,
       .shape = member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(value_bytes)

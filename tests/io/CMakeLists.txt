@@ -2,7 +2,9 @@ add_library(tessera_test_files OBJECT files.c)
 target_link_libraries(tessera_test_files PUBLIC tessera_test_draw tessera_internal)
 set(files LIBRARIES tessera_test_files)
 
-tessera_unit(io_assign SOURCES assign_test.c LIBRARIES tessera_test_draw)
+tessera_unit(io_schedule SOURCES schedule_test.c LIBRARIES tessera_test_draw)
+tessera_unit(io_many_ranks SOURCES many_ranks_test.c)
+tessera_suite(io_many_entries SOURCES many_entries_test.c ${files} RANKS 2 GPU_RANKS 2 LINK_RANKS 3)
 tessera_unit(io_index SOURCES index_test.c)
 tessera_suite(io_round_trip SOURCES round_trip_test.c ${files}
   RANKS 1 4 MPI_RANKS 3 GPU_RANKS 1 3 LINK_RANKS 4)

@@ -9,8 +9,8 @@
 #include "io/files.h"
 #include "runtime/context.h"
 
-/* The state has six chunks, of which two neighbours fall to one rank and share a request. */
-enum { PORTIONS = 5 };
+/* The state has six chunks. In a save two neighbours fall to one rank, and share a request. */
+enum { WRITES = 5, READS = 6 };
 
 static int64_t counter;
 
@@ -88,7 +88,7 @@ static void fail_every_call(tess_status (*save)(tess_state *, const char *), boo
     assert_int_equal(fail_in_turn(save, DISK_FSYNC, victim), victim == 0 ? 2 : 1);
   }
   /* With the head and, past the cache, the part of a line that each array ends in. */
-  assert_int_equal(writes, PORTIONS + 1 + 2 * bypasses);
+  assert_int_equal(writes, WRITES + 1 + 2 * bypasses);
   assert_int_equal(fail_in_turn(save, DISK_RENAME, 0), 1);
   assert_int_equal(fail_in_turn(save, DISK_RESIZE, 0), 1 + bypasses);
   unsetenv("TESSERA_IO_CACHE");
@@ -162,7 +162,7 @@ TEST(a_failed_read_is_not_taken_for_damage) {
       assert_fails(status, TESS_ERROR_IO, "Input/output error");
     }
   }
-  assert_int_equal(failures, PORTIONS + ranks + 1); /* with the headers and the head */
+  assert_int_equal(failures, READS + ranks + 1); /* with the headers and the head */
 }
 
 static void count_damage(const tess_damage *damage, void *count) {

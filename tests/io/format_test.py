@@ -1,5 +1,6 @@
 """Other readers see in a checkpoint what the format's page says that they will."""
 
+import lzma
 import os
 import shutil
 import subprocess
@@ -17,6 +18,7 @@ except ImportError as error:
     sys.exit(77)
 
 COMMITTED = Path(__file__).parent / "data" / "version-1.h5"
+RELEASED = COMMITTED.with_name("wide-0.1.0.h5.xz")  # `save-wide` of that release, on two ranks
 TYPES = {"bool": "?", "bf16": "<f4"} | {
     f"{kind}{8 * size}": f"<{kind}{size}"
     for kind, sizes in {"i": (1, 2, 4, 8), "u": (1, 2, 4, 8), "f": (2, 4, 8)}.items()
@@ -99,6 +101,13 @@ class Format(unittest.TestCase):
     def test_the_committed_checkpoint_still_restores(self):
         checked = sample(2, "check", COMMITTED)
         self.assertEqual((checked.returncode, checked.stderr), (0, ""))
+
+    def test_an_equal_state_has_the_digest_and_the_bytes_that_the_first_release_gave_it(self):
+        old, new = self.folder / "old.h5", self.folder / "new.h5"
+        old.write_bytes(lzma.decompress(RELEASED.read_bytes()))
+        self.assertEqual(sample(2, "save-wide", new).returncode, 0)
+        self.assertEqual(reader.read(new).digest, reader.read(old).digest)
+        self.assertEqual(reader.read(new).entries, reader.read(old).entries)
 
     def test_a_checkpoint_that_h5py_annotated_restores_with_a_warning(self):
         path = self.copy_of_committed()

@@ -275,9 +275,9 @@ TEST(a_shape_of_other_elements_or_an_unknown_dtype_is_refused) {
   assert_fails(
       tess_state_add_with(state, "x", ones(), TESS_OPTIONS(tess_entry_options, .shape = &shape)),
       TESS_ERROR_ARGUMENT, "[4, 6] and [5, 5]");
-  assert_fails(tess_state_add_with(state, "x", ones(),
-                                   TESS_OPTIONS(tess_entry_options, .dtype = TESS_F64 + 1)),
-               TESS_ERROR_ARGUMENT, "cannot add \"x\"");
+  assert_fails(
+      tess_state_add_with(state, "x", ones(), TESS_OPTIONS(tess_entry_options, .dtype = 1000)),
+      TESS_ERROR_ARGUMENT, "cannot add \"x\"");
   assert_ok(tess_state_add(state, "x", ones()));
 }
 

@@ -1,13 +1,14 @@
-/* bench_projection: what the planner and the checkpoint's assigner would do with the matrices of a
+/* bench_projection: what the planner would do with the matrices of a
  * transformer of 70 billion parameters, on imagined ranks. Nothing moves. */
 #include <inttypes.h>
 #include <tessera/tessera.h>
 #include <time.h>
 
+#include "core/integer.h"
+#include "core/memory.h"
 #include "core/status.h"
-#include "io/schedule/assign.h"
 
-enum { LAYERS = 80, WIDTH = 8192, RANKS_PER_NODE = 8, COPIES = 3 /* weights and two moments */ };
+enum { LAYERS = 80, WIDTH = 8192, RANKS_PER_NODE = 8 };
 
 /* Each is WIDTH by `columns`: queries and mix, keys and values, feed-forward, and vocabulary. */
 static const struct {
@@ -39,34 +40,6 @@ static tess_status project_move(tess_mesh *mesh, int rank, const char *name, con
   return TESS_OK;
 }
 
-static void project_save(tess_mesh *mesh, int ranks) {
-  const tess_sharding *stored = tess_sharding_named(mesh, STORED);
-  tess_entry entries[TESS_COUNT(matrices)];
-  TESS_AUTO_FREE tess_local_shards *all_shards = NULL;
-  int64_t count = 0, bytes = 0;
-  for (int i = 0; i < TESS_COUNT(matrices); i++) {
-    entries[i] = (tess_entry){.dtype = TESS_F32, .shape = TESS_SHAPE(WIDTH, matrices[i].columns)};
-    for (int64_t copy = 0; copy < COPIES * matrices[i].count; copy++) {
-      *TESS_PUSH(all_shards, count) =
-          (tess_local_shards){&entries[i], entries[i].shape, stored, -1};
-      bytes += tess_entry_bytes(&entries[i]);
-    }
-  }
-  const double start = cpu_seconds();
-  const tess_assignment assignment =
-      tess_assign_chunks(all_shards, count, (tess_channels){ranks, ranks});
-  const double seconds = cpu_seconds() - start;
-  int64_t least = INT64_MAX, most = 0;
-  for (int channel = 0; channel < ranks; channel++) {
-    least = tess_least(least, assignment.lines[channel] * TESS_LINE_BYTES);
-    most = tess_most(most, assignment.lines[channel] * TESS_LINE_BYTES);
-  }
-  printf("  save %.1f GiB: a channel writes %.0f to %.0f MiB, assigned in %.2f s\n",
-         (double)bytes / 0x1p30, (double)least / 0x1p20, (double)most / 0x1p20, seconds);
-  free(assignment.ranks);
-  free(assignment.lines);
-}
-
 static tess_status project(tess_context *ctx, int ranks) {
   tess_mesh *mesh = tess_mesh_create(ctx, "data=-1,model=8");
   const int rank = ranks / 3;
@@ -74,7 +47,6 @@ static tess_status project(tess_context *ctx, int ranks) {
   TESS_TRY(project_move(mesh, rank, "gather the weights", STORED, "_,model"));
   TESS_TRY(project_move(mesh, rank, "reduce the gradients", "_,model partial(data)", STORED));
   TESS_TRY(project_move(mesh, rank, "turn the layout", STORED, "model,data"));
-  project_save(mesh, ranks);
   return TESS_OK;
 }
 

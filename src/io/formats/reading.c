@@ -1,4 +1,4 @@
-/* A chunk's way from the file to memory: read, verify, convert. */
+/* A chunk's way from the file to memory: read, and verify. */
 #include "io/formats/reading.h"
 
 #include <fcntl.h>
@@ -77,18 +77,6 @@ tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_ru
   return TESS_OK;
 }
 
-static void convert_chunk(const tess_file *file, const tess_request *request, int64_t chunk,
-                          char *values) {
-  const tess_flat_range range = tess_run_range(request->entry, (tess_run){chunk, 1});
-  const int64_t before = range.start - tess_run_range(request->entry, request->run).start;
-  const tess_convert convert = {.from = request->entry->dtype,
-                                .to = request->dtype,
-                                .shape = TESS_SHAPE(range.count),
-                                .result = request->data + before * tess_dtype_size(request->dtype),
-                                .source = {values, {1}}};
-  file->kernels->convert(NULL, &convert);
-}
-
 static void expect(const tess_file *file, const tess_request *request) {
   const tess_access access = access_to(file, request->entry, request->run);
   if (file->format->read || tess_access_bypasses(&access)) return;
@@ -102,13 +90,12 @@ static tess_status read_request(void *owner, tess_lane lane, int64_t index, char
   const tess_request *request = &requests->items[index];
   const tess_entry *entry = request->entry;
   if (index + REQUESTS_AHEAD < requests->count) expect(file, request + REQUESTS_AHEAD);
-  if (request->data && request->dtype == entry->dtype) {
+  if (request->data) {
     return tess_file_read_run(file, entry, request->run, request->data, reading->damaged);
   }
   for (int64_t chunk = request->run.chunk; chunk < request->run.chunk + request->run.chunk_count;
        chunk++) {
     TESS_TRY(tess_file_read_run(file, entry, (tess_run){chunk, 1}, bounce, reading->damaged));
-    if (request->data) convert_chunk(file, request, chunk, bounce);
   }
   return TESS_OK;
 }

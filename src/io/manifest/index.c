@@ -2,6 +2,7 @@
 #include "io/manifest/index.h"
 
 #include <string.h>
+#include <xxhash.h>
 
 #include "io/manifest/json.h"
 
@@ -27,7 +28,8 @@ char *tess_index_encode(const tess_manifest *manifest) {
         json_pack("{s:s, s:s, s:s, s:o, s:O*, s:o*}", "name", entry->name, "kind",
                   kind_names[entry->kind], "dtype", tess_dtype_name(entry->dtype), "shape",
                   tess_json_integers(entry->shape.dims, entry->shape.ndim), "sharding",
-                  entry->sharding ? sharding_number(numbers, shardings, entry->sharding) : NULL, "bytes", entry->is_bytes ? json_true() : NULL);
+                  entry->sharding ? sharding_number(numbers, shardings, entry->sharding) : NULL,
+                  "bytes", entry->is_bytes ? json_true() : NULL);
     tess_json_require(json_array_append_new(entries, object) == 0);
   }
   TESS_AUTO(json_t)
@@ -41,6 +43,25 @@ char *tess_index_encode(const tess_manifest *manifest) {
   char *text = json_dumps(index, JSON_COMPACT);
   tess_json_require(text != NULL);
   return text;
+}
+
+static uint64_t hash_text(const char *text, uint64_t hash) {
+  return XXH3_64bits_withSeed(text ? text : "", text ? strlen(text) + 1 : 0, hash);
+}
+
+uint64_t tess_index_hash(const tess_manifest *manifest) {
+  const int64_t totals[] = {manifest->layout, manifest->rank_count, manifest->channel_count};
+  uint64_t hash = hash_text(manifest->note, XXH3_64bits(totals, sizeof totals));
+  hash = XXH3_64bits_withSeed(manifest->channel_lines, manifest->channel_count * sizeof(int64_t),
+                              hash);
+  for (int64_t i = 0; i < manifest->count; i++) {
+    const tess_entry *entry = &manifest->entries[i];
+    const int64_t traits[] = {entry->kind, entry->is_bytes, entry->dtype, entry->shape.ndim};
+    hash = hash_text(entry->sharding, hash_text(entry->name, hash));
+    hash = XXH3_64bits_withSeed(traits, sizeof traits, hash);
+    hash = XXH3_64bits_withSeed(entry->shape.dims, entry->shape.ndim * sizeof(int64_t), hash);
+  }
+  return hash;
 }
 
 static tess_status malformed(const char *message) {

@@ -7,6 +7,9 @@
 /* The caller frees the text. Names and shardings are UTF-8. */
 char *tess_index_encode(const tess_manifest *manifest);
 
+/* A hash of all that goes into that text, which takes much less time than the text would. */
+uint64_t tess_index_hash(const tess_manifest *manifest);
+
 /* Fills an empty manifest and finishes it. The caller clears it, whatever the status. */
 tess_status tess_index_decode(const char *text, int64_t bytes, tess_manifest *manifest);
 

@@ -1,36 +1,76 @@
-/* Assigning a file's chunks to channels. It is pure, and every rank reaches the same result. */
+/* Assigning a file's chunks to channels. Every rank goes through the whole file by itself, and
+ * finds the same runs in the same order. It keeps a bit for each chunk and a few words for each
+ * channel, and leaves it to a sink to keep the runs that matter to it. */
 #ifndef TESS_IO_SCHEDULE_ASSIGN_H
 #define TESS_IO_SCHEDULE_ASSIGN_H
 
-#include "io/manifest/manifest.h"
-#include "shard/sharding.h"
-
-/* Where the values of one entry are, or are wanted. */
-typedef struct tess_local_shards {
-  const tess_entry *entry;
-  tess_shape shape;              /* of as many elements as the entry's */
-  const tess_sharding *sharding; /* neither opaque nor partial; or NULL, and then: */
-  int holder;                    /* the one rank that has it all, or -1 if every rank does */
-  bool replicated;               /* set by the assignment: some part is on several ranks */
-} tess_local_shards;
+#include "io/schedule/holders.h"
 
 typedef struct tess_channels {
   int rank_count;
   int count; /* at most as many, spread evenly over the ranks from the first on */
   tess_channel_layout layout;
+  bool restores; /* the channels read, and every replica of a tile needs what they read */
+  bool in_order; /* the one channel takes the chunks of the one entry in their order */
 } tess_channels;
 
-typedef struct tess_assignment {
-  int *ranks;     /* the channel's rank, for each chunk of each holding in turn */
-  int64_t *lines; /* of each channel */
-} tess_assignment;
+typedef struct tess_assigned_run {
+  const tess_holders *holders;
+  int64_t entry; /* its index */
+  tess_run run;
+  int rank;      /* the channel's */
+  bool is_local; /* that rank holds all of it, and no other rank has to send or receive any */
+} tess_assigned_run;
 
-/* The caller frees both lists. */
-tess_assignment tess_assign_chunks(tess_local_shards *all_shards, int64_t count,
-                                   tess_channels channels);
+typedef struct tess_run_sink {
+  void (*take)(void *owner, const tess_assigned_run *assigned);
+  void (*restart)(void *owner); /* forgets all that it has taken */
+  void *owner;
+} tess_run_sink;
 
-/* What the rank holds of a range of the entry, as a range of its own tile. */
-tess_flat_range tess_local_shards_share(const tess_local_shards *shards, int rank,
-                                        tess_flat_range range);
+enum {
+  TESS_CHUNK_LINES = TESS_CHUNK_BYTES / TESS_LINE_BYTES,
+  TESS_CHUNKS_IN_A_ROW = 8, /* that one channel takes, for the sake of long writes */
+  TESS_CANDIDATES = 8       /* of thousands of replicas, so that the cost does not grow with them */
+};
+
+typedef struct tess_assigner {
+  tess_channels channels;
+  tess_run_sink sink;
+  int64_t *lines; /* of each channel, so far */
+
+  /* The entry at hand. */
+  int64_t entry;
+  const tess_holders *holders;
+} tess_assigner;
+
+static inline int tess_channel_of(const tess_channels *channels, int rank) {
+  if (channels->count == channels->rank_count) return rank;
+  return (int)((int64_t)rank * channels->count / channels->rank_count);
+}
+
+static inline int tess_channel_rank(const tess_channels *channels, int channel) {
+  if (channels->count == channels->rank_count) return channel;
+  return (int)tess_divide_up((int64_t)channel * channels->rank_count, channels->count);
+}
+
+/* The rank `holder`, if it alone is needed for a run that it has all of in `tile`. Otherwise -1. */
+static inline int tess_assigner_sole(const tess_assigner *self, int64_t tile, int holder) {
+  return self->channels.restores && tess_holders_replicas(self->holders, tile) > 1 ? -1 : holder;
+}
+
+/* Tells the sink of a run, whose lines the caller counts. `sole` is as above. */
+static inline void tess_assigner_emit(const tess_assigner *self, tess_run run, int channel,
+                                      int sole) {
+  const int rank = tess_channel_rank(&self->channels, channel);
+  self->sink.take(self->sink.owner,
+                  &(tess_assigned_run){self->holders, self->entry, run, rank, sole == rank});
+}
+
+/* Each assigns all the chunks under its layout. The caller sets the first three of the assigner's
+ * members, with no lines for any channel. */
+void tess_assign_balanced(tess_assigner *assigner, const tess_distribution *entries, int64_t count);
+void tess_assign_to_owners(tess_assigner *assigner, const tess_distribution *entries,
+                           int64_t count);
 
 #endif

@@ -1,299 +1,385 @@
-/* Sorting chunks into requests and rounds, and turning a round into a plan. */
+/* Sorting the assigned runs into rounds and requests, and making each round's plan. */
 #include "io/schedule/schedule.h"
 
-#include "device/staging.h"
+#include <string.h>
 
-/* The most that a round gives one channel, and the most that it moves in all through windows. */
-enum { CHANNEL_ROUND_BYTES = 8 << 20, WINDOWED_ROUND_BYTES = 16 << 20 };
+#include "io/storage/disk.h"
+#include "io/storage/request.h"
 
-/* Every rank lists all of them, so they are small. A file has at most 2^30 chunks. */
-typedef struct tess_staged_chunk {
-  int32_t chunk; /* of its source */
-  int32_t place; /* how many of the source's staged chunks its channel has before it */
-  int32_t rank;
-} staged_chunk;
+enum {
+  MOST_ROUND_BYTES = 8 << 20, /* that a round gives one channel */
+  /* Past this a plan is made again each time that it runs. Only tiles that cut every chunk into
+   * thousands of pieces need so much. */
+  KEPT_PLAN_BYTES = 24 << 20,
+  ELEMENT_ALIGNMENT = 16,
+  MIXED = -1
+};
 
-static tess_local_shards shards_of(const tess_entry_source *source) {
-  const bool global = source->array && source->holder < 0;
-  return (tess_local_shards){.entry = source->entry,
-                             .shape = source->shape,
-                             .sharding = global ? source->array->sharding : NULL,
-                             .holder = source->holder};
-}
+/* Where a channel's next staged run goes. */
+typedef struct staging_cursor {
+  int64_t round, offset;
+} staging_cursor;
 
-/* A restore reads a replicated chunk once, and the move that shares it out needs a source. */
-static bool may_work_in_place(const tess_schedule *schedule, const tess_entry_source *source,
-                              const tess_local_shards *shards) {
-  const tess_array *array = source->array;
-  if (!array) return true;
-  return !schedule->options.stages_all && !array->strided && tess_buffer_on_host(array->buffer) &&
-         array->dtype == source->entry->dtype &&
-         !(schedule->options.restores && shards->replicated);
-}
+typedef struct scheduler {
+  tess_schedule *schedule;
+  int64_t round_bytes;
+  staging_cursor *cursors;               /* by rank */
+  TESS_VECTOR(int64_t) round_entries;    /* each shared round's only entry, or MIXED */
+  TESS_VECTOR(tess_staged_run) unshared; /* runs that this rank stages without any other's help */
 
-static bool needs_window(const tess_entry_source *source) {
-  return source->array->buffer->space == TESS_SPACE_PAGEABLE;
-}
+  /* This rank's view of the entry at hand, while a pass of the assignment is at it. */
+  int64_t entry;
+  tess_local_shards shards;
+} scheduler;
 
-/* At least four rounds fit the staging, so that one moves while the others meet the disk. */
-static int64_t chunks_within(const tess_schedule *schedule, const tess_entry_source *source,
-                             int64_t bytes) {
-  const int64_t each = TESS_CHUNK_BYTES / tess_dtype_size(source->entry->dtype) *
-                       tess_dtype_size(source->array->dtype);
-  return tess_most(tess_least(schedule->options.staging_bytes / 4, bytes) / each, 1);
-}
-
-/* The chunk joins the last request, if that is from `first` on and leads up to it. */
-static void add_chunk(tess_requests *list, int64_t first, tess_request chunk) {
-  tess_request *last = list->count > first ? &list->items[list->count - 1] : NULL;
-  if (last && last->source == chunk.source && last->run.chunk_count < TESS_REQUEST_CHUNKS &&
-      last->run.chunk + last->run.chunk_count == chunk.run.chunk) {
-    last->run.chunk_count++;
-  } else {
-    *TESS_PUSH(list->items, list->count) = chunk;
+static void destroy_schedule(void *self) {
+  tess_schedule *schedule = self;
+  for (int64_t i = 0; i < schedule->entry_count; i++) {
+    tess_drop(schedule->entries[i].sharding);
+    tess_drop(schedule->entries[i].map_owner);
   }
-}
-
-static tess_request request_of(const tess_schedule *schedule, int64_t index, int64_t chunk) {
-  const tess_entry_source *source = &schedule->sources[index];
-  return (tess_request){source->entry,
-                        {chunk, 1},
-                        index,
-                        source->array ? source->array->dtype : source->entry->dtype};
-}
-
-static void add_own(tess_schedule *schedule, int64_t index, int64_t chunk, int64_t position) {
-  const tess_entry_source *source = &schedule->sources[index];
-  tess_request request = request_of(schedule, index, chunk);
-  char *base = source->array ? source->array->data : source->value;
-  if (base) request.data = base + position * tess_dtype_size(request.dtype);
-  add_chunk(&schedule->own, 0, request);
-}
-
-/* `places` has a zero for each rank, and is left so. */
-static void sort_chunks(tess_schedule *schedule, int64_t index, const tess_local_shards *shards,
-                        const int *ranks, int32_t *places) {
-  const tess_entry_source *source = &schedule->sources[index];
-  const bool in_place = may_work_in_place(schedule, source, shards);
-  const int64_t chunks = tess_entry_chunks(source->entry);
-  for (int32_t chunk = 0; chunk < chunks; chunk++) {
-    const int rank = ranks[chunk];
-    const tess_flat_range range = tess_run_range(source->entry, (tess_run){chunk, 1});
-    const tess_flat_range held = tess_local_shards_share(shards, rank, range);
-    if (!in_place || held.count < range.count) {
-      *TESS_PUSH(schedule->staged_chunks, schedule->staged_chunk_count) =
-          (staged_chunk){chunk, places[rank]++, rank};
-    } else if (rank == schedule->ctx->rank) {
-      add_own(schedule, index, chunk, held.start);
-    }
-  }
-  for (int64_t chunk = 0; chunk < chunks; chunk++) places[ranks[chunk]] = 0;
-}
-
-static int by_round_and_rank(const void *left, const void *right, void *width) {
-  const staged_chunk *a = left;
-  const staged_chunk *b = right;
-  const int64_t rounds_apart = a->place / *(int64_t *)width - b->place / *(int64_t *)width;
-  if (rounds_apart != 0) return rounds_apart < 0 ? -1 : 1;
-  if (a->rank != b->rank) return a->rank - b->rank;
-  return a->place < b->place ? -1 : a->place > b->place;
-}
-
-/* What a staged chunk takes of this rank's staging. */
-static int64_t staging_for(const tess_schedule *schedule, const tess_entry_source *source,
-                           const staged_chunk *chunk) {
-  const int rank = schedule->ctx->rank;
-  const tess_flat_range range = tess_run_range(source->entry, (tess_run){chunk->chunk, 1});
-  const tess_local_shards shards = shards_of(source);
-  const int64_t in_window =
-      needs_window(source) ? tess_local_shards_share(&shards, rank, range).count : 0;
-  const int64_t in_buffer = chunk->rank == rank ? range.count : 0;
-  return (in_window + in_buffer) * tess_dtype_size(source->array->dtype);
-}
-
-static void add_round(tess_schedule *schedule, int64_t source, int64_t chunk,
-                      int64_t bytes_before) {
-  *TESS_PUSH(schedule->rounds, schedule->round_count) =
-      (tess_schedule_round){source, chunk, schedule->staged.count, bytes_before};
-}
-
-/* Of the source whose staged chunks begin at `first`. `total` is the sum for `bytes_before`. */
-static void cut_rounds(tess_schedule *schedule, int64_t index, int64_t first, int64_t *total) {
-  const tess_entry_source *source = &schedule->sources[index];
-  staged_chunk *chunks = schedule->staged_chunks;
-  const int64_t stop = schedule->staged_chunk_count;
-  const int64_t most =
-      needs_window(source) ? chunks_within(schedule, source, WINDOWED_ROUND_BYTES) : INT64_MAX;
-  int64_t width = chunks_within(schedule, source, CHANNEL_ROUND_BYTES);
-  qsort_r(chunks + first, stop - first, sizeof *chunks, by_round_and_rank, &width);
-  for (int64_t at = first; at < stop;) {
-    const int64_t start = at;
-    const int64_t first_request = schedule->staged.count;
-    add_round(schedule, index, start, *total);
-    for (;
-         at < stop && at - start < most && chunks[at].place / width == chunks[start].place / width;
-         at++) {
-      *total += staging_for(schedule, source, &chunks[at]);
-      if (chunks[at].rank != schedule->ctx->rank) continue;
-      add_chunk(&schedule->staged, first_request, request_of(schedule, index, chunks[at].chunk));
-    }
-  }
-}
-
-tess_schedule *tess_schedule_create(tess_context *ctx, tess_entry_source *sources, int64_t count,
-                                    const tess_schedule_options *options) {
-  tess_schedule *schedule = TESS_NEW(tess_schedule, 1);
-  *schedule =
-      (tess_schedule){.ctx = ctx, .options = *options, .sources = sources, .source_count = count};
-  TESS_AUTO_FREE tess_local_shards *all_shards = TESS_NEW(tess_local_shards, count);
-  for (int64_t i = 0; i < count; i++) all_shards[i] = shards_of(&sources[i]);
-  const tess_assignment assignment = tess_assign_chunks(all_shards, count, options->channels);
-  schedule->channel_lines = assignment.lines;
-
-  TESS_AUTO_FREE int32_t *places = TESS_NEW(int32_t, ctx->rank_count);
-  const int *ranks = assignment.ranks;
-  int64_t total = 0;
-  for (int64_t i = 0; i < count; i++) {
-    const int64_t first = schedule->staged_chunk_count;
-    sort_chunks(schedule, i, &all_shards[i], ranks, places);
-    if (schedule->staged_chunk_count > first) cut_rounds(schedule, i, first, &total);
-    ranks += tess_entry_chunks(sources[i].entry);
-  }
-  free(assignment.ranks);
-  add_round(schedule, count, schedule->staged_chunk_count, total);
-  schedule->round_count--;
-  return schedule;
-}
-
-void tess_schedule_release(tess_schedule *schedule, int64_t stop) {
-  for (; schedule->released < stop; schedule->released++) {
-    tess_entry_source *source = &schedule->sources[schedule->released];
-    tess_drop(TESS_TAKE(source->array));
-    free(TESS_TAKE(source->value));
-  }
-}
-
-void tess_schedule_free(tess_schedule *schedule) {
-  for (int64_t i = 0; i < schedule->round_count; i++) tess_schedule_round_close(schedule, i);
-  tess_schedule_release(schedule, schedule->source_count);
-  free(schedule->sources);
+  for (int64_t i = 0; i < schedule->round_count; i++) tess_drop(schedule->rounds[i].plan);
+  free(schedule->entries);
   free(schedule->channel_lines);
   free(schedule->own.items);
   free(schedule->staged.items);
-  free(schedule->staged_chunks);
+  free(schedule->runs.items);
   free(schedule->rounds);
   free(schedule);
 }
 
+static int64_t bytes_of(const tess_distribution *entry, tess_run run) {
+  const int64_t bytes = tess_shape_count(entry->shape) * tess_dtype_size(entry->dtype);
+  return tess_least(run.chunk_count * TESS_CHUNK_BYTES, bytes - run.chunk * TESS_CHUNK_BYTES);
+}
+
+/* Takes from the start of `left`, which has `bytes`, what fits the channel's round. Short runs lie
+ * close together, so that thousands share a round, and others on a line, as uncached I/O wants. */
+static tess_staged_run stage_next(const scheduler *self, staging_cursor *cursor,
+                                  tess_staged_run *left, int64_t bytes) {
+  int64_t offset = bytes < TESS_LEAST_UNCACHED ? tess_round_up(cursor->offset, ELEMENT_ALIGNMENT)
+                                               : tess_round_up(cursor->offset, TESS_LINE_BYTES);
+  if (offset + tess_least(bytes, TESS_CHUNK_BYTES) > self->round_bytes) {
+    cursor->round++;
+    offset = 0;
+  }
+  tess_staged_run staged = {left->entry, left->run, cursor->round, (int32_t)offset, left->rank};
+  if (offset + bytes > self->round_bytes) {
+    staged.run.chunk_count = (self->round_bytes - offset) / TESS_CHUNK_BYTES;
+    bytes = staged.run.chunk_count * TESS_CHUNK_BYTES;
+  }
+  cursor->offset = offset + bytes;
+  left->run.chunk += staged.run.chunk_count;
+  left->run.chunk_count -= staged.run.chunk_count;
+  return staged;
+}
+
+/* Whether this rank holds the run whole and no other needs it, in which case it is used in place.
+ */
+static bool use_in_place(scheduler *self, const tess_holders *holders, int64_t entry,
+                         tess_run run) {
+  tess_schedule *schedule = self->schedule;
+  int64_t position;
+  if (!holders->of->works_in_place) return false;
+  const int64_t tile = tess_holders_whole(holders, tess_holders_range(holders, run), &position);
+  const int replica = tile < 0 ? -1 : tess_holders_find(holders, tile, schedule->rank);
+  if (replica < 0) return false;
+  if (schedule->options.channels.restores && tess_holders_replicas(holders, tile) > 1) return false;
+  const tess_holder holder = tess_holders_replica(holders, tile, replica);
+  *TESS_APPEND(schedule->own) = (tess_placed_run){
+      entry, run, holder.block, (holder.offset + position) * holders->element_size};
+  return true;
+}
+
+static void note_round(scheduler *self, const tess_staged_run *staged) {
+  if (staged->round == self->round_entries.count) *TESS_APPEND(self->round_entries) = staged->entry;
+  int64_t *only = &self->round_entries.items[staged->round];
+  if (*only != staged->entry) *only = MIXED;
+}
+
+/* Every rank gives every shared run its round and its place in the channel's buffer. */
+static void take_run(void *owner, const tess_assigned_run *assigned) {
+  scheduler *self = owner;
+  tess_schedule *schedule = self->schedule;
+  const tess_holders *holders = assigned->holders;
+  const bool is_mine = assigned->rank == schedule->rank;
+  if (assigned->is_local && !is_mine) return;
+  tess_staged_run left = {assigned->entry, assigned->run, .rank = assigned->rank};
+  if (assigned->is_local) {
+    if (!use_in_place(self, holders, left.entry, left.run)) *TESS_APPEND(self->unshared) = left;
+    return;
+  }
+  if (self->entry != left.entry) {
+    self->entry = left.entry;
+    self->shards =
+        tess_local_shards_of(holders, schedule->rank, schedule->options.channels.restores);
+  }
+  self->shards.holders = holders; /* each pass opens them anew */
+  while (left.run.chunk_count > 0) {
+    const int64_t bytes = tess_holders_range(holders, left.run).count * holders->element_size;
+    const tess_staged_run staged = stage_next(self, &self->cursors[left.rank], &left, bytes);
+    note_round(self, &staged);
+    if (is_mine && use_in_place(self, holders, staged.entry, staged.run)) continue;
+    if (tess_pieces_exist(&self->shards, &staged)) *TESS_APPEND(schedule->runs) = staged;
+  }
+}
+
+static void restart(void *owner) {
+  scheduler *self = owner;
+  tess_schedule *schedule = self->schedule;
+  memset(self->cursors, 0, schedule->options.channels.rank_count * sizeof *self->cursors);
+  schedule->own.count = schedule->runs.count = self->unshared.count = self->round_entries.count = 0;
+}
+
+static int by_round(const void *left, const void *right) {
+  const tess_staged_run *a = left;
+  const tess_staged_run *b = right;
+  return tess_index_compare((int64_t[]){a->round, a->entry, a->run.chunk},
+                            (int64_t[]){b->round, b->entry, b->run.chunk}, 3);
+}
+
+static int by_place_in_file(const void *left, const void *right) {
+  const tess_placed_run *a = left;
+  const tess_placed_run *b = right;
+  return tess_index_compare((int64_t[]){a->entry, a->run.chunk},
+                            (int64_t[]){b->entry, b->run.chunk}, 2);
+}
+
+#define SORT(list, order) \
+  ((list).count > 0 ? qsort((list).items, (list).count, sizeof *(list).items, order) : (void)0)
+
+/* No other rank has to know these runs, so they take rounds after the shared ones. Gives the number
+ * of rounds that this rank then needs. */
+static int64_t stage_unshared(scheduler *self) {
+  tess_schedule *schedule = self->schedule;
+  staging_cursor cursor = {self->round_entries.count};
+  SORT(self->unshared, by_round);
+  for (int64_t i = 0; i < self->unshared.count; i++) {
+    for (tess_staged_run *left = &self->unshared.items[i]; left->run.chunk_count > 0;) {
+      const int64_t bytes = bytes_of(&schedule->entries[left->entry], left->run);
+      const tess_staged_run staged = stage_next(self, &cursor, left, bytes);
+      *TESS_APPEND(schedule->runs) = staged;
+    }
+  }
+  return cursor.round + (self->unshared.count > 0);
+}
+
+/* Each chunk joins the last request, if that is from `first` on, has room, and leads up to it. */
+static void add_requests(tess_placed_runs *requests, int64_t first, tess_placed_run placed) {
+  for (int64_t i = 0; i < placed.run.chunk_count; i++) {
+    const tess_placed_run chunk = {placed.entry,
+                                   {placed.run.chunk + i, 1},
+                                   placed.block,
+                                   placed.offset + i * TESS_CHUNK_BYTES};
+    tess_placed_run *last = requests->count > first ? &requests->items[requests->count - 1] : NULL;
+    if (last && last->entry == chunk.entry && last->block == chunk.block &&
+        last->run.chunk_count < TESS_REQUEST_CHUNKS &&
+        last->run.chunk + last->run.chunk_count == chunk.run.chunk &&
+        last->offset + last->run.chunk_count * TESS_CHUNK_BYTES == chunk.offset) {
+      last->run.chunk_count++;
+    } else {
+      *TESS_APPEND(*requests) = chunk;
+    }
+  }
+}
+
+static void list_own_requests(tess_schedule *schedule) {
+  SORT(schedule->own, by_place_in_file);
+  const tess_placed_runs runs = schedule->own;
+  schedule->own = (tess_placed_runs){0};
+  for (int64_t i = 0; i < runs.count; i++) add_requests(&schedule->own, 0, runs.items[i]);
+  free(runs.items);
+}
+
+static void list_rounds(const scheduler *self) {
+  tess_schedule *schedule = self->schedule;
+  SORT(schedule->runs, by_round);
+  tess_schedule_round *rounds = schedule->rounds =
+      TESS_NEW(tess_schedule_round, schedule->round_count + 1);
+  for (int64_t index = 0, at = 0; index < schedule->round_count; index++) {
+    int64_t bytes = 0;
+    for (; at < schedule->runs.count && schedule->runs.items[at].round == index; at++) {
+      const tess_staged_run *staged = &schedule->runs.items[at];
+      if (staged->rank != schedule->rank) continue;
+      bytes = tess_most(bytes,
+                        staged->offset + bytes_of(&schedule->entries[staged->entry], staged->run));
+      add_requests(&schedule->staged, rounds[index].first_request,
+                   (tess_placed_run){staged->entry, staged->run, .offset = staged->offset});
+    }
+    const int64_t only =
+        index < self->round_entries.count ? self->round_entries.items[index] : MIXED;
+    rounds[index].direct_entry =
+        only != MIXED && schedule->entries[only].moves_directly ? only : -1;
+    rounds[index + 1] =
+        (tess_schedule_round){at, schedule->staged.count, rounds[index].bytes_before + bytes};
+  }
+  rounds[schedule->round_count].least_entry = schedule->entry_count;
+  for (tess_schedule_round *round = rounds + schedule->round_count; round-- > rounds;) {
+    const bool is_empty = round->first_run == round[1].first_run;
+    round->least_entry = tess_least(
+        round[1].least_entry, is_empty ? INT64_MAX : schedule->runs.items[round->first_run].entry);
+  }
+}
+
+/* Lists the pieces of the round's runs of one entry, from `at` on. Gives the end of those runs. */
+static int64_t list_entry(const tess_schedule *schedule, int64_t at, int64_t stop,
+                          tess_stage *stage) {
+  const tess_channels *channels = &schedule->options.channels;
+  const int64_t entry = schedule->runs.items[at].entry;
+  TESS_OPEN_HOLDERS(holders, &schedule->entries[entry], channels->rank_count);
+  const tess_local_shards shards =
+      tess_local_shards_of(&holders, schedule->rank, channels->restores);
+  for (; at < stop && schedule->runs.items[at].entry == entry; at++) {
+    tess_pieces_list(&shards, &schedule->runs.items[at], stage);
+  }
+  return at;
+}
+
+static tess_plan *make_direct_plan(const tess_schedule *schedule,
+                                   const tess_schedule_round *round) {
+  tess_plan *plan = tess_plan_create_empty();
+  tess_stage *stage = &plan->stages[0];
+  if (round->first_run < round[1].first_run) {
+    list_entry(schedule, round->first_run, round[1].first_run, stage);
+  }
+  for (int64_t i = 0; i < stage->send_count; i++) {
+    tess_piece *piece = &stage->sends[i];
+    piece->repeats = i > 0 && tess_piece_same_source(piece - 1, piece);
+    if (!piece->repeats) stage->busiest += tess_shape_count(piece->shape);
+  }
+  for (int64_t i = 0; i < stage->receive_count; i++) {
+    const tess_piece *piece = &stage->receives[i];
+    if (piece->peer != schedule->rank) stage->busiest += tess_shape_count(piece->shape);
+  }
+  return plan;
+}
+
+static tess_plan *make_joined_plan(const tess_schedule *schedule,
+                                   const tess_schedule_round *round) {
+  const bool restores = schedule->options.channels.restores;
+  TESS_AUTO_FREE tess_stage *stages = TESS_NEW(tess_stage, round[1].first_run - round->first_run);
+  TESS_AUTO_FREE tess_plan_part *parts = NULL;
+  int64_t count = 0;
+  for (int64_t at = round->first_run, blocks = 0; at < round[1].first_run;) {
+    const tess_distribution *entry = &schedule->entries[schedule->runs.items[at].entry];
+    stages[count].terms = 1;
+    at = list_entry(schedule, at, round[1].first_run, &stages[count]);
+    const tess_plan_part part = {.stage = &stages[count],
+                                 .dtype = entry->dtype,
+                                 .first_source = restores ? count : blocks,
+                                 .first_target = restores ? blocks : count};
+    *TESS_PUSH(parts, count) = part;
+    blocks += entry->block_count;
+  }
+  tess_plan *plan = tess_plan_join(parts, count);
+  for (int64_t i = 0; i < count; i++) {
+    free(stages[i].receives);
+    free(stages[i].sends);
+  }
+  return plan;
+}
+
+/* Its `busiest` is this rank's own load. */
+static tess_plan *make_plan(const tess_schedule *schedule, const tess_schedule_round *round) {
+  tess_plan *plan =
+      (round->direct_entry >= 0 ? make_direct_plan : make_joined_plan)(schedule, round);
+  plan->label = tess_format("chunks of a file");
+  return plan;
+}
+
+/* A move is cut into as many slices on every rank, so the ranks have to know the largest load. */
+static void plan_rounds(tess_schedule *schedule, tess_comm *comm) {
+  TESS_AUTO_FREE int64_t *loads = TESS_NEW(int64_t, schedule->round_count);
+  TESS_AUTO_FREE tess_plan **plans = TESS_NEW(tess_plan *, schedule->round_count);
+  int64_t bytes = 0;
+  for (int64_t i = 0; i < schedule->round_count; i++) {
+    TESS_AUTO(tess_plan) plan = make_plan(schedule, &schedule->rounds[i]);
+    const tess_stage *stage = &plan->stages[0];
+    loads[i] = stage->busiest;
+    bytes +=
+        (int64_t)(sizeof *plan + (stage->receive_count + stage->send_count) * sizeof(tess_piece));
+    if (bytes <= KEPT_PLAN_BYTES) plans[i] = TESS_TAKE(plan);
+  }
+  tess_comm_all_reduce(comm, loads, schedule->round_count, TESS_MAX);
+  for (int64_t i = 0; i < schedule->round_count; i++) {
+    schedule->rounds[i].busiest = loads[i];
+    schedule->rounds[i].plan = plans[i];
+    if (plans[i]) plans[i]->stages[0].busiest = loads[i];
+  }
+}
+
+static tess_schedule *create(tess_comm *comm, const tess_distribution *entries, int64_t count,
+                             const tess_schedule_options *options) {
+  const tess_channels *channels = &options->channels;
+  tess_schedule *schedule = TESS_NEW(tess_schedule, 1);
+  *schedule = (tess_schedule){.handle = tess_handle_make(destroy_schedule),
+                              .rank = comm->rank,
+                              .options = *options,
+                              .entries = tess_duplicate(entries, count, sizeof *entries),
+                              .entry_count = count,
+                              .channel_lines = TESS_NEW(int64_t, channels->count)};
+  for (int64_t i = 0; i < count; i++) {
+    tess_retain(entries[i].sharding);
+    tess_retain(entries[i].map_owner);
+  }
+
+  /* At least four rounds fit the staging, so that one moves while the others meet the disk. */
+  const int64_t round_chunks =
+      tess_least(options->staging_bytes / 4, MOST_ROUND_BYTES) / TESS_CHUNK_BYTES;
+  TESS_AUTO_FREE staging_cursor *cursors = TESS_NEW(staging_cursor, channels->rank_count);
+  scheduler self = {schedule, tess_most(round_chunks, 1) * TESS_CHUNK_BYTES, cursors, .entry = -1};
+  tess_assigner assigner = {*channels, {take_run, restart, &self}, schedule->channel_lines};
+  const bool to_owners = channels->layout == TESS_LAYOUT_OWNER && !channels->in_order;
+  (to_owners ? tess_assign_to_owners : tess_assign_balanced)(&assigner, entries, count);
+
+  schedule->round_count = stage_unshared(&self);
+  tess_comm_all_reduce(comm, &schedule->round_count, 1, TESS_MAX);
+  list_own_requests(schedule);
+  list_rounds(&self);
+  free(self.round_entries.items);
+  free(self.unshared.items);
+  plan_rounds(schedule, comm);
+  return schedule;
+}
+
+static bool fits(const tess_schedule *kept, const tess_distribution *entries, int64_t count,
+                 const tess_schedule_options *options) {
+  const tess_channels *a = &kept->options.channels;
+  const tess_channels *b = &options->channels;
+  bool same = kept->entry_count == count && kept->options.staging_bytes == options->staging_bytes &&
+              a->rank_count == b->rank_count && a->count == b->count && a->layout == b->layout &&
+              a->restores == b->restores && a->in_order == b->in_order;
+  for (int64_t i = 0; same && i < count; i++) {
+    same = tess_distribution_same(&kept->entries[i], &entries[i]);
+  }
+  return same;
+}
+
+tess_schedule *tess_schedule_for(tess_comm *comm, tess_schedule *kept,
+                                 const tess_distribution *entries, int64_t count,
+                                 const tess_schedule_options *options) {
+  int64_t serves = kept && fits(kept, entries, count, options);
+  tess_comm_all_reduce(comm, &serves, 1, TESS_MIN);
+  return serves ? tess_retain(kept) : create(comm, entries, count, options);
+}
+
+const tess_plan *tess_schedule_plan(const tess_schedule *schedule, int64_t round) {
+  if (schedule->rounds[round].plan) return tess_retain(schedule->rounds[round].plan);
+  tess_plan *plan = make_plan(schedule, &schedule->rounds[round]);
+  plan->stages[0].busiest = schedule->rounds[round].busiest;
+  return plan;
+}
+
 int64_t tess_schedule_reach(const tess_schedule *schedule, int64_t first) {
   const int64_t most = schedule->rounds[first].bytes_before + schedule->options.staging_bytes;
-  int64_t fits = tess_least(first + 1, schedule->round_count);
-  for (int64_t last = schedule->round_count; fits < last;) {
-    const int64_t middle = last - (last - fits) / 2;
+  int64_t fits_until = tess_least(first + 1, schedule->round_count);
+  for (int64_t last = schedule->round_count; fits_until < last;) {
+    const int64_t middle = last - (last - fits_until) / 2;
     if (schedule->rounds[middle].bytes_before <= most) {
-      fits = middle;
+      fits_until = middle;
     } else {
       last = middle - 1;
     }
   }
-  return fits;
-}
-
-int64_t tess_schedule_pace(const tess_schedule *schedule, int64_t rounds) {
-  return schedule->own.count * rounds / schedule->round_count;
-}
-
-static int64_t bytes_in_memory(const tess_request *request) {
-  return tess_run_range(request->entry, request->run).count * tess_dtype_size(request->dtype);
-}
-
-void tess_schedule_round_open(tess_schedule *schedule, int64_t index) {
-  tess_schedule_round *round = &schedule->rounds[index];
-  tess_request *requests = schedule->staged.items;
-  int64_t bytes = 0;
-  for (int64_t i = round->first_request; i < round[1].first_request; i++) {
-    bytes += bytes_in_memory(&requests[i]);
-  }
-  round->buffer = tess_buffer_create(schedule->ctx->device, TESS_SPACE_PINNED, bytes);
-  char *data = round->buffer->data;
-  for (int64_t i = round->first_request; i < round[1].first_request; i++) {
-    requests[i].data = data;
-    data += bytes_in_memory(&requests[i]);
-  }
-}
-
-/* A channel's buffer holds its ranges end to end, so the whole array's strides hold in each. */
-static tess_tile_map *file_map(const tess_schedule *schedule, const tess_schedule_round *round) {
-  const tess_entry_source *source = &schedule->sources[round->source];
-  const staged_chunk *chunks = schedule->staged_chunks + round->first_chunk;
-  const int64_t chunk_count = round[1].first_chunk - round->first_chunk;
-  TESS_AUTO_FREE tess_placed_box *placed = NULL;
-  int64_t count = 0;
-  int64_t offset = 0;
-  for (int64_t at = 0; at < chunk_count;) {
-    const int rank = chunks[at].rank;
-    if (at > 0 && chunks[at - 1].rank != rank) offset = 0;
-    tess_run run = {chunks[at].chunk, 0};
-    for (; at < chunk_count && chunks[at].rank == rank &&
-           chunks[at].chunk == run.chunk + run.chunk_count;
-         at++) {
-      run.chunk_count++;
-    }
-    const tess_flat_range range = tess_run_range(source->entry, run);
-    tess_box boxes[TESS_MAX_STRETCH_BOXES];
-    const int cut = tess_box_stretch(source->shape, range.start, range.start + range.count, boxes);
-    for (int i = 0; i < cut; i++) {
-      *TESS_PUSH(placed, count) = (tess_placed_box){boxes[i], rank, offset};
-      offset += tess_shape_count(boxes[i].shape);
-    }
-  }
-  return tess_tile_map_from_boxes(source->shape, placed, count, schedule->ctx->rank_count);
-}
-
-static tess_tile_map *array_map(const tess_schedule *schedule, const tess_entry_source *source) {
-  if (source->holder < 0) return tess_tile_map_of(source->array->sharding, source->shape);
-  const tess_placed_box whole = {.box = {.shape = source->shape}, .rank = source->holder};
-  return tess_tile_map_from_boxes(source->shape, &whole, 1, schedule->ctx->rank_count);
-}
-
-void tess_schedule_round_begin(tess_schedule *schedule, int64_t index) {
-  tess_context *ctx = schedule->ctx;
-  tess_schedule_round *round = &schedule->rounds[index];
-  const tess_entry_source *source = &schedule->sources[round->source];
-  const bool restores = schedule->options.restores;
-  TESS_AUTO(tess_tile_map) in_array = array_map(schedule, source);
-  TESS_AUTO(tess_tile_map) in_file = file_map(schedule, round);
-  const tess_tile_map *maps[2] = {in_array, in_file};
-  TESS_AUTO(tess_plan)
-  plan = tess_plan_create(maps[restores], maps[!restores], ctx->topology, ctx->rank);
-
-  tess_move_side sides[2] = {tess_array_side(source->array),
-                             {.buffer = round->buffer,
-                              .tile = tess_strided_row_major(round->buffer->data, source->shape),
-                              .pooled = true}};
-  if (needs_window(source)) {
-    round->window = tess_window_open(source->array, plan, restores);
-    if (!restores) tess_window_copy(&round->window, source->array);
-    sides[0] = round->window.side;
-  }
-  round->move = tess_move_begin(ctx->executor, plan, source->array->dtype, &sides[restores],
-                                &sides[!restores]);
-}
-
-void tess_schedule_round_await(tess_schedule *schedule, int64_t index) {
-  tess_schedule_round *round = &schedule->rounds[index];
-  tess_move_wait(round->move);
-  tess_drop(TESS_TAKE(round->move));
-  tess_device_finish(schedule->ctx->device);
-  if (schedule->options.restores) {
-    tess_window_copy(&round->window, schedule->sources[round->source].array);
-  }
-  tess_window_clear(&round->window);
-}
-
-void tess_schedule_round_close(tess_schedule *schedule, int64_t index) {
-  tess_schedule_round *round = &schedule->rounds[index];
-  tess_drop(TESS_TAKE(round->move));
-  tess_drop(TESS_TAKE(round->buffer));
-  tess_window_clear(&round->window);
+  return fits_until;
 }

@@ -31,10 +31,8 @@ static tess_status write_request(tess_writing *writing, tess_request *request, b
                                  char *bounce) {
   const tess_entry *entry = request->entry;
   const tess_run run = request->run;
-  const int64_t count = tess_run_range(entry, run).count;
   TESS_AUTO_FREE char *scratch = NULL;
-  TESS_TRY(request->data ? tess_request_convert(request, count, writing->host_kernels, &scratch)
-                         : read_source(writing, request, &scratch));
+  if (!request->data) TESS_TRY(read_source(writing, request, &scratch));
   const char *values = scratch ? scratch : request->data;
   for (int64_t chunk = run.chunk; chunk < run.chunk + run.chunk_count; chunk++) {
     const char *data = values + (chunk - run.chunk) * TESS_CHUNK_BYTES;

@@ -10,7 +10,6 @@
 /* All that it points to outlives the pool. */
 typedef struct tess_writing {
   const tess_file_format *format;
-  const tess_kernels *host_kernels;
   tess_storage *storage;
   const tess_file_layout *layout; /* without a head, except on the first rank */
   tess_requests lanes[TESS_LANES];

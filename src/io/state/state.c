@@ -24,6 +24,8 @@ static void destroy_state(void *self) {
   json_decref(state->names);
   json_decref(state->arrays);
   tess_file_layout_clear(&state->file_layout);
+  tess_drop(state->save_schedule);
+  tess_drop(state->restore_schedule);
   free(state);
 }
 

@@ -53,7 +53,10 @@ struct tess_state {
 
   /* On the first rank: the last checkpoint's, which serves again while its index is the same. */
   tess_file_layout file_layout;
-  uint64_t index_check;
+  uint64_t index_hash;
+
+  /* The last of each (handles), which serve again while they fit; or NULL. */
+  struct tess_schedule *save_schedule, *restore_schedule;
 };
 
 bool tess_state_holds(const tess_state *state, const tess_array *array);

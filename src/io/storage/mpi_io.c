@@ -131,7 +131,7 @@ static int64_t select_leading(collective_file *self, const tess_entry *entry, te
   int64_t taken = 0;
   for (; taken < left.count && left.items[taken].entry == entry; taken++) {
     const tess_request *request = &left.items[taken];
-    if (request->data != left.items->data + *elements * tess_dtype_size(request->dtype)) break;
+    if (request->data != left.items->data + *elements * tess_dtype_size(entry->dtype)) break;
     if (taken > 0 && request->run.chunk < request[-1].run.chunk) break;
     const tess_flat_range range = tess_run_range(entry, request->run);
     keep_failure(self, tess_hdf5_select(space, entry, range));
@@ -148,11 +148,6 @@ static int64_t write_dataset(collective_file *self, const tess_entry *entry, tes
   keep_failure(self, tess_hdf5_check(dataset, "open a dataset"));
   hsize_t count = 0;
   const int64_t taken = select_leading(self, entry, left, in_file, &count);
-  TESS_AUTO_FREE char *converted = NULL;
-  if (taken > 0) {
-    keep_failure(self,
-                 tess_request_convert(left.items, (int64_t)count, self->file.kernels, &converted));
-  }
   int64_t failed = self->status != TESS_OK;
   tess_comm_all_reduce(self->file.comm, &failed, 1, TESS_MAX);
   if (failed) return left.count;
@@ -160,7 +155,7 @@ static int64_t write_dataset(collective_file *self, const tess_entry *entry, tes
   const hsize_t extent = count > 0 ? count : 1;
   TESS_AUTO_HID in_memory = H5Screate_simple(1, &extent, NULL);
   if (count == 0) H5Sselect_none(in_memory);
-  const void *data = taken > 0 ? (const void *)(converted ? converted : left.items->data) : &extent;
+  const void *data = taken > 0 ? (const void *)left.items->data : &extent;
   const herr_t result = H5Dwrite(dataset, type, in_memory, in_file, self->transfer, data);
   keep_failure(self, tess_hdf5_check(result, "write through MPI-IO"));
   return taken;
