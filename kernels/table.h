@@ -3,8 +3,8 @@
  * Kernels only compute: the caller has checked dtypes and shapes. They may run later than they are
  * called, in the queue's order, but have read their argument structs by the time that they return.
  * Strides count elements. Any extent may be 0, and a pointer to no elements may be NULL. Data is
- * aligned to its element and no further. f16 and bf16 are computed in f32 and rounded once; "wide"
- * below means that dtype (tess_dtype_widened). The same call always gives the same bits. */
+ * aligned only to tess_dtype_part. f16 and bf16 are computed in f32 and rounded once; "wide" below
+ * means that dtype (tess_dtype_widened). The same call always gives the same bits. */
 #ifndef TESS_KERNELS_TABLE_H
 #define TESS_KERNELS_TABLE_H
 
@@ -33,9 +33,9 @@ typedef struct tess_copy {
   tess_strided source;
 } tess_copy;
 
-/* target = terms[0] op terms[1] op ..., left to right, in wide arithmetic. Any dtype: bool sums by
- * "or", and integers wrap. A NaN wins a maximum or minimum. The target may be one of the terms: on
- * a GPU, the first or second. */
+/* target = terms[0] op terms[1] op ..., left to right, in wide arithmetic. Any but a storage dtype:
+ * bool sums by "or", and integers wrap. A NaN wins a maximum or minimum. The target may be one of
+ * the terms: on a GPU, the first or second. */
 typedef struct tess_combine {
   tess_shape shape;
   tess_strided target;
@@ -199,8 +199,8 @@ typedef struct tess_indices {
   bool wraps; /* a negative index counts from the end */
 } tess_indices;
 
-/* take, of any dtype: picked[o, j, i] = table[o, indices[j] - first, i]. An index that another
- * tile has gives the term that adds nothing (-0.0 or 0), and one outside the axis NaN (or 0).
+/* take, of any real dtype: picked[o, j, i] = table[o, indices[j] - first, i]. An index that another
+ * tile has gives -0.0 in a float of 16 bits or more, or else zero bits, and a bad one NaN (or 0).
  * take_backward, of f32 and f64, adds what was picked to the table, in rising j. Its time does not
  * depend on the entries that were not picked. */
 typedef struct tess_gather {

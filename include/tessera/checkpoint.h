@@ -238,7 +238,7 @@ typedef struct tess_file_entry {
   tess_shape shape;
   int64_t bytes;
   const char *sharding; /* the text form of the one that it was saved from, or "" */
-  /* "", or why it cannot be read, such as "has the dtype F8_E4M3". It then has no dtype. */
+  /* "", or why it cannot be read, such as "has the dtype F6_E2M3". It then has no dtype. */
   const char *obstacle;
   /* It was saved by tess_state_add_bytes, and is an array of u8 with one axis. Only a checkpoint
    * records this. */

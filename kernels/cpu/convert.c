@@ -127,7 +127,7 @@ static void cast_from_complex(tess_dtype to, void *result, tess_dtype from, cons
                               int64_t count) {
   const tess_dtype part = tess_dtype_part(from);
   if (to == TESS_BOOL) {
-    uint8_t parts[2 * CHUNK];
+    uint8_t parts[2 * CHUNK] = {0};
     LEVEL(cast)(TESS_BOOL, parts, part, source, 2 * count);
     for (int64_t i = 0; i < count; i++) ((uint8_t *)result)[i] = parts[2 * i] | parts[2 * i + 1];
     return;

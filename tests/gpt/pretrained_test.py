@@ -187,6 +187,16 @@ class Pretrained(JobTest):
         self.refused("token 256 at index 256, which is outside", 2, data="tokens.npy")
         self.refused('export folder "text": Not a directory', export="text")
 
+    def test_quantised_weights_are_not_cast_without_their_scales(self):
+        name = "transformer.h.1.mlp.c_fc.weight"
+        self.write({**self.tensors, name: np.ones_like(self.tensors[name], "u1")})
+        path = self.model / "model.safetensors"
+        saved = path.read_bytes()
+        end = 8 + int.from_bytes(saved[:8], "little")
+        header = saved[8:end].replace(b'"U8"', b'"F8_E4M3"')
+        path.write_bytes(len(header).to_bytes(8, "little") + header + saved[end:])
+        self.refused(f'"{name}" is f8_e4m3, not of floats of 16 bits or more')
+
     def test_missing_and_misshapen_tensors(self):
         name = "transformer.h.1.mlp.c_fc.weight"
         self.write({n: t for n, t in self.tensors.items() if n != name})

@@ -16,7 +16,7 @@ extern const char *const tess_layout_names[]; /* NULL ends it */
 typedef struct tess_entry {
   char *name; /* owned, like the next two, which may be NULL */
   char *sharding;
-  char *obstacle; /* to reading it, such as "has the dtype C64"; it then has no dtype or chunks */
+  char *obstacle; /* to reading it, such as "has the dtype F4"; it then has no dtype or chunks */
   tess_entry_kind kind;
   bool is_bytes; /* an array of u8 with one axis, whose values are no numbers */
   tess_dtype dtype;
