@@ -16,6 +16,7 @@
 typedef struct restoring {
   tess_file *file;
   tess_state *state;
+  const tess_block_entries *blocks;
   tess_restore_options options;
   const tess_slot *slots;
   const tess_entry **entries; /* of each slot, or NULL */
@@ -27,8 +28,12 @@ static tess_array *target_of(const restoring *job, int64_t slot) {
   return job->entries[slot] ? job->slots[slot].member->array : NULL;
 }
 
+static const tess_block_entry *blocks_of(const restoring *job, int64_t slot) {
+  return job->entries[slot] ? job->slots[slot].member->blocks : NULL;
+}
+
 static int64_t value_bytes(const restoring *job, int64_t slot) {
-  const bool is_value = job->entries[slot] && !job->slots[slot].member->array;
+  const bool is_value = job->entries[slot] && job->slots[slot].member->value;
   return is_value ? tess_entry_bytes(job->entries[slot]) : 0;
 }
 
@@ -111,6 +116,8 @@ static tess_status fill_arrays(const restoring *job) {
   int64_t count = 0;
   for (int64_t i = 0; i < job->count; i++) {
     if (target_of(job, i)) sources[count++] = source_of(job, i);
+    if (blocks_of(job, i))
+      sources[count++] = tess_source_of_blocks(job->entries[i], job->blocks, blocks_of(job, i));
   }
   TESS_TRY(tess_fill(job->file, sources, count, job->damaged, &job->state->restore_schedule));
   for (int64_t i = 0; i < job->count; i++) {
@@ -185,17 +192,23 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
   restoring job = {.file = file, .state = state};
   TESS_TRY(
       tess_comm_agree(file->comm, TESS_READ_OPTIONS(tess_restore_options, &job.options, options)));
-  if (tess_state_check_alike(state) != TESS_OK) {
+  if (tess_state_check_alike(state) != TESS_OK || tess_state_unite(state, &job.blocks) != TESS_OK) {
     return tess_fail_within("cannot restore from %s", file->path);
   }
   __attribute__((cleanup(tess_matching_clear))) tess_matching matching = {0};
-  job.slots = matching.slots = tess_state_slots(state, &matching.count);
+  matching.slots = tess_state_slots(state, &matching.count);
+  TESS_AUTO_FREE tess_member *block_members =
+      tess_slots_add_blocks(job.blocks, &matching.slots, &matching.count);
+  job.slots = matching.slots;
   job.count = matching.count;
   TESS_AUTO_FREE int64_t *damaged =
       job.options.salvage ? TESS_NEW(int64_t, file->manifest.chunk_count) : NULL;
   job.damaged = damaged;
-  const tess_status fits = tess_match(&file->manifest, state, &job.options, &matching);
+  tess_status fits = tess_match(&file->manifest, state, &job.options, &matching);
   job.entries = matching.entries;
+  for (int64_t i = 0; fits == TESS_OK && i < job.count; i++) {
+    if (blocks_of(&job, i)) fits = tess_block_entry_check_target(blocks_of(&job, i));
+  }
   if (tess_comm_agree(file->comm, fits) == TESS_OK && restore_matched(&job) == TESS_OK &&
       tell_guards(state, &matching) == TESS_OK) {
     return TESS_OK;

@@ -57,6 +57,15 @@ static tess_array *snapshot(const tess_saving *saving, tess_array *array) {
   return copies ? tess_array_copy(array, saving->choices.snapshot) : tess_array_alias(array);
 }
 
+static tess_entry_source snapshot_blocks(const tess_saving *saving, const tess_entry *entry,
+                                         const tess_block_entries *owner,
+                                         const tess_block_entry *blocks) {
+  tess_entry_source source = tess_source_of_blocks(entry, owner, blocks);
+  if (saving->in_background)
+    tess_source_copy_blocks(saving->ctx, &source, blocks, saving->choices.snapshot);
+  return source;
+}
+
 /* The text of a sharding can grow with the ranks, and only the first rank writes it. */
 static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
   const tess_member *member = slot->member;
@@ -71,7 +80,8 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
 }
 
 static tess_status start_from_state(tess_saving *saving, tess_state *state) {
-  if (tess_state_check_alike(state) != TESS_OK ||
+  const tess_block_entries *blocks = NULL;
+  if (tess_state_check_alike(state) != TESS_OK || tess_state_unite(state, &blocks) != TESS_OK ||
       tess_comm_agree(saving->ctx->comm, check_members(saving, state)) != TESS_OK) {
     return tess_fail_within("cannot save %s", saving->path);
   }
@@ -87,11 +97,12 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   TESS_AUTO_FREE char *values = share_values(state, starts);
   int64_t count;
   TESS_AUTO_FREE tess_slot *slots = tess_state_slots(state, &count);
+  TESS_AUTO_FREE tess_member *block_members = tess_slots_add_blocks(blocks, &slots, &count);
   tess_manifest *manifest = &saving->manifest;
   for (int64_t i = 0; i < count; i++) {
-    const int64_t member = slots[i].member - state->members;
+    const int64_t member = slots[i].member->blocks ? -1 : slots[i].member - state->members;
     tess_entry *entry = TESS_PUSH(manifest->entries, manifest->count);
-    *entry = entry_of(&slots[i], starts[member + 1] - starts[member]);
+    *entry = entry_of(&slots[i], member < 0 ? 0 : starts[member + 1] - starts[member]);
     entry->origin = i;
   }
   TESS_TRY(tess_manifest_finish(manifest));
@@ -100,6 +111,10 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   for (int64_t i = 0; i < count; i++) {
     const tess_entry *entry = &manifest->entries[i];
     const tess_slot *slot = &slots[entry->origin];
+    if (slot->member->blocks) {
+      sources[i] = snapshot_blocks(saving, entry, blocks, slot->member->blocks);
+      continue;
+    }
     const int64_t member = slot->member - state->members;
     const tess_shape shape = snapshots[member] ? slot->shape : entry->shape;
     sources[i] = (tess_entry_source){entry, tess_retain(snapshots[member]), shape, slot->holder};

@@ -4,6 +4,8 @@ set(files LIBRARIES tessera_test_files)
 
 tessera_unit(io_schedule SOURCES schedule_test.c LIBRARIES tessera_test_draw)
 tessera_unit(io_many_ranks SOURCES many_ranks_test.c)
+tessera_suite(io_blocks SOURCES blocks_test.c ../move/blocks.c LIBRARIES tessera_test_files tessera_test_tiles
+  RANKS 1 4 GPU_RANKS 3 LINK_RANKS 3)
 tessera_suite(io_many_entries SOURCES many_entries_test.c ${files} RANKS 2 GPU_RANKS 2 LINK_RANKS 3)
 tessera_unit(io_index SOURCES index_test.c)
 tessera_suite(io_round_trip SOURCES round_trip_test.c ${files}

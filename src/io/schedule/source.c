@@ -1,7 +1,45 @@
 /* Arrays, values and blocks, as the schedule and the executor see them. */
 #include "io/schedule/source.h"
 
+#include <string.h>
+
 #include "device/staging.h"
+
+tess_entry_source tess_source_of_blocks(const tess_entry *entry, const tess_block_entries *owner,
+                                        const tess_block_entry *blocks) {
+  bool are_contiguous = true;
+  for (int64_t i = 0; i < blocks->block_count; i++) {
+    tess_layout layout = {.shape = blocks->boxes[i].shape};
+    memcpy(layout.strides, blocks->blocks[i].tile.strides, sizeof layout.strides);
+    are_contiguous &= tess_layout_is_contiguous(&layout);
+    tess_retain(blocks->blocks[i].buffer);
+  }
+  return (tess_entry_source){
+      .entry = entry,
+      .shape = blocks->shape,
+      .holder = -1,
+      .map = blocks->map,
+      .map_owner = tess_retain(owner),
+      .blocks = tess_duplicate(blocks->blocks, blocks->block_count, sizeof *blocks->blocks),
+      .block_count = blocks->block_count,
+      .blocks_are_contiguous = are_contiguous};
+}
+
+void tess_source_copy_blocks(tess_context *ctx, tess_entry_source *source,
+                             const tess_block_entry *blocks, tess_memory_kind memory_kind) {
+  const int64_t size = tess_dtype_size(blocks->dtype);
+  for (int64_t i = 0; i < source->block_count; i++) {
+    tess_move_block *block = &source->blocks[i];
+    const tess_shape shape = blocks->boxes[i].shape;
+    tess_buffer *buffer = tess_buffer_create(ctx->device, tess_space_of(ctx, memory_kind),
+                                             tess_shape_count(shape) * size);
+    const tess_copy copy = {shape, tess_strided_row_major(buffer->data, shape), block->tile};
+    tess_copy_between(ctx->device, size, &copy, buffer->space, block->space);
+    tess_drop(block->buffer);
+    *block = (tess_move_block){copy.target, block->dtype, buffer->space, buffer};
+  }
+  source->blocks_are_contiguous = true;
+}
 
 void tess_source_clear(tess_entry_source *source) {
   tess_drop(TESS_TAKE(source->array));

@@ -4,6 +4,7 @@
 
 #include "array/array.h"
 #include "io/schedule/holders.h"
+#include "io/state/blocks.h"
 
 /* It has an array, a value or blocks. With none of them, the values are in another file. */
 typedef struct tess_entry_source {
@@ -19,6 +20,14 @@ typedef struct tess_entry_source {
   int64_t block_count;
   bool blocks_are_contiguous;
 } tess_entry_source;
+
+/* Local. The source of an entry that is one of `owner`'s blocks. */
+tess_entry_source tess_source_of_blocks(const tess_entry *entry, const tess_block_entries *owner,
+                                        const tess_block_entry *blocks);
+
+/* Local. Replaces the source's blocks, which are those of `blocks`, with contiguous copies. */
+void tess_source_copy_blocks(tess_context *ctx, tess_entry_source *source,
+                             const tess_block_entry *blocks, tess_memory_kind memory_kind);
 
 /* Local. Lets go of all that the source holds. */
 void tess_source_clear(tess_entry_source *source);

@@ -146,3 +146,15 @@ tess_status tess_block_entry_check_target(const tess_block_entry *entry) {
   }
   return TESS_OK;
 }
+
+tess_member *tess_slots_add_blocks(const tess_block_entries *entries, tess_slot **slots,
+                                   int64_t *count) {
+  tess_member *members = TESS_NEW(tess_member, entries->count);
+  for (int64_t i = 0; i < entries->count; i++) {
+    const tess_block_entry *entry = &entries->items[i];
+    members[i] =
+        (tess_member){entry->name, TESS_ENTRY_ARRAY, entry->dtype, entry->shape, .blocks = entry};
+    *TESS_PUSH(*slots, *count) = (tess_slot){&members[i], entry->shape, .device = -1, .holder = -1};
+  }
+  return members;
+}

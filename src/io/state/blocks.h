@@ -55,6 +55,11 @@ const tess_local_blocks *tess_block_set_find(const tess_block_set *set, const ch
  * and gives the same pointer. */
 tess_status tess_state_unite(tess_state *state, const tess_block_entries **entries);
 
+/* Local. Appends a slot for each of the entries, to a list that tess_state_slots has made. The
+ * slots' members are the result, which the caller frees. */
+tess_member *tess_slots_add_blocks(const tess_block_entries *entries, tess_slot **slots,
+                                   int64_t *count);
+
 /* Local. Refuses an entry that cannot be written, since a block of it repeats an element. */
 tess_status tess_block_entry_check_target(const tess_block_entry *entry);
 

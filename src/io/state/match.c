@@ -54,7 +54,8 @@ static bool fits(const tess_slot *slot, const tess_entry *entry,
     return entry->dtype == TESS_U8 && entry->shape.ndim == 1 && entry->shape.dims[0] >= 1 &&
            entry->shape.dims[0] <= member->capacity;
   }
-  const bool casts = member->array && options->cast && entry->dtype != TESS_NO_DTYPE;
+  const bool casts =
+      (member->array || member->blocks) && options->cast && entry->dtype != TESS_NO_DTYPE;
   if (entry->dtype != member->dtype && !casts) return false;
   if (options->reshape) return tess_shape_count(entry->shape) == tess_shape_count(slot->shape);
   return tess_shape_equal(entry->shape, tess_slot_shape_in_file(slot));
@@ -109,6 +110,7 @@ typedef struct pairing {
   uintptr_t array;
   int device;
   bool converts;
+  int64_t width; /* of an element in the file */
   const tess_entry *entry;
   int64_t slot;
 } pairing;
@@ -119,6 +121,7 @@ static int by_target(const void *left, const void *right) {
   if (a->array != b->array) return a->array < b->array ? -1 : 1;
   if (a->device != b->device) return a->device - b->device;
   if (a->converts != b->converts) return a->converts - b->converts;
+  if (a->width != b->width) return a->width > b->width ? -1 : 1;
   return a->slot < b->slot ? -1 : a->slot > b->slot;
 }
 
@@ -130,7 +133,8 @@ static bool known_to_differ(const tess_manifest *manifest, const tess_entry *a,
                 tess_entry_chunks(a) * sizeof(uint64_t)) != 0;
 }
 
-/* An array under several names is read once, by the first of them that has its own dtype. */
+/* An array under several names is read once, by the first of them that has its own dtype, or else
+ * the widest. */
 static void drop_ties(tess_error_list *errors, const tess_manifest *manifest,
                       const tess_slot *slots, const tess_entry **entries, int64_t count) {
   TESS_AUTO_FREE pairing *pairs = TESS_NEW(pairing, count);
@@ -138,8 +142,9 @@ static void drop_ties(tess_error_list *errors, const tess_manifest *manifest,
   for (int64_t i = 0; i < count; i++) {
     if (!entries[i] || !slots[i].member->array) continue;
     const tess_member *member = slots[i].member;
-    pairs[paired++] = (pairing){(uintptr_t)member->array, slots[i].device,
-                                member->dtype != member->array->dtype, entries[i], i};
+    pairs[paired++] = (pairing){
+        (uintptr_t)member->array,       slots[i].device, member->dtype != member->array->dtype,
+        tess_dtype_size(member->dtype), entries[i],      i};
   }
   qsort(pairs, paired, sizeof *pairs, by_target);
   for (const pairing *pair = pairs + 1; pair < pairs + paired; pair++) {
@@ -175,8 +180,8 @@ tess_status tess_match(const tess_manifest *manifest, const tess_state *state,
     if (slot->device == 0) count_devices(&errors, manifest, slot, name);
     entries[i] = find(manifest, slot, name);
     if (entries[i]) {
-      wanted[entries[i] - manifest->entries] = matching->found[slot->member - state->members] =
-          true;
+      wanted[entries[i] - manifest->entries] = true;
+      if (!slot->member->blocks) matching->found[slot->member - state->members] = true;
       if (!fits(slot, entries[i], options)) note_misfit(&errors, slot, entries[i]);
     } else if (slot->device <= 0 && !options->allow_missing && !slot->member->optional) {
       tess_error_list_add(&errors, "\"%s\" is missing from the file", name);

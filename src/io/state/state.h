@@ -14,9 +14,11 @@ typedef struct tess_member {
   tess_array *array; /* held; or NULL, and then `value` is the caller's variable */
   void *value;
   int64_t capacity; /* of `value`, in bytes */
-  bool snapshot;    /* it is not meant to follow the array that it was made from */
-  bool optional;    /* a file may lack it, if its guard allows */
-  bool warned;      /* of its old values */
+  /* Or it stands for an entry of blocks, and is then not among the state's `members`. */
+  const struct tess_block_entry *blocks;
+  bool snapshot; /* it is not meant to follow the array that it was made from */
+  bool optional; /* a file may lack it, if its guard allows */
+  bool warned;   /* of its old values */
 } tess_member;
 
 /* What a file has of a state, as one guard is told it. */

@@ -81,7 +81,8 @@ void tess_views_warn_of_restore(const tess_state *state, const tess_slot *slots,
                                 const tess_entry *const *entries, int64_t count, const char *path) {
   TESS_AUTO_FREE int64_t *flags = TESS_NEW(int64_t, state->count);
   for (int64_t i = 0; i < count; i++) {
-    if (entries[i]) flags[slots[i].member - state->members] = misses_base(state, slots[i].member);
+    const tess_member *member = slots[i].member;
+    if (entries[i] && member->array) flags[member - state->members] = misses_base(state, member);
   }
   tess_error_list names = share_names(state, flags);
   if (names.length == 0) return;

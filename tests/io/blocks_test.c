@@ -1,0 +1,209 @@
+/* Saves and restores of blocks. Each element follows from its global index, and the memory around a
+ * block holds a guard value. */
+#include "move/blocks.h"
+
+#include <string.h>
+
+#include "io/files.h"
+#include "shard/draw.h"
+
+enum { MOST_BLOCKS = 64 };
+
+typedef struct own_blocks {
+  tess_state *state;
+  test_block items[MOST_BLOCKS];
+  int count;
+} own_blocks;
+
+/* Cuts a box at random, and gives each part to a rank or two. All ranks draw alike. */
+static void scatter(own_blocks *own, test_block whole, int depth, uint64_t *seed) {
+  const int ndim = whole.box.shape.ndim;
+  const int axis = ndim > 0 ? (int)draw_below(seed, ndim) : 0;
+  if (depth > 0 && ndim > 0 && whole.box.shape.dims[axis] > 1) {
+    test_block rest = whole;
+    whole.box.shape.dims[axis] = 1 + draw_below(seed, whole.box.shape.dims[axis] - 1);
+    rest.box.origin[axis] += whole.box.shape.dims[axis];
+    rest.box.shape.dims[axis] -= whole.box.shape.dims[axis];
+    scatter(own, whole, depth - 1, seed);
+    scatter(own, rest, depth - 1, seed);
+    return;
+  }
+  for (int64_t replicas = 1 + (draw_below(seed, 4) == 0); replicas > 0; replicas--) {
+    uint64_t layout = draw_below(seed, 1 << 30);
+    if (draw_below(seed, ranks) != rank) continue;
+    test_block *block = &own->items[own->count++];
+    *block = make_block(whole.dtype, whole.global_shape, whole.box,
+                        depth == 0 && layout % 2 ? &layout : NULL);
+    assert_ok(add_block(own->state, "w", block));
+  }
+}
+
+static void draw_blocks(own_blocks *own, tess_dtype dtype, tess_shape shape, uint64_t *seed) {
+  own->state = tess_state_create(ctx);
+  own->count = 0;
+  scatter(own, (test_block){dtype, shape, {shape}}, (int)draw_below(seed, 5), seed);
+}
+
+static void fill_all(const own_blocks *own, int64_t shift) {
+  for (int i = 0; i < own->count; i++) fill_block(&own->items[i], shift);
+}
+
+static void check_all(const own_blocks *own, int64_t shift) {
+  for (int i = 0; i < own->count; i++) check_block(&own->items[i], shift);
+}
+
+/* The caller frees the values. */
+static char *whole_values(tess_dtype dtype, tess_shape shape, int64_t shift) {
+  char *values = tess_allocate(tess_shape_count(shape), tess_dtype_size(dtype));
+  for (int64_t i = 0; i < tess_shape_count(shape); i++) {
+    store_element(dtype, values + i * tess_dtype_size(dtype), i, shift);
+  }
+  return values;
+}
+
+static void assert_array_holds(tess_array *array, int64_t shift) {
+  assert_made(array);
+  const size_t bytes = tess_shape_count(array->shape) * tess_dtype_size(array->dtype);
+  TESS_AUTO_FREE char *right = whole_values(array->dtype, array->shape, shift);
+  TESS_AUTO_FREE char *actual = tess_allocate(1, bytes + 1);
+  assert_ok(tess_to_host(array, actual, bytes));
+  assert_true(memcmp(actual, right, bytes) == 0);
+}
+
+TEST(any_blocks_restore_into_any_others_and_into_arrays) {
+  static const tess_dtype dtypes[] = {TESS_U8, TESS_BF16, TESS_F32, TESS_F64};
+  const tess_shape large[] = {TESS_SHAPE(601, 1003), TESS_SHAPE(2, 3, 170001)};
+  for (uint64_t trial = 0; trial < 40; trial++) {
+    const tess_scope scope = tess_scope_open(ctx);
+    uint64_t seed = trial;
+    const tess_shape shape = trial % 7 == 0 ? large[trial % 2] : draw_shape(&seed);
+    const tess_dtype dtype = dtypes[draw_below(&seed, 4)];
+    own_blocks saved;
+    own_blocks restored;
+    draw_blocks(&saved, dtype, shape, &seed);
+    draw_blocks(&restored, trial % 3 ? dtype : dtypes[draw_below(&seed, 4)], shape, &seed);
+    fill_all(&saved, 1);
+    fill_all(&restored, 2);
+    const char *path = path_of(trial % 5 == 4 ? "drawn.safetensors" : "drawn.h5");
+    assert_ok(tess_save(saved.state, path,
+                        TESS_OPTIONS(tess_save_options, .channels = draw_below(&seed, ranks + 1),
+                                     .layout = trial % 4 ? "balanced" : "owner",
+                                     .engine = has_mpi && trial % 10 == 1 ? "mpio" : "direct")));
+    assert_ok(tess_restore(restored.state, path,
+                           TESS_OPTIONS(tess_restore_options, .exact = 1, .cast = 1)));
+    check_all(&restored, 1);
+    assert_array_holds(
+        tess_load(ctx, path, "w", draw_sharding(ctx, &seed, shape, DRAW_PLAIN).sharding), 1);
+    tess_scope_close(scope);
+  }
+}
+
+TEST(blocks_and_an_equal_array_give_one_digest_on_other_rank_counts) {
+  const tess_shape shape = TESS_SHAPE(700, 1001);
+  TESS_AUTO_FREE char *from_array = tess_format("%s", path_of("array.h5"));
+  TESS_AUTO_FREE char *from_blocks = tess_format("%s", path_of("blocks.h5"));
+  uint64_t seed = 3;
+  own_blocks own;
+  draw_blocks(&own, TESS_F32, shape, &seed);
+  fill_all(&own, 5);
+  assert_ok(tess_save(own.state, from_blocks, NULL));
+  if (shrink_job((ranks + 1) / 2)) {
+    tess_array *array = tess_load(ctx, from_blocks, "w", tess_sharding_split(ctx, 1));
+    assert_array_holds(array, 5);
+    assert_ok(tess_save(state_of("w", array, NULL), from_array, NULL));
+  }
+  regrow_job();
+  assert_int_equal(report_of(from_array).digest, report_of(from_blocks).digest);
+  fill_all(&own, 6);
+  assert_ok(tess_restore(own.state, from_array, NULL));
+  check_all(&own, 5);
+}
+
+static test_block add_whole(tess_state *state, const char *name, tess_shape shape, int64_t shift) {
+  const test_block block = make_block(TESS_I32, shape, (tess_box){shape}, NULL);
+  fill_block(&block, shift);
+  assert_ok(add_block(state, name, &block));
+  return block;
+}
+
+TEST(ranks_hold_different_names_beside_arrays_and_values) {
+  int64_t step = 7;
+  TESS_AUTO_FREE char *mine = tess_format("stage/%d", rank);
+  TESS_AUTO_FREE char *next = tess_format("stage/%d", (rank + 1) % ranks);
+  tess_state *state =
+      state_of("x", patterned(TESS_F32, TESS_SHAPE(9, 4), 1, tess_sharding_split(ctx, 0)), NULL);
+  assert_ok(tess_state_add_integer(state, "step", &step));
+  add_whole(state, mine, TESS_SHAPE(3, 2 + rank), rank);
+  assert_ok(tess_save(state, path_of("stages.h5"), NULL));
+  assert_int_equal(report_of(path_of("stages.h5")).tensors, ranks + 2);
+
+  tess_state *shifted = tess_state_create(ctx);
+  const test_block block = add_whole(shifted, next, TESS_SHAPE(3, 2 + (rank + 1) % ranks), 99);
+  assert_fails(
+      tess_restore(shifted, path_of("stages.h5"), TESS_OPTIONS(tess_restore_options, .exact = 1)),
+      TESS_ERROR_MISMATCH, "\"step\" is in the file");
+  check_block(&block, 99);
+  assert_ok(tess_restore(shifted, path_of("stages.h5"), NULL));
+  check_block(&block, (rank + 1) % ranks);
+
+  if (rank == ranks - 1) add_whole(shifted, "late", TESS_SHAPE(4), 0);
+  assert_fails(tess_restore(shifted, path_of("stages.h5"), NULL), TESS_ERROR_MISMATCH,
+               "\"late\" is missing");
+  assert_ok(tess_save(shifted, path_of("stages.h5"), NULL));
+  assert_array_holds(tess_load(ctx, path_of("stages.h5"), "late", tess_sharding_split(ctx, 0)), 0);
+}
+
+TEST(a_background_save_keeps_the_values_that_the_blocks_had_at_its_start) {
+  uint64_t seed = 8;
+  own_blocks own;
+  draw_blocks(&own, TESS_F32, TESS_SHAPE(900, 1001), &seed);
+  for (int64_t shift = 0; shift < 2; shift++) {
+    fill_all(&own, shift);
+    assert_ok(tess_save_begin(own.state, path_of("background.h5"), NULL));
+    fill_all(&own, 50);
+    assert_ok(tess_save_wait(own.state));
+    assert_array_holds(tess_load(ctx, path_of("background.h5"), "w", tess_sharding_split(ctx, 0)),
+                       shift);
+  }
+}
+
+TEST(contiguous_blocks_of_whole_chunks_do_not_move) {
+  const tess_shape shape = TESS_SHAPE(2 * ranks, MIB / 4);
+  tess_state *state = tess_state_create(ctx);
+  test_block rows[2];
+  for (int i = 0; i < 2; i++) {
+    rows[i] =
+        make_block(TESS_F32, shape, (tess_box){TESS_SHAPE(1, MIB / 4), {i * ranks + rank}}, NULL);
+    fill_block(&rows[i], 1);
+    assert_ok(add_block(state, "w", &rows[i]));
+  }
+  const int64_t moves = counters_now().moves;
+  assert_ok(tess_save(state, path_of("still.h5"), NULL));
+  for (int i = 0; i < 2; i++) fill_block(&rows[i], 2);
+  assert_ok(tess_restore(state, path_of("still.h5"), NULL));
+  assert_int_equal(counters_now().moves, moves);
+  for (int i = 0; i < 2; i++) check_block(&rows[i], 1);
+}
+
+TEST(blocks_that_do_not_do_fail_on_every_rank_and_leave_the_file_as_it_was) {
+  const tess_shape shape = TESS_SHAPE(4, 4);
+  tess_state *sound = tess_state_create(ctx);
+  add_whole(sound, "w", shape, 1);
+  assert_ok(tess_save(sound, path_of("refused.h5"), NULL));
+
+  tess_state *gapped = tess_state_create(ctx);
+  test_block block = make_block(TESS_I32, shape, (tess_box){TESS_SHAPE(3, 4)}, NULL);
+  if (rank == ranks - 1) assert_ok(add_block(gapped, "w", &block));
+  assert_refused(tess_save(gapped, path_of("refused.h5"), NULL) != TESS_OK, "\"w\"");
+  assert_refused(tess_restore(gapped, path_of("refused.h5"), NULL) != TESS_OK, "\"w\"");
+
+  tess_state *repeating = tess_state_create(ctx);
+  block = make_block(TESS_I32, shape, (tess_box){shape}, NULL);
+  block.strides[0] = 0;
+  if (rank == ranks - 1) assert_ok(add_block(repeating, "w", &block));
+  assert_refused(tess_restore(repeating, path_of("refused.h5"), NULL) != TESS_OK, "\"w\"");
+  assert_array_holds(tess_load(ctx, path_of("refused.h5"), "w", tess_sharding_split(ctx, 0)), 1);
+  assert_int_equal(count_files("refused*"), 1);
+}
+
+SUITE_MAIN
