@@ -67,6 +67,10 @@ TESS_API tess_status tess_manager_save(tess_manager *manager, int64_t step);
  * commits itself. Older steps are removed by the poll, wait or save that learns of the commit. */
 TESS_API tess_status tess_manager_wait(tess_manager *manager);
 
+/* Collective. Finishes a background save. Later saves are of this state, in place of the one that
+ * the manager had. It is for a job whose arrays or blocks are not the same from save to save. */
+TESS_API tess_status tess_manager_set_state(tess_manager *manager, tess_state *state);
+
 /* Local. The newest step that is durable, or 0; -1 for NULL. */
 TESS_API int64_t tess_manager_durable_step(const tess_manager *manager);
 

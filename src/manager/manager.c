@@ -181,6 +181,18 @@ tess_status tess_manager_wait(tess_manager *manager) {
   return manager->saving ? end_save(manager, tess_saving_finish(manager->saving)) : TESS_OK;
 }
 
+tess_status tess_manager_set_state(tess_manager *manager, tess_state *state) {
+  if (!manager || !state) return tess_passed_null();
+  if (((const tess_handle *)state)->context != manager->ctx) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the state and the manager belong to different contexts");
+  }
+  TESS_TRY(tess_manager_wait(manager));
+  tess_state *old = manager->state;
+  manager->state = tess_retain(state);
+  tess_drop(old);
+  return TESS_OK;
+}
+
 tess_status tess_manager_poll(tess_manager *manager, int64_t step, bool *due) {
   if (!manager || !due) return tess_passed_null();
   TESS_ENTER(manager->ctx);

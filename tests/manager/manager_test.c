@@ -82,6 +82,20 @@ TEST(the_last_few_steps_and_every_kth_are_kept) {
   }
 }
 
+TEST(later_saves_are_of_the_state_that_was_set) {
+  new_folder();
+  job first = start_at(0, OPTIONS(.background = 1));
+  assert_ok(tess_manager_save(first.manager, 1));
+  tess_state *other = tess_state_create(ctx);
+  assert_ok(tess_state_add(other, "array", tess_add_scalar(first.array, 2)));
+  assert_ok(tess_manager_set_state(first.manager, other));
+  assert_int_equal(tess_manager_durable_step(first.manager), 1);
+  tess_release(other);
+  assert_ok(tess_manager_save(first.manager, 2));
+  assert_ok(tess_manager_wait(first.manager));
+  start_at(2, NULL);
+}
+
 /* The steps that the manager knows of, the newest first, with g for good and b for best. */
 static const char *steps_of(const job *j) {
   static char text[256];
