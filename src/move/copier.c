@@ -8,13 +8,6 @@
 
 enum { HOST_CAST_BYTES = 16 << 10 /* stays in the first cache */ };
 
-void tess_copier_launch(tess_copier *copier) {
-  if (copier->copies.count == 0) return;
-  copier->kernels->copy(copier->queue, copier->element_size, copier->copies.items,
-                        copier->copies.count);
-  copier->copies.count = 0;
-}
-
 static void cast_in_parts(const tess_copier *copier, const tess_copy *box, tess_dtype to,
                           tess_dtype from) {
   alignas(64) char on_stack[HOST_CAST_BYTES];
@@ -40,10 +33,7 @@ static void cast_in_parts(const tess_copier *copier, const tess_copy *box, tess_
 
 void tess_copier_add(tess_copier *copier, const tess_copy *box, tess_dtype to, tess_dtype from) {
   if (to == from) {
-    const int64_t size = tess_dtype_size(to);
-    if (size != copier->element_size) tess_copier_launch(copier);
-    copier->element_size = size;
-    *TESS_APPEND(copier->copies) = *box;
+    *tess_copier_next(copier, tess_dtype_size(to)) = *box;
   } else if (tess_strided_is_contiguous(&box->target, box->shape)) {
     copier->kernels->convert(copier->queue,
                              &(tess_convert){from, to, box->shape, box->target.data, box->source});

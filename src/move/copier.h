@@ -18,6 +18,19 @@ typedef struct tess_copier {
 
 /* The work is in the queue by the next launch, in any order. */
 void tess_copier_add(tess_copier *copier, const tess_copy *box, tess_dtype to, tess_dtype from);
-void tess_copier_launch(tess_copier *copier);
+
+static inline void tess_copier_launch(tess_copier *copier) {
+  if (copier->copies.count == 0) return;
+  copier->kernels->copy(copier->queue, copier->element_size, copier->copies.items,
+                        copier->copies.count);
+  copier->copies.count = 0;
+}
+
+/* Room for one more copy, which the caller fills. */
+static inline tess_copy *tess_copier_next(tess_copier *copier, int64_t element_size) {
+  if (element_size != copier->element_size) tess_copier_launch(copier);
+  copier->element_size = element_size;
+  return TESS_APPEND(copier->copies);
+}
 
 #endif

@@ -42,6 +42,7 @@ static tess_stage_work work_of(const tess_move *move, int stage) {
   const tess_move_block *target = move->blocks + move->source_count;
   return (tess_stage_work){.stage = &move->plan->stages[stage],
                            .dtype = move->dtype,
+                           .size = tess_dtype_size(move->dtype),
                            .reduction = move->plan->reduction,
                            .source = stage == 0 ? move->blocks : target,
                            .target = target,
@@ -85,10 +86,10 @@ static bool would_round_parts(const tess_move *move) {
 static bool suits_native(const tess_move_environment *environment, const tess_move *move) {
   const tess_collective_group *group = &move->plan->group;
   tess_shared_memory *shared = environment->comm->shared_memory;
+  if (group->size < 2 || !move->flat) return false;
   /* A native sum takes its terms in an order of its own, which may vary along the tile. */
   const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
   if (rounds && environment->settings->reproducible) return false;
-  if (group->size < 2 || !move->flat) return false;
   if (environment->device->backend && !environment->comm->network->on_device) return false;
   if (would_part_replicas(move) || would_round_parts(move)) return false;
   bool all_near = shared && move->source_pooled;

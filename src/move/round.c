@@ -7,7 +7,6 @@
 
 void tess_round_reset(tess_round *round, const tess_stage_work *work) {
   round->work = *work;
-  round->size = tess_dtype_size(work->dtype);
   round->near = work->pooled ? TESS_ROUTE_IN_PLACE : TESS_ROUTE_PACKED;
   round->index = 0;
   round->count = 1;
@@ -28,11 +27,11 @@ static tess_dtype dtype_of(const tess_round *round, const tess_piece *piece) {
 }
 
 static int64_t size_of(const tess_round *round, tess_dtype dtype) {
-  return dtype == round->work.dtype ? round->size : tess_dtype_size(dtype);
+  return dtype == round->work.dtype ? round->work.size : tess_dtype_size(dtype);
 }
 
-static tess_strided corner_in(const tess_strided *tile, const tess_piece *piece,
-                              const tess_corner *corner, int64_t size) {
+static inline tess_strided corner_in(const tess_strided *tile, const tess_piece *piece,
+                                     const tess_corner *corner, int64_t size) {
   tess_strided at = tess_strided_at(tile, piece->shape.ndim, corner->start, size);
   at.data = (char *)at.data + corner->offset * size;
   return at;
@@ -45,7 +44,7 @@ static const tess_move_block *block_of(const tess_round *round, const tess_piece
 }
 
 /* Where a piece lies in this rank's source, or in its target. */
-static tess_strided place_of(const tess_round *round, const tess_piece *piece, bool source) {
+static inline tess_strided place_of(const tess_round *round, const tess_piece *piece, bool source) {
   const tess_move_block *block = block_of(round, piece, source);
   return corner_in(&block->tile, piece, source ? &piece->source : &piece->target,
                    size_of(round, block->dtype));
@@ -53,8 +52,8 @@ static tess_strided place_of(const tess_round *round, const tess_piece *piece, b
 
 /* The source of a piece that is received without a message. */
 static tess_strided readable_source(const tess_round *round, const tess_piece *piece) {
-  if (piece->peer == round->environment->comm->rank) return place_of(round, piece, true);
-  return corner_in(&round->offers[piece->peer], piece, &piece->source, round->size);
+  if (piece->peer == round->rank) return place_of(round, piece, true);
+  return corner_in(&round->offers[piece->peer], piece, &piece->source, round->work.size);
 }
 
 static bool is_pageable(const tess_round *round, const tess_piece *piece, bool source) {
@@ -70,7 +69,7 @@ static bool crosses(const tess_round *round, const tess_piece *piece) {
 static tess_range share_of(const tess_round *round, const tess_piece *message) {
   const tess_piece *last = message + message->followers;
   const int64_t size = size_of(round, dtype_of(round, last));
-  const int64_t bytes = last->position + tess_shape_count(last->shape) * size;
+  const int64_t bytes = last->position + tess_piece_bytes(last, size);
   if (round->count == 1) return (tess_range){0, bytes};
   const int64_t unit = message->followers ? TESS_PIECE_ALIGNMENT : size;
   const int64_t units = tess_divide_up(bytes, unit);
@@ -99,10 +98,7 @@ static char *as_it_lies(const tess_round *round, const tess_piece *message, tess
   const tess_piece *piece = piece_at(message, share.start);
   const tess_move_block *block = block_of(round, piece, source);
   if (block->space != TESS_SPACE_DEVICE || block->dtype != dtype_of(round, piece)) return NULL;
-  if (piece->followers && share.stop > piece->position + tess_shape_count(piece->shape) *
-                                                             size_of(round, block->dtype)) {
-    return NULL;
-  }
+  if (piece->followers && share.stop > piece->position + tess_piece_bytes(piece, 0)) return NULL;
   const tess_strided box = place_of(round, piece, source);
   if (!tess_strided_is_contiguous(&box, piece->shape)) return NULL;
   return (char *)box.data + (share.start - piece->position);
@@ -143,7 +139,7 @@ static void add_slice(tess_round *round, const tess_piece *piece, const tess_pac
 static void add_pageable_slice(tess_round *round, const tess_piece *piece, tess_packing slice,
                                step which) {
   const tess_strided in_message = {slice.packed, {1}};
-  if (piece->peer != round->environment->comm->rank) {
+  if (piece->peer != round->rank) {
     slice.packed = round->mirror + (slice.packed - round->scratch);
   }
   if (which != UNPACK) {
@@ -160,7 +156,7 @@ static void add_pageable_slice(tess_round *round, const tess_piece *piece, tess_
 
 static void add_message(tess_round *round, const tess_piece *message, tess_range share, char *data,
                         step which) {
-  const bool is_own = message->peer == round->environment->comm->rank;
+  const bool is_own = message->peer == round->rank;
   const tess_piece *last = piece_at(message, share.stop - 1);
   for (const tess_piece *piece = piece_at(message, share.start); piece <= last; piece++) {
     if (is_own && !crosses(round, piece)) continue;
@@ -263,11 +259,15 @@ void tess_round_copy(tess_round *round, tess_route route) {
   for (int64_t i = 0; i < stage->receive_count; i++) {
     const tess_piece *piece = &stage->receives[i];
     if (tess_round_route(round, piece) != route || crosses(round, piece)) continue;
-    const tess_copy copy = {piece->shape, place_of(round, piece, false),
-                            readable_source(round, piece)};
+    tess_copier *copier = is_pageable(round, piece, false) ? &round->on_host : &round->on_device;
     const tess_dtype to = block_of(round, piece, false)->dtype;
-    tess_copier_add(is_pageable(round, piece, false) ? &round->on_host : &round->on_device, &copy,
-                    to, route == TESS_ROUTE_OWN ? block_of(round, piece, true)->dtype : to);
+    const tess_dtype from = route == TESS_ROUTE_OWN ? block_of(round, piece, true)->dtype : to;
+    tess_copy cast;
+    tess_copy *copy = to == from ? tess_copier_next(copier, size_of(round, to)) : &cast;
+    copy->shape = piece->shape;
+    copy->target = place_of(round, piece, false);
+    copy->source = readable_source(round, piece);
+    if (to != from) tess_copier_add(copier, copy, to, from);
   }
   tess_copier_launch(&round->on_device);
   tess_copier_launch(&round->on_host);
@@ -278,7 +278,7 @@ static char *next_message(tess_round *round, int peer, tess_route route, int64_t
   if (route == TESS_ROUTE_OWN) return round->own_message;
   if (route == TESS_ROUTE_NETWORK) return round->receives.items[(*received)++].data;
   tess_packed_message *entry = round->offers[peer].data;
-  while (entry->peer != round->environment->comm->rank) entry++;
+  while (entry->peer != round->rank) entry++;
   round->offers[peer].data = entry + 1;
   return (char *)entry + entry->offset;
 }
@@ -308,7 +308,7 @@ void tess_round_unpack_on_host(tess_round *round) {
 /* Lists the sums of one run of terms: one for each box of this round's slice. */
 static void list_combines(tess_round *round, const tess_piece *run, int64_t *received) {
   const int term_count = round->work.stage->terms;
-  const int64_t size = round->size;
+  const int64_t size = round->work.size;
   const tess_range share = share_of(round, run);
   const tess_strided target = place_of(round, run, false);
   tess_box boxes[TESS_MAX_STRETCH_BOXES];

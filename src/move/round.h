@@ -3,13 +3,14 @@
 #ifndef TESS_MOVE_ROUND_H
 #define TESS_MOVE_ROUND_H
 
+#include "comm/transport/transport.h"
 #include "move/copier.h"
-#include "move/environment.h"
 #include "move/side.h"
 
 typedef struct tess_stage_work {
   const tess_stage *stage;
   tess_dtype dtype; /* of the pieces; none for a joined plan, whose pieces have their own */
+  int64_t size;     /* of that dtype */
   tess_reduction reduction;
   const tess_move_block *source, *target;
   bool pooled;   /* on every rank, the source is one block of the pool */
@@ -32,12 +33,12 @@ typedef struct tess_packed_message {
 } tess_packed_message;
 
 typedef struct tess_round {
-  const tess_move_environment *environment;
-  bool staged; /* device memory travels through pinned scratch */
+  int rank;
+  const int *nodes; /* of each rank; NULL if neighbours share no memory */
+  bool staged;      /* device memory travels through pinned scratch */
   tess_copier on_device, on_host;
 
   tess_stage_work work;
-  int64_t size;    /* of an element, unless the plan is joined */
   tess_route near; /* the route to neighbours */
   int64_t index, count;
   tess_strided *offers; /* by rank: the tile, or the list of messages, that has been acquired */
@@ -59,11 +60,16 @@ void tess_round_reset(tess_round *round, const tess_stage_work *work);
 void tess_round_free_lists(tess_round *round);
 
 static inline tess_route tess_round_route(const tess_round *round, const tess_piece *piece) {
-  const tess_comm *comm = round->environment->comm;
-  if (piece->peer == comm->rank) return TESS_ROUTE_OWN;
-  const bool is_near =
-      comm->shared_memory && tess_shared_memory_reaches(comm->shared_memory, piece->peer);
-  return is_near ? round->near : TESS_ROUTE_NETWORK;
+  if (piece->peer == round->rank) return TESS_ROUTE_OWN;
+  const int *nodes = round->nodes;
+  return nodes && nodes[piece->peer] == nodes[round->rank] ? round->near : TESS_ROUTE_NETWORK;
+}
+
+/* Its bytes in a message. `size` is that of an element, unless the piece has a dtype of its own. */
+static inline int64_t tess_piece_bytes(const tess_piece *piece, int64_t size) {
+  int64_t bytes = piece->dtype ? tess_dtype_size(piece->dtype) : size;
+  for (int axis = 0; axis < piece->shape.ndim; axis++) bytes *= piece->shape.dims[axis];
+  return bytes;
 }
 
 /* Lists the round's messages, and packs those that cannot be sent as they lie. Returns the bytes

@@ -34,8 +34,8 @@ struct tess_stage_runner {
 };
 
 /* Lists each neighbour among the pieces' peers once, and notes the routes that are in use. */
-static void list_peers(tess_stage_runner *runner, const tess_piece *pieces, int64_t count,
-                       peer_list *list) {
+static inline void list_peers(tess_stage_runner *runner, const tess_piece *pieces, int64_t count,
+                              peer_list *list) {
   list->peers.count = list->done = 0;
   for (int64_t i = 0; i < count; i += 1 + pieces[i].followers) {
     const tess_route route = tess_round_route(&runner->round, &pieces[i]);
@@ -109,8 +109,7 @@ void tess_stage_release_scratch(tess_stage_runner *runner) {
 
 /* The same on every rank. A joined plan leaves an eighth of the cap for casts, and an eighth for
  * the padding of its messages. */
-static int64_t count_rounds(const tess_round *round) {
-  const tess_move_environment *environment = round->environment;
+static int64_t count_rounds(const tess_move_environment *environment, const tess_round *round) {
   const bool is_joined = round->work.dtype == TESS_NO_DTYPE;
   int64_t bytes = environment->settings->scratch_bytes;
   if (is_joined) bytes -= bytes / 4;
@@ -119,7 +118,7 @@ static int64_t count_rounds(const tess_round *round) {
     const int64_t for_all_ranks = ROUND_BYTES_PER_RANK * (int64_t)environment->comm->rank_count;
     bytes = tess_least(bytes, tess_most(CACHED_ROUND_BYTES, for_all_ranks));
   }
-  return tess_stage_rounds(round->work.stage, is_joined ? 1 : round->size, bytes);
+  return tess_stage_rounds(round->work.stage, is_joined ? 1 : round->work.size, bytes);
 }
 
 static void reserve_scratch(tess_stage_runner *runner) {
@@ -152,7 +151,7 @@ void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
     round->on_device.cast_buffer = runner->cast_buffer;
   }
   if (runner->has_messages) {
-    round->count = count_rounds(round);
+    round->count = count_rounds(environment, round);
     reserve_scratch(runner);
   }
   tess_stage_count(environment, work, environment->comm->shared_memory);
@@ -188,7 +187,11 @@ static bool send_messages(tess_stage_runner *runner) {
 
 static void read_neighbours(tess_stage_runner *runner) {
   tess_round *round = &runner->round;
-  (round->near == TESS_ROUTE_PACKED ? tess_round_unpack : tess_round_copy)(round, round->near);
+  if (round->near == TESS_ROUTE_PACKED) {
+    tess_round_unpack(round, TESS_ROUTE_PACKED);
+  } else {
+    tess_round_copy(round, TESS_ROUTE_IN_PLACE);
+  }
   release_all(runner);
 }
 
@@ -229,7 +232,8 @@ static bool end_phase(tess_stage_runner *runner) {
       if (runner->uses_network && !network->finished(network)) return false;
       /* Nothing may be queued behind an NCCL call until the call itself is in the queue. */
       if (copies_own && network->on_device) tess_round_copy(round, TESS_ROUTE_OWN);
-      (plain ? unpack_received : reduce_received)(runner);
+      if (!plain) reduce_received(runner);
+      if (plain && runner->has_messages) unpack_received(runner);
       break;
     default:
       if (round->work.pageable) {
@@ -260,15 +264,10 @@ void tess_stage_run_locally(tess_stage_runner *runner, const tess_stage_work *wo
   }
 }
 
-static int64_t piece_bytes(const tess_stage_work *work, const tess_piece *piece) {
-  return tess_shape_count(piece->shape) *
-         tess_dtype_size(piece->dtype ? piece->dtype : work->dtype);
-}
-
 int64_t tess_stage_sent(const tess_stage_work *work) {
   int64_t bytes = 0;
   for (int64_t i = 0; i < work->stage->send_count; i++)
-    bytes += piece_bytes(work, &work->stage->sends[i]);
+    bytes += tess_piece_bytes(&work->stage->sends[i], work->size);
   return bytes;
 }
 
@@ -281,7 +280,7 @@ void tess_stage_count(const tess_move_environment *environment, const tess_stage
   for (int64_t i = 0; i < work->stage->receive_count; i++) {
     const tess_piece *piece = &work->stage->receives[i];
     if (piece->peer == environment->comm->rank) continue;
-    const int64_t bytes = piece_bytes(work, piece);
+    const int64_t bytes = tess_piece_bytes(piece, work->size);
     counters->received_bytes += bytes;
     *(shared && tess_shared_memory_reaches(shared, piece->peer) ? &counters->shared_bytes
                                                                 : by_network) += bytes;
@@ -293,13 +292,13 @@ tess_stage_runner *tess_stage_runner_create(const tess_move_environment *environ
   const tess_comm *comm = environment->comm;
   tess_stage_runner *runner = TESS_NEW(tess_stage_runner, 1);
   runner->environment = environment;
-  runner->round = (tess_round){.environment = environment,
+  runner->round = (tess_round){.rank = comm->rank,
+                               .nodes = comm->shared_memory ? comm->topology->nodes : NULL,
                                .staged = device->backend && !comm->network->on_device,
                                .on_device = {device->kernels, device->communication},
                                .on_host = {device->host_kernels},
                                .offers = TESS_NEW(tess_strided, comm->rank_count)};
-  runner->local =
-      (tess_round){.environment = environment, .on_device = {device->kernels, device->compute}};
+  runner->local = (tess_round){.rank = comm->rank, .on_device = {device->kernels, device->compute}};
   runner->listed = TESS_NEW(bool, comm->rank_count);
   return runner;
 }

@@ -2,6 +2,7 @@
 #ifndef TESS_MOVE_STAGE_H
 #define TESS_MOVE_STAGE_H
 
+#include "move/environment.h"
 #include "move/round.h"
 
 /* It runs one stage at a time, and keeps its lists and its scratch from one to the next. */
