@@ -5,6 +5,7 @@
 
 #include "array/boundary.h"
 #include "array/check.h"
+#include "autograd/tape.h"
 #include "core/integer.h"
 #include "core/options.h"
 #include "core/shape.h"
@@ -75,8 +76,11 @@ static int compare_entries(const void *left, const void *right) {
 /* Collective. The list borrows from the state. */
 static tess_status list_entries(tess_state *state, const char *role, entry_list *list) {
   const tess_block_entries *united = NULL;
-  if (tess_state_check_alike(state) != TESS_OK || tess_state_unite(state, &united) != TESS_OK) {
-    return tess_fail_within("the %s of a transfer", role);
+  tess_status status = tess_state_check_alike(state);
+  if (status == TESS_OK) status = tess_state_unite(state, &united);
+  if (status != TESS_OK) {
+    tess_fail_within("the %s of a transfer", role);
+    return status;
   }
   list->items = TESS_NEW(transfer_entry, state->count + united->count);
   for (int64_t i = 0; i < state->count; i++) {
@@ -280,6 +284,14 @@ static tess_status prepare_to_read(tess_array *array) {
 
 static tess_status prepare_to_write(tess_array *array) { return tess_array_check_write(array); }
 
+/* A leaf of the tape stays one, but a result no longer follows from its inputs. */
+static tess_move_block block_to_overwrite(tess_array *array) {
+  if (array->node && array->node->function) tess_drop(TESS_TAKE(array->node));
+  tess_array_own(array, false);
+  array->invalid = false;
+  return tess_array_block(array);
+}
+
 tess_status tess_transfer_run(tess_transfer *transfer) {
   if (!transfer) return tess_passed_null();
   tess_context *ctx = transfer->handle.context;
@@ -296,9 +308,7 @@ tess_status tess_transfer_run(tess_transfer *transfer) {
   }
   for (int64_t i = 0; i < target->arrays.count; i++) {
     const transfer_array *held = &target->arrays.items[i];
-    tess_array_own(held->array, false);
-    held->array->invalid = false;
-    target->blocks.items[held->block] = tess_array_block(held->array);
+    target->blocks.items[held->block] = block_to_overwrite(held->array);
   }
   tess_move *move = tess_move_begin_joined(
       ctx->executor, transfer->plan, (tess_move_blocks){source->blocks.items, source->blocks.count},

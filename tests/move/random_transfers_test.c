@@ -114,6 +114,18 @@ static void draw_states(drawn_state *source, drawn_state *target, uint64_t *seed
   }
 }
 
+/* No kind of memory grows by more than the cap. */
+static void run_within(tess_transfer *transfer, int64_t scratch_bytes) {
+  tess_pool *const *pools = ctx->device->pools;
+  const int count = on_cpu() ? 1 : TESS_SPACE_COUNT;
+  int64_t before[TESS_SPACE_COUNT];
+  tess_device_reclaim(ctx->device);
+  for (int i = 0; i < count; i++) before[i] = pools[i]->peak_bytes = pools[i]->live_bytes;
+  assert_ok(tess_transfer_run(transfer));
+  for (int i = 0; i < count; i++)
+    assert_in_range(pools[i]->peak_bytes - before[i], 0, scratch_bytes);
+}
+
 static void run_cases(uint64_t seed, int64_t scratch_bytes) {
   const int64_t usual = ctx->settings.scratch_bytes;
   ctx->settings.scratch_bytes = scratch_bytes;
@@ -127,10 +139,7 @@ static void run_cases(uint64_t seed, int64_t scratch_bytes) {
     fill_state(&target, 99);
     for (int64_t shift = 0; shift <= 20; shift += 20) {
       fill_state(&source, shift);
-      assert_ok(tess_reset_peak(ctx));
-      const int64_t before = counters_now().live_bytes;
-      assert_ok(tess_transfer_run(transfer));
-      assert_in_range(counters_now().peak_bytes - before, 0, scratch_bytes);
+      run_within(transfer, scratch_bytes);
       check_state(&target, shift);
     }
     check_state(&source, 20);

@@ -1,4 +1,5 @@
 /* What a transfer costs, how it casts, and what it and the blocks of a state refuse. */
+#include <stdalign.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -222,6 +223,54 @@ TEST(a_cast_rounds_to_even_and_the_narrower_dtype_travels) {
   }
   const float expected[4] = {256, 260, -0.0F, 1.0078125F};
   if (rank == 0) assert_memory_equal(back, expected, sizeof back);
+}
+
+TEST(complex_numbers_need_only_the_alignment_of_their_parts) {
+  enum { LENGTH = 300 };
+  static alignas(16) double wide[2 * LENGTH + 1];
+  static alignas(8) float narrow[4 * LENGTH + 1];
+  for (int i = 0; i < 2 * LENGTH; i++) wide[1 + i] = i;
+  tess_state *source = tess_state_create(ctx), *target = tess_state_create(ctx);
+  const tess_shape shape = TESS_SHAPE(LENGTH);
+  if (rank == 0)
+    assert_ok(tess_state_add_block(
+        source, "z", TESS_OPTIONS(tess_block, TESS_C128, shape, shape, .data = wide + 1)));
+  assert_ok(tess_state_add_block(target, "z",
+                                 TESS_OPTIONS(tess_block, TESS_C64, shape, shape,
+                                              .data = narrow + 1, .strides = (int64_t[]){2})));
+  assert_ok(tess_transfer_run(
+      tess_transfer_create(source, target, TESS_OPTIONS(tess_transfer_options, .cast = 1))));
+  for (int i = 0; i < 2 * LENGTH; i++) assert_close(narrow[1 + 2 * i - i % 2], i, 0);
+}
+
+TEST(a_cast_into_a_large_strided_block_is_whole) {
+  uint64_t seed = 7;
+  const tess_box whole = {TESS_SHAPE(90, 101)};
+  for (int i = 0; i < 8; i++) {
+    const test_block from = make_block(TESS_F16, whole.shape, whole, &seed);
+    const test_block to = make_block(TESS_F64, whole.shape, whole, &seed);
+    tess_state *source = tess_state_create(ctx), *target = tess_state_create(ctx);
+    if (rank == 0) assert_ok(add_block(source, "w", &from));
+    assert_ok(add_block(target, "w", &to));
+    fill_block(&from, i);
+    fill_block(&to, 50);
+    assert_ok(tess_transfer_run(
+        tess_transfer_create(source, target, TESS_OPTIONS(tess_transfer_options, .cast = 1))));
+    check_block(&to, i);
+  }
+}
+
+TEST(a_target_forgets_how_its_old_values_were_computed) {
+  tess_array *leaf = zeros(TESS_F32, TESS_SHAPE(8));
+  assert_ok(tess_track(leaf));
+  tess_array *computed = tess_add(leaf, leaf);
+  assert_non_null(computed->node);
+  assert_ok(tess_transfer_run(
+      tess_transfer_create(whole_on(0, memory[0]), state_of("w", computed), NULL)));
+  assert_null(computed->node);
+  assert_ok(
+      tess_transfer_run(tess_transfer_create(whole_on(0, memory[0]), state_of("w", leaf), NULL)));
+  assert_non_null(leaf->node);
 }
 
 static tess_transport *network;
