@@ -327,6 +327,21 @@ TEST(the_columns_of_a_band_of_rows_stay_among_its_ranks) {
     assert_int_equal(channel_for(&mesh, 0, chunk) / 4, chunk / 64);
 }
 
+/* Only a round of one array can be read in place. */
+TEST(large_arrays_have_rounds_of_their_own_and_the_small_ones_between_them_share_one) {
+  JOB mixed = begin_job(2);
+  for (int i = 0; i < MOST_ENTRIES; i++) {
+    add_array(&mixed, TESS_F32, TESS_SHAPE(i % 2 ? 768 : 3, 768),
+              tess_sharding_split(mixed.ctx, 1));
+  }
+  TESS_AUTO(tess_schedule) schedule = schedule_alone(&mixed, 0, NULL, (tess_schedule_options){0});
+  assert_int_equal(schedule->round_count, 1 + MOST_ENTRIES / 2);
+  assert_int_equal(schedule->rounds[0].direct_entry, -1);
+  for (int round = 1; round < schedule->round_count; round++) {
+    assert_int_equal(schedule->rounds[round].direct_entry, 2 * round - 1);
+  }
+}
+
 TEST(a_schedule_serves_again_only_for_the_same_entries_and_options) {
   JOB rows = begin_job(4);
   add_array(&rows, TESS_F32, TESS_SHAPE(50, 9000), tess_sharding_split(rows.ctx, 0));

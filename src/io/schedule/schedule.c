@@ -11,6 +11,9 @@ enum {
   /* Past this a plan is made again each time that it runs. Only tiles that cut every chunk into
    * thousands of pieces need so much. */
   KEPT_PLAN_BYTES = 24 << 20,
+  /* An entry with this much for each rank has rounds of its own, which peers can read in place. The
+   * others' rounds are packed, which costs a copy more, and far fewer moves. */
+  LARGE_BYTES_PER_RANK = 512 << 10,
   ELEMENT_ALIGNMENT = 16,
   MIXED = -1
 };
@@ -20,10 +23,16 @@ typedef struct staging_cursor {
   int64_t round, offset;
 } staging_cursor;
 
+/* A series of rounds that the channels fill side by side. Cursors count the series' own rounds. */
+typedef struct round_series {
+  staging_cursor *cursors;      /* by rank */
+  TESS_VECTOR(int64_t) numbers; /* of its rounds, among all the schedule's */
+} round_series;
+
 typedef struct scheduler {
   tess_schedule *schedule;
   int64_t round_bytes;
-  staging_cursor *cursors;               /* by rank */
+  round_series large, small; /* of the entry at hand if it is large, and of all that are not */
   TESS_VECTOR(int64_t) round_entries;    /* each shared round's only entry, or MIXED */
   TESS_VECTOR(tess_staged_run) unshared; /* runs that this rank stages without any other's help */
 
@@ -38,7 +47,8 @@ static void destroy_schedule(void *self) {
     tess_drop(schedule->entries[i].sharding);
     tess_drop(schedule->entries[i].map_owner);
   }
-  for (int64_t i = 0; i < schedule->round_count; i++) tess_drop(schedule->rounds[i].plan);
+  for (int64_t i = 0; schedule->rounds && i < schedule->round_count; i++)
+    tess_drop(schedule->rounds[i].plan);
   free(schedule->entries);
   free(schedule->channel_lines);
   free(schedule->own.items);
@@ -46,6 +56,15 @@ static void destroy_schedule(void *self) {
   free(schedule->runs.items);
   free(schedule->rounds);
   free(schedule);
+}
+
+static void clear_scheduler(const scheduler *self) {
+  free(self->large.cursors);
+  free(self->large.numbers.items);
+  free(self->small.cursors);
+  free(self->small.numbers.items);
+  free(self->round_entries.items);
+  free(self->unshared.items);
 }
 
 static int64_t bytes_of(const tess_distribution *entry, tess_run run) {
@@ -91,10 +110,25 @@ static bool use_in_place(scheduler *self, const tess_holders *holders, int64_t e
   return true;
 }
 
-static void note_round(scheduler *self, const tess_staged_run *staged) {
-  if (staged->round == self->round_entries.count) *TESS_APPEND(self->round_entries) = staged->entry;
-  int64_t *only = &self->round_entries.items[staged->round];
-  if (*only != staged->entry) *only = MIXED;
+static void clear_series(round_series *series, int rank_count) {
+  if (series->numbers.count > 0) memset(series->cursors, 0, rank_count * sizeof *series->cursors);
+  series->numbers.count = 0;
+}
+
+/* The schedule's number for the series' round that a run has been given. */
+static int64_t number_round(scheduler *self, round_series *series, const tess_staged_run *staged) {
+  if (staged->round == series->numbers.count) {
+    *TESS_APPEND(series->numbers) = self->round_entries.count;
+    *TESS_APPEND(self->round_entries) = staged->entry;
+  }
+  const int64_t number = series->numbers.items[staged->round];
+  if (self->round_entries.items[number] != staged->entry) self->round_entries.items[number] = MIXED;
+  return number;
+}
+
+static bool is_large(const tess_holders *holders) {
+  return holders->of->moves_directly && holders->element_count * holders->element_size >=
+                                            (int64_t)holders->rank_count * LARGE_BYTES_PER_RANK;
 }
 
 /* Every rank gives every shared run its round and its place in the channel's buffer. */
@@ -111,14 +145,16 @@ static void take_run(void *owner, const tess_assigned_run *assigned) {
   }
   if (self->entry != left.entry) {
     self->entry = left.entry;
+    clear_series(&self->large, holders->rank_count);
     self->shards =
         tess_local_shards_of(holders, schedule->rank, schedule->options.channels.restores);
   }
   self->shards.holders = holders; /* each pass opens them anew */
+  round_series *series = is_large(holders) ? &self->large : &self->small;
   while (left.run.chunk_count > 0) {
     const int64_t bytes = tess_holders_range(holders, left.run).count * holders->element_size;
-    const tess_staged_run staged = stage_next(self, &self->cursors[left.rank], &left, bytes);
-    note_round(self, &staged);
+    tess_staged_run staged = stage_next(self, &series->cursors[left.rank], &left, bytes);
+    staged.round = number_round(self, series, &staged);
     if (is_mine && use_in_place(self, holders, staged.entry, staged.run)) continue;
     if (tess_pieces_exist(&self->shards, &staged)) *TESS_APPEND(schedule->runs) = staged;
   }
@@ -127,7 +163,8 @@ static void take_run(void *owner, const tess_assigned_run *assigned) {
 static void restart(void *owner) {
   scheduler *self = owner;
   tess_schedule *schedule = self->schedule;
-  memset(self->cursors, 0, schedule->options.channels.rank_count * sizeof *self->cursors);
+  clear_series(&self->large, schedule->options.channels.rank_count);
+  clear_series(&self->small, schedule->options.channels.rank_count);
   schedule->own.count = schedule->runs.count = self->unshared.count = self->round_entries.count = 0;
 }
 
@@ -290,7 +327,6 @@ static tess_plan *make_plan(const tess_schedule *schedule, const tess_schedule_r
 /* A move is cut into as many slices on every rank, so the ranks have to know the largest load. */
 static void plan_rounds(tess_schedule *schedule, tess_comm *comm) {
   TESS_AUTO_FREE int64_t *loads = TESS_NEW(int64_t, schedule->round_count);
-  TESS_AUTO_FREE tess_plan **plans = TESS_NEW(tess_plan *, schedule->round_count);
   int64_t bytes = 0;
   for (int64_t i = 0; i < schedule->round_count; i++) {
     TESS_AUTO(tess_plan) plan = make_plan(schedule, &schedule->rounds[i]);
@@ -298,36 +334,34 @@ static void plan_rounds(tess_schedule *schedule, tess_comm *comm) {
     loads[i] = stage->busiest;
     bytes +=
         (int64_t)(sizeof *plan + (stage->receive_count + stage->send_count) * sizeof(tess_piece));
-    if (bytes <= KEPT_PLAN_BYTES) plans[i] = TESS_TAKE(plan);
+    if (bytes <= KEPT_PLAN_BYTES) schedule->rounds[i].plan = TESS_TAKE(plan);
   }
   tess_comm_all_reduce(comm, loads, schedule->round_count, TESS_MAX);
   for (int64_t i = 0; i < schedule->round_count; i++) {
     schedule->rounds[i].busiest = loads[i];
-    schedule->rounds[i].plan = plans[i];
-    if (plans[i]) plans[i]->stages[0].busiest = loads[i];
+    if (schedule->rounds[i].plan) schedule->rounds[i].plan->stages[0].busiest = loads[i];
   }
 }
 
 static tess_schedule *create(tess_comm *comm, const tess_distribution *entries, int64_t count,
                              const tess_schedule_options *options) {
   const tess_channels *channels = &options->channels;
-  tess_schedule *schedule = TESS_NEW(tess_schedule, 1);
-  *schedule = (tess_schedule){.handle = tess_handle_make(destroy_schedule),
-                              .rank = comm->rank,
-                              .options = *options,
-                              .entries = tess_duplicate(entries, count, sizeof *entries),
-                              .entry_count = count,
-                              .channel_lines = TESS_NEW(int64_t, channels->count)};
-  for (int64_t i = 0; i < count; i++) {
-    tess_retain(entries[i].sharding);
-    tess_retain(entries[i].map_owner);
+  TESS_AUTO(tess_schedule) schedule = TESS_NEW(tess_schedule, 1);
+  *schedule = (tess_schedule){tess_handle_make(destroy_schedule), comm->rank, *options};
+  schedule->entries = tess_duplicate(entries, count, sizeof *entries);
+  schedule->channel_lines = TESS_NEW(int64_t, channels->count);
+  for (; schedule->entry_count < count; schedule->entry_count++) {
+    tess_retain(entries[schedule->entry_count].sharding);
+    tess_retain(entries[schedule->entry_count].map_owner);
   }
 
   /* At least four rounds fit the staging, so that one moves while the others meet the disk. */
   const int64_t round_chunks =
       tess_least(options->staging_bytes / 4, MOST_ROUND_BYTES) / TESS_CHUNK_BYTES;
-  TESS_AUTO_FREE staging_cursor *cursors = TESS_NEW(staging_cursor, channels->rank_count);
-  scheduler self = {schedule, tess_most(round_chunks, 1) * TESS_CHUNK_BYTES, cursors, .entry = -1};
+  __attribute__((cleanup(clear_scheduler)))
+  scheduler self = {schedule, tess_most(round_chunks, 1) * TESS_CHUNK_BYTES, .entry = -1};
+  self.large.cursors = TESS_NEW(staging_cursor, channels->rank_count);
+  self.small.cursors = TESS_NEW(staging_cursor, channels->rank_count);
   tess_assigner assigner = {*channels, {take_run, restart, &self}, schedule->channel_lines};
   const bool to_owners = channels->layout == TESS_LAYOUT_OWNER && !channels->in_order;
   (to_owners ? tess_assign_to_owners : tess_assign_balanced)(&assigner, entries, count);
@@ -336,10 +370,8 @@ static tess_schedule *create(tess_comm *comm, const tess_distribution *entries, 
   tess_comm_all_reduce(comm, &schedule->round_count, 1, TESS_MAX);
   list_own_requests(schedule);
   list_rounds(&self);
-  free(self.round_entries.items);
-  free(self.unshared.items);
   plan_rounds(schedule, comm);
-  return schedule;
+  return TESS_TAKE(schedule);
 }
 
 static bool fits(const tess_schedule *kept, const tess_distribution *entries, int64_t count,

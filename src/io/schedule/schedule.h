@@ -41,7 +41,7 @@ typedef struct tess_schedule_round {
   int64_t direct_entry; /* the round's only one, if that moves directly; or else -1 */
   int64_t busiest;      /* as the round's plan has it */
 
-  const tess_plan *plan; /* or NULL, if the plans before it took all the room */
+  tess_plan *plan; /* or NULL, if the plans before it took all the room */
 } tess_schedule_round;
 
 typedef struct tess_schedule {
