@@ -54,6 +54,20 @@ TESS_API tess_status tess_state_add_real(tess_state *state, const char *name, do
 TESS_API tess_status tess_state_add_string(tess_state *state, const char *name, char *text,
                                            size_t capacity);
 
+typedef struct tess_bytes {
+  const void *data; /* in host memory; it may be NULL if there are none */
+  int64_t length;
+} tess_bytes;
+
+/* Local. Adds bytes of any length on this rank; the others need not know the name. A save reads the
+ * variable and a restore writes it, so it must outlive the state. A restore learns the length from
+ * the file, and points `data` at memory of the state's, which lasts until the state is released or
+ * restores that entry again. It never writes to, or frees, memory of the caller's.
+ *
+ * Several ranks may add one name. A restore then gives the bytes to each, and a save fails unless
+ * they all have the same. */
+TESS_API tess_status tess_state_add_bytes(tess_state *state, const char *name, tess_bytes *bytes);
+
 /* A field left at zero is taken from the variable named beside it, or else has its default. */
 typedef struct tess_save_options {
   size_t size;
@@ -156,8 +170,8 @@ typedef struct tess_restore_options {
   const tess_rename *renames; /* the first that fits a name applies */
   int64_t rename_count;
   /* Reads on past damage, and gives TESS_OK. A damaged range holds what the file does, or zeros
-   * where it cannot be read; a damaged integer, real or string is left as it is. Each range goes to
-   * the handler, or without one to standard error. */
+   * where it cannot be read; a damaged integer, real, string or entry of bytes is left as it is.
+   * Each range goes to the handler, or without one to standard error. */
   int64_t salvage;
   tess_damage_handler on_damage;
   void *damage_argument;

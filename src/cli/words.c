@@ -25,6 +25,7 @@ cli_words cli_shape_text(tess_shape shape) {
 cli_words cli_type_text(const tess_file_entry *entry) {
   if (*entry->obstacle) return (cli_words){"unreadable"};
   if (entry->kind == TESS_ENTRY_STRING) return (cli_words){"string"};
+  if (entry->is_bytes) return (cli_words){"bytes"};
   cli_words words;
   snprintf(words.text, sizeof words.text, "%s %.256s", tess_dtype_name(entry->dtype),
            cli_shape_text(entry->shape).text);

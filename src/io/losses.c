@@ -19,7 +19,8 @@ static void list_records(const tess_saving *saving, tess_error_list *losses) {
   for (int64_t i = 0; i < saving->manifest.count; i++) {
     const tess_entry *entry = &saving->manifest.entries[i];
     if (entry->is_bytes) {
-      tess_error_list_add(losses, "the type of the bytes \"%s\", which become an array of u8", entry->name);
+      tess_error_list_add(losses, "the type of the bytes \"%s\", which become an array of u8",
+                          entry->name);
     }
     if (entry->kind != TESS_ENTRY_STRING || saving->choices.format->has_strings) continue;
     tess_error_list_add(losses, "the type of the string \"%s\", which becomes bytes", entry->name);

@@ -56,7 +56,8 @@ tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream) {
   TESS_TRY(tess_entry_check(&file->manifest.entries[index]));
   if (!stream) return tess_fail(TESS_ERROR_ARGUMENT, "there is no stream to print to");
   TESS_TRY(entry.kind == TESS_ENTRY_STRING ? write_string(file, index, entry.bytes, stream)
-                                           : entry.is_bytes ? write_bytes(file, index, entry.bytes, stream) : write_array(file, index, stream));
+           : entry.is_bytes                ? write_bytes(file, index, entry.bytes, stream)
+                                           : write_array(file, index, stream));
   write_escaped(" in ", file->path, stream);
   if (*entry.sharding) write_escaped(", saved from ", entry.sharding, stream);
   if (fputc('\n', stream) != EOF && fflush(stream) == 0) return TESS_OK;

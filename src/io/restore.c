@@ -10,6 +10,7 @@
 #include "io/formats/file.h"
 #include "io/formats/reading.h"
 #include "io/schedule/fill.h"
+#include "io/state/bytes.h"
 #include "io/state/match.h"
 #include "io/state/views.h"
 
@@ -38,7 +39,11 @@ static int64_t value_bytes(const restoring *job, int64_t slot) {
 }
 
 static bool is_damaged(const restoring *job, int64_t slot) {
-  return job->damaged && job->damaged[job->entries[slot]->first_chunk];
+  const tess_entry *entry = job->entries[slot];
+  for (int64_t i = 0; job->damaged && i < tess_entry_chunks(entry); i++) {
+    if (job->damaged[entry->first_chunk + i]) return true;
+  }
+  return false;
 }
 
 /* Another format keeps a string as bytes, and any bytes may stand under its name. */
@@ -69,7 +74,11 @@ static tess_status read_values(const restoring *job, char *values, int64_t total
 static void assign_values(const restoring *job, const char *values) {
   for (int64_t i = 0; i < job->count; values += value_bytes(job, i++)) {
     const int64_t bytes = value_bytes(job, i);
-    if (bytes > 0 && !is_damaged(job, i)) memcpy(job->slots[i].member->value, values, bytes);
+    const tess_member *member = job->slots[i].member;
+    if (bytes > 0 && !is_damaged(job, i)) memcpy(member->value, values, bytes);
+    if (job->entries[i] && tess_member_is_bytes(member) && !is_damaged(job, i)) {
+      tess_bytes_assign(job->state, member->name);
+    }
   }
 }
 
@@ -190,9 +199,11 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
   TESS_ENTER(state->handle.context);
   if (tess_group_of(state->handle.context)->outer) return tess_refuse_write(state->handle.context);
   restoring job = {.file = file, .state = state};
-  TESS_TRY(
-      tess_comm_agree(file->comm, TESS_READ_OPTIONS(tess_restore_options, &job.options, options)));
-  if (tess_state_check_alike(state) != TESS_OK || tess_state_unite(state, &job.blocks) != TESS_OK) {
+  __attribute__((cleanup(tess_bytes_discard))) tess_state *const with_bytes = state;
+  tess_status mine = TESS_READ_OPTIONS(tess_restore_options, &job.options, options);
+  if (mine == TESS_OK) mine = tess_match_bytes(&file->manifest, with_bytes, &job.options);
+  if (tess_comm_agree(file->comm, mine) != TESS_OK || tess_state_check_alike(state) != TESS_OK ||
+      tess_state_unite(state, &job.blocks) != TESS_OK) {
     return tess_fail_within("cannot restore from %s", file->path);
   }
   __attribute__((cleanup(tess_matching_clear))) tess_matching matching = {0};

@@ -7,9 +7,10 @@
 #include "core/text.h"
 #include "io/save.h"
 #include "io/save_shards.h"
+#include "io/state/bytes.h"
 #include "io/state/views.h"
 
-static tess_status check_members(const tess_saving *saving, const tess_state *state) {
+static tess_status check_members(const tess_saving *saving, tess_state *state) {
   if (saving->options.names) {
     return tess_fail(TESS_ERROR_ARGUMENT, "`names` is for tess_file_save: a state is saved whole");
   }
@@ -26,7 +27,7 @@ static tess_status check_members(const tess_saving *saving, const tess_state *st
                        member->name, member->capacity);
     }
   }
-  return TESS_OK;
+  return tess_bytes_read_variables(state);
 }
 
 /* A string's length shapes the file, so the first rank's values stand for all. */
@@ -74,6 +75,7 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
       .name = tess_slot_name(slot, member->name),
       .sharding = describes ? tess_format("%s", tess_sharding_text(member->array->sharding)) : NULL,
       .kind = member->kind,
+      .is_bytes = tess_member_is_bytes(member),
       .dtype = member->dtype,
       .shape = member->kind == TESS_ENTRY_STRING ? TESS_SHAPE(value_bytes)
                                                  : tess_slot_shape_in_file(slot)};
@@ -81,8 +83,10 @@ static tess_entry entry_of(const tess_slot *slot, int64_t value_bytes) {
 
 static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   const tess_block_entries *blocks = NULL;
-  if (tess_state_check_alike(state) != TESS_OK || tess_state_unite(state, &blocks) != TESS_OK ||
-      tess_comm_agree(saving->ctx->comm, check_members(saving, state)) != TESS_OK) {
+  if (tess_state_check_alike(state) != TESS_OK ||
+      tess_comm_agree(saving->comm, check_members(saving, state)) != TESS_OK ||
+      tess_state_unite(state, &blocks) != TESS_OK ||
+      tess_bytes_check_replicas(saving->comm, blocks) != TESS_OK) {
     return tess_fail_within("cannot save %s", saving->path);
   }
   tess_views_warn_of_save(state, saving->path);

@@ -103,10 +103,13 @@ static const transfer_entry *find_entry(const entry_list *list, const transfer_e
 }
 
 static tess_status check_kind(const transfer_entry *entry) {
-  if (entry->blocks || (entry->array && entry->array->sharding->form != TESS_FORM_OPAQUE))
-    return TESS_OK;
+  if (entry->blocks && !entry->blocks->is_bytes) return TESS_OK;
+  if (entry->array && entry->array->sharding->form != TESS_FORM_OPAQUE) return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT, "\"%s\" is %s, and a transfer moves only global arrays",
-                   entry->name, entry->array ? "an opaque array" : "a number or a string");
+                   entry->name,
+                   entry->array    ? "an opaque array"
+                   : entry->blocks ? "an entry of bytes"
+                                   : "a number or a string");
 }
 
 static tess_status check_pair(const transfer_entry *source, const transfer_entry *target,

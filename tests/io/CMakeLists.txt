@@ -18,6 +18,7 @@ tessera_suite(io_background SOURCES background_test.c ${files}
 tessera_suite(io_damage SOURCES damage_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
 tessera_suite(io_device SOURCES device_test.c ${files} GPU_RANKS 3)
 tessera_suite(io_file SOURCES file_test.c ${files} RANKS 2 LINK_RANKS 2)
+tessera_suite(io_bytes SOURCES bytes_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
 tessera_suite(io_views SOURCES views_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
 tessera_suite(io_agreement SOURCES agreement_test.c ${files} RANKS 3 LINK_RANKS 3)
 tessera_suite(io_neighbours SOURCES neighbours_test.c ${files} RANKS 2)

@@ -87,6 +87,20 @@ TEST(the_program_may_change_the_arrays_and_run_collectives_meanwhile) {
   assert_patterned(columns, 9);
 }
 
+TEST(the_caller_s_memory_may_change_once_such_a_save_has_begun) {
+  TESS_AUTO_FREE char *path = tess_format("%s", path_of("bytes.h5"));
+  TESS_AUTO_FREE void *expected = pattern_of(TESS_U8, 5 * MIB, 1);
+  TESS_AUTO_FREE void *data = pattern_of(TESS_U8, 5 * MIB, 1);
+  tess_bytes bytes = {data, 5 * MIB};
+  tess_state *state = tess_state_create(ctx);
+  if (rank == ranks - 1) assert_ok(tess_state_add_bytes(state, "blob", &bytes));
+  assert_ok(tess_save_begin(state, path, SAVE(.self_commit = 1)));
+  memset(data, 0, 5 * MIB);
+  assert_ok(tess_save_wait(state));
+  assert_ok(tess_file_read_box(tess_file_open(ctx, path, NULL), 0, NULL, data));
+  assert_int_equal(memcmp(data, expected, 5 * MIB), 0);
+}
+
 TEST(saves_commit_in_the_order_that_they_began_however_the_ranks_wait) {
   const char *path = path_of("ordered.h5");
   tess_state *states[] = {state_at(1), state_at(3), state_at(5)};

@@ -26,6 +26,9 @@ TYPES = {"bool": "?", "bf16": "<f4"} | {
 }
 
 
+BYTES = {"bytes/some": np.frombuffer(b'\x80\0"\033[2J.', "u1"), "bytes/none": np.zeros(0, "u1")}
+
+
 def sample(ranks, *arguments):
     program = Path(os.environ["TESSERA_TEST_BIN"]) / "test_io_sample"
     command = [os.environ["TESSERA_MPIEXEC"], "-n", str(ranks), program, *arguments]
@@ -64,6 +67,10 @@ class Format(unittest.TestCase):
         assert saved.returncode == 0, saved.stderr
         wide = np.arange(601 * 1001, dtype="i4").reshape(601, 1001)
         cls.files = {cls.fresh: expected(3) | {"wide": wide}, COMMITTED: expected(2)}
+        cls.with_bytes = cls.folder / "bytes.h5"
+        saved = sample(2, "save-bytes", cls.with_bytes)
+        assert saved.returncode == 0, saved.stderr
+        cls.files[cls.with_bytes] = expected(2) | BYTES
 
     def assert_same(self, actual, right):
         self.assertEqual((actual.dtype, actual.shape), (right.dtype, right.shape))
@@ -81,6 +88,29 @@ class Format(unittest.TestCase):
                 self.assert_same(decode(checkpoint.entries[name]), right)
             lines = sum(-(-len(entry.data) // 4096) for entry in checkpoint.entries.values())
             self.assertEqual(sum(checkpoint.index["channel_lines"]), lines)
+
+    def test_bytes_are_marked_by_a_key_that_an_earlier_reader_passes_over(self):
+        checkpoint = reader.read(self.with_bytes)
+        marked = {name for name, entry in checkpoint.entries.items() if entry.kind == "bytes"}
+        self.assertEqual(marked, set(BYTES))
+        kinds = {entry["kind"] for entry in checkpoint.index["entries"]}
+        self.assertEqual(kinds, {"array", "string", "opaque"})
+
+    def test_the_commands_show_and_compare_bytes(self):
+        def tessera(*arguments):
+            program = Path(os.environ["TESSERA_BIN"], "tessera")
+            return subprocess.run([program, *arguments], capture_output=True, text=True).stdout
+
+        shown = tessera("show", self.with_bytes, "bytes/some")
+        self.assertIn(r'b"\x80\x00\x22\x1b[2J."  Bytes[8] in', shown)
+        self.assertIn('b""  Bytes[0] in', tessera("show", self.with_bytes, "bytes/none"))
+        self.assertEqual(tessera("inspect", self.with_bytes, "--json").count('"kind": "bytes"'), 2)
+        other = self.folder / "other.h5"
+        for text, lengths in [("12345678", "8 and 8"), ("1", "8 and 1")]:
+            self.assertEqual(sample(1, "save-bytes", other, text).returncode, 0)
+            difference = tessera("diff", self.with_bytes, other, "--name=bytes", "--atol=999")
+            self.assertIn(f"bytes/some: the bytes differ: there are {lengths}", difference)
+            self.assertIn("different: 1 of 2", difference)
 
     def test_h5py_reads_every_entry_by_name_at_the_same_offset(self):
         for path, values in self.files.items():

@@ -44,6 +44,7 @@ TEST(malformed_entries_are_refused_with_the_cause) {
       {ARRAY("'shape':[4294967296,4294967296]"), "4294967296"},
       {ARRAY("'shape':[1125899906842624]"), "1 PiB"},
       {ARRAY("'shape':[],'sharding':1"), "sharding"},
+      {ARRAY("'shape':[2],'bytes':true"), "bytes are not"},
       {ARRAY("'shape':[],'sharding':-2"), "sharding"},
       {ARRAY("'shape':[]") "," ARRAY("'shape':[]"), "twice"},
       {"{'name':'w','kind':'string','dtype':'u8','shape':[0]}", "string"},

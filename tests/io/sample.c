@@ -1,5 +1,6 @@
-/* `save PATH` writes a checkpoint with an entry of every kind, and `save-wide PATH` adds an array
- * of several chunks. `check PATH` restores the former on two ranks, and compares its values. */
+/* `save PATH` writes a checkpoint with an entry of every kind, and `check PATH` restores it on two
+ * ranks and compares its values. `save-wide PATH` adds an array of several chunks to it, and
+ * `save-bytes PATH [BYTES]` adds entries of bytes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -79,12 +80,20 @@ static void check(tess_context *ctx, const sample *expected, const char *path) {
 
 int main(int argc, char **argv) {
   tess_context *ctx = tess_init(&argc, &argv, NULL);
-  require(ctx && argc == 3, "usage: save|save-wide|check PATH");
+  require(ctx && argc >= 3, "usage: save|save-wide|save-bytes|check PATH");
   sample made;
   make_sample(ctx, &made);
+  tess_bytes pickled = {"\x80\0\"\033[2J.", 8};
+  if (argc > 3) pickled = (tess_bytes){argv[3], (int64_t)strlen(argv[3])};
+  tess_bytes none = {0};
   if (strcmp(argv[1], "save-wide") == 0) {
     add(&made, "wide",
         tess_iota(ctx, TESS_I32, TESS_SHAPE(601, 1001), tess_sharding_split(ctx, 1)));
+  }
+  if (strcmp(argv[1], "save-bytes") == 0 && tess_rank(ctx) == tess_rank_count(ctx) - 1) {
+    require(tess_state_add_bytes(made.state, "bytes/some", &pickled) == TESS_OK &&
+                tess_state_add_bytes(made.state, "bytes/none", &none) == TESS_OK,
+            "bytes");
   }
   if (strcmp(argv[1], "check") == 0) {
     check(ctx, &made, argv[2]);

@@ -89,7 +89,8 @@ static tess_status compare(comparison *job, const char *name, const int64_t indi
     note(job, name, "string", json_string("the strings differ"));
   } else if (whole) {
     note(job, name, "bytes",
-         json_sprintf("the bytes differ: there are %" PRId64 " and %" PRId64, both[0].bytes, both[1].bytes));
+         json_sprintf("the bytes differ: there are %" PRId64 " and %" PRId64, both[0].bytes,
+                      both[1].bytes));
   } else {
     note_values(job, name, both, &outcome);
   }

@@ -39,9 +39,9 @@ static json_t *entry_as_json(const tess_file_entry *entry) {
                      "obstacle", cli_json_text(entry->obstacle));
   }
   return json_pack("{so ss ss so sI ss?}", "name", cli_json_text(entry->name), "kind",
-                   entry->is_bytes ? "bytes" : kinds[entry->kind], "dtype", tess_dtype_name(entry->dtype), "shape",
-                   cli_json_shape(entry->shape), "bytes", (json_int_t)entry->bytes, "sharding",
-                   *entry->sharding ? entry->sharding : NULL);
+                   entry->is_bytes ? "bytes" : kinds[entry->kind], "dtype",
+                   tess_dtype_name(entry->dtype), "shape", cli_json_shape(entry->shape), "bytes",
+                   (json_int_t)entry->bytes, "sharding", *entry->sharding ? entry->sharding : NULL);
 }
 
 /* Every file has every key, and null for what only a checkpoint records. */

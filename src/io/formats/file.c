@@ -212,7 +212,7 @@ tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file
                                  .bytes = tess_entry_bytes(listed),
                                  .sharding = listed->sharding ? listed->sharding : "",
                                  .obstacle = listed->obstacle ? listed->obstacle : "",
-.is_bytes = listed->is_bytes};
+                                 .is_bytes = listed->is_bytes};
   return TESS_WRITE_OPTIONS(tess_file_entry, entry, &found);
 }
 

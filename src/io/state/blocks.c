@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <string.h>
-#include <tessera/blocks.h>
 
 #include "core/dtype.h"
 #include "core/options.h"
@@ -17,6 +16,7 @@ static void destroy_set(void *self) {
     free(set->names.items[i].name);
     free(set->names.items[i].boxes.items);
     free(set->names.items[i].blocks.items);
+    free(set->names.items[i].restored);
   }
   free(set->names.items);
   json_decref(set->places);
@@ -91,6 +91,7 @@ static tess_status check_block(tess_state *state, const char *name, const tess_b
   TESS_TRY(check_memory(state->handle.context, block));
   const tess_local_blocks *known = tess_block_set_find(tess_state_blocks(state), name);
   if (!known) return check_name(state, name);
+  if (known->variable) return tess_fail(TESS_ERROR_ARGUMENT, "the name is taken by bytes");
   if (known->dtype == block->dtype && tess_shape_equal(known->shape, block->global_shape))
     return TESS_OK;
   return tess_fail(TESS_ERROR_ARGUMENT,
@@ -110,6 +111,21 @@ static tess_local_blocks *blocks_named(tess_block_set *set, const char *name,
   return added;
 }
 
+void tess_local_blocks_add(tess_state *state, tess_local_blocks *local, const tess_block *block) {
+  tess_drop(TESS_TAKE(state->blocks->united));
+  if (tess_shape_count(block->shape) == 0) return;
+
+  const size_t axis_bytes = (size_t)block->shape.ndim * sizeof(int64_t);
+  tess_box box = {tess_shape_of(block->shape.ndim, block->shape.dims)};
+  memcpy(box.origin, block->origin, axis_bytes);
+  tess_strided tile = tess_strided_row_major(block->data, box.shape);
+  if (block->strides) memcpy(tile.strides, block->strides, axis_bytes);
+  const bool pageable = state->handle.context->device->backend && !block->on_device;
+  *TESS_APPEND(local->boxes) = box;
+  *TESS_APPEND(local->blocks) =
+      (tess_move_block){tile, block->dtype, pageable ? TESS_SPACE_PAGEABLE : TESS_SPACE_DEVICE};
+}
+
 tess_status tess_state_add_block(tess_state *state, const char *name, const tess_block *block) {
   if (!state) return tess_passed_null();
   if (!name || !block) return tess_fail(TESS_ERROR_ARGUMENT, "a block, or its name, is NULL");
@@ -118,19 +134,26 @@ tess_status tess_state_add_block(tess_state *state, const char *name, const tess
       check_block(state, name, &given) != TESS_OK) {
     return tess_fail_within("cannot add a block of \"%s\"", name);
   }
-  tess_local_blocks *local = blocks_named(state->blocks, name, &given);
-  tess_drop(TESS_TAKE(state->blocks->united));
-  if (tess_shape_count(given.shape) == 0) return TESS_OK;
+  tess_local_blocks_add(state, blocks_named(state->blocks, name, &given), &given);
+  return TESS_OK;
+}
 
-  const size_t axis_bytes = (size_t)given.shape.ndim * sizeof(int64_t);
-  tess_box box = {tess_shape_of(given.shape.ndim, given.shape.dims)};
-  memcpy(box.origin, given.origin, axis_bytes);
-  tess_strided tile = tess_strided_row_major(given.data, box.shape);
-  if (given.strides) memcpy(tile.strides, given.strides, axis_bytes);
-  const bool pageable = state->handle.context->device->backend && !given.on_device;
-  *TESS_APPEND(local->boxes) = box;
-  *TESS_APPEND(local->blocks) =
-      (tess_move_block){tile, given.dtype, pageable ? TESS_SPACE_PAGEABLE : TESS_SPACE_DEVICE};
+tess_status tess_state_add_bytes(tess_state *state, const char *name, tess_bytes *bytes) {
+  if (!state) return tess_passed_null();
+  if (!name || !bytes) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "a variable of bytes, or its name, is NULL");
+  }
+  tess_block_set *set = tess_state_blocks(state);
+  const tess_status status = tess_block_set_find(set, name)
+                                 ? tess_fail(TESS_ERROR_ARGUMENT, "the name is taken")
+                                 : check_name(state, name);
+  if (status != TESS_OK) return tess_fail_within("cannot add the bytes \"%s\"", name);
+  const tess_block empty = {
+      .dtype = TESS_U8, .global_shape = TESS_SHAPE(0), .shape = TESS_SHAPE(0)};
+  tess_local_blocks *local = blocks_named(set, name, &empty);
+  tess_local_blocks_add(state, local, &empty);
+  local->variable = bytes;
+  set->variable_count++;
   return TESS_OK;
 }
 

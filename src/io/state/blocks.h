@@ -2,6 +2,8 @@
 #ifndef TESS_IO_STATE_BLOCKS_H
 #define TESS_IO_STATE_BLOCKS_H
 
+#include <tessera/blocks.h>
+
 #include "io/state/state.h"
 
 /* This rank's blocks of one name. The two lists are of those that are not empty. */
@@ -11,6 +13,10 @@ typedef struct tess_local_blocks {
   tess_shape shape;
   TESS_VECTOR(tess_box) boxes;
   TESS_VECTOR(tess_move_block) blocks;
+  /* Only an entry of bytes has these: the caller's variable, the memory that the last restore gave
+   * it, and the memory that a restore under way is filling. It owns the last two. */
+  tess_bytes *variable;
+  void *restored, *incoming;
 } tess_local_blocks;
 
 /* The name, dtype, shape and map are the same on every rank. */
@@ -18,6 +24,7 @@ typedef struct tess_block_entry {
   char *name;
   tess_dtype dtype;
   tess_shape shape;
+  bool is_bytes;
   /* A list that covers the shape. Entries that are distributed alike share one. */
   const tess_tile_map *map;
   /* This rank's blocks, by the numbers that the map's holders have. */
@@ -40,6 +47,7 @@ typedef struct tess_block_set {
   tess_handle handle;
   json_t *places; /* of each name, in `names` */
   TESS_VECTOR(tess_local_blocks) names;
+  int64_t variable_count;     /* how many of those are entries of bytes */
   tess_block_entries *united; /* held; NULL after a block is added */
   int64_t members_united;     /* how many members the state had then */
 } tess_block_set;
@@ -50,6 +58,9 @@ tess_block_set *tess_state_blocks(tess_state *state);
 /* Local. NULL if this rank has added no block of that name. */
 const tess_local_blocks *tess_block_set_find(const tess_block_set *set, const char *name);
 
+/* Local. Adds a block that has been checked. */
+void tess_local_blocks_add(tess_state *state, tess_local_blocks *local, const tess_block *block);
+
 /* Collective, with the same status on every rank. Unites the ranks' blocks, and checks them. The
  * state holds the result. Until some rank adds to the state, each later call takes one all-reduce
  * and gives the same pointer. */
@@ -59,6 +70,10 @@ tess_status tess_state_unite(tess_state *state, const tess_block_entries **entri
  * slots' members are the result, which the caller frees. */
 tess_member *tess_slots_add_blocks(const tess_block_entries *entries, tess_slot **slots,
                                    int64_t *count);
+
+static inline bool tess_member_is_bytes(const tess_member *member) {
+  return member->blocks && member->blocks->is_bytes;
+}
 
 /* Local. Refuses an entry that cannot be written, since a block of it repeats an element. */
 tess_status tess_block_entry_check_target(const tess_block_entry *entry);

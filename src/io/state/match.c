@@ -6,6 +6,7 @@
 
 #include "core/shape.h"
 #include "io/manifest/error_list.h"
+#include "io/state/bytes.h"
 
 /* `numbers` takes, for each name or group in the state, the number of its first rename. */
 static tess_status index_renames(const tess_restore_options *options, json_t *numbers) {
@@ -50,8 +51,9 @@ static const tess_entry *find(const tess_manifest *manifest, const tess_slot *sl
 static bool fits(const tess_slot *slot, const tess_entry *entry,
                  const tess_restore_options *options) {
   const tess_member *member = slot->member;
+  if (tess_member_is_bytes(member)) return tess_entry_can_be_bytes(entry);
   if (member->kind == TESS_ENTRY_STRING) {
-    return entry->dtype == TESS_U8 && entry->shape.ndim == 1 && entry->shape.dims[0] >= 1 &&
+    return tess_entry_can_be_bytes(entry) && entry->shape.dims[0] >= 1 &&
            entry->shape.dims[0] <= member->capacity;
   }
   const bool casts =
@@ -64,6 +66,11 @@ static bool fits(const tess_slot *slot, const tess_entry *entry,
 static void note_misfit(tess_error_list *errors, const tess_slot *slot, const tess_entry *entry) {
   if (tess_entry_check(entry) != TESS_OK) {
     tess_error_list_add(errors, "%s", tess_last_error());
+    return;
+  }
+  if (tess_member_is_bytes(slot->member)) {
+    tess_error_list_add(errors, "\"%s\" is %s %s in the file, not bytes", entry->name,
+                        tess_dtype_name(entry->dtype), tess_shape_text(entry->shape).text);
     return;
   }
   const bool string = slot->member->kind == TESS_ENTRY_STRING;
@@ -162,6 +169,24 @@ void tess_matching_clear(tess_matching *matching) {
   free(matching->entries);
   free(matching->found);
   free(matching->coverages);
+}
+
+tess_status tess_match_bytes(const tess_manifest *manifest, tess_state *state,
+                             const tess_restore_options *options) {
+  const tess_block_set *set = tess_state_blocks(state);
+  if (set->variable_count == 0) return TESS_OK;
+  TESS_AUTO(json_t) renames = json_object();
+  TESS_TRY(index_renames(options, renames));
+  for (int64_t i = 0; i < set->names.count; i++) {
+    tess_local_blocks *local = &set->names.items[i];
+    if (!local->variable) continue;
+    TESS_AUTO_FREE char *name =
+        name_in_file(local->name, rename_for(local->name, options, renames));
+    const tess_entry *entry = find(manifest, &(tess_slot){.device = -1}, name);
+    const bool found = entry && tess_entry_can_be_bytes(entry);
+    TESS_TRY(tess_bytes_make_room(state, local, found ? tess_entry_bytes(entry) : 0));
+  }
+  return TESS_OK;
 }
 
 tess_status tess_match(const tess_manifest *manifest, const tess_state *state,

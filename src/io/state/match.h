@@ -16,6 +16,12 @@ typedef struct tess_matching {
 /* Frees all four lists. */
 void tess_matching_clear(tess_matching *matching);
 
+/* Local, before the state's blocks are united. Gives each of this rank's entries of bytes the
+ * length that it has in the file, and memory for it. One that the file lacks is left for
+ * tess_match. */
+tess_status tess_match_bytes(const tess_manifest *manifest, tess_state *state,
+                             const tess_restore_options *options);
+
 /* Local, and alike on every rank. Gives each slot its entry, and asks the state's guards.
  * TESS_ERROR_MISMATCH lists all that does not fit. */
 tess_status tess_match(const tess_manifest *manifest, const tess_state *state,

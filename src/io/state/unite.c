@@ -4,7 +4,8 @@
  * So a rank describes itself in two parts: its distinct box lists, and a catalogue that gives each
  * of its names a dtype, a shape and one of those lists. Of the ranks whose catalogues are equal,
  * only the first sends one. What is gathered thus grows with the ranks plus the names, and not with
- * their product. */
+ * their product. Entries of bytes are described apart from the arrays, since each rank often has
+ * one under a name of its own, which would make all the catalogues differ. */
 #include <string.h>
 
 #include "core/integer.h"
@@ -23,6 +24,7 @@ typedef struct catalogue_item {
 } catalogue_item;
 
 typedef struct descriptions {
+  bool are_of_bytes;
   int rank_count;
   int *next_alike; /* by rank: the next rank with the same catalogue, or 0 */
   tess_gathered catalogues;
@@ -35,6 +37,7 @@ typedef struct descriptions {
 typedef struct holding {
   const catalogue_item *item;
   int rank;
+  const descriptions *source;
 } holding;
 
 static const char *name_of(const catalogue_item *item) { return (const char *)(item + 1); }
@@ -79,7 +82,8 @@ static int64_t add_box_list(const tess_local_blocks *local, json_t *known, word_
   return number;
 }
 
-static void describe(const tess_block_set *set, word_list *catalogue, word_list *box_lists) {
+static void describe(const tess_block_set *set, bool bytes, word_list *catalogue,
+                     word_list *box_lists) {
   const int64_t count = set->names.count;
   TESS_AUTO_FREE tess_local_blocks *sorted =
       tess_duplicate(set->names.items, count, sizeof *sorted);
@@ -87,6 +91,7 @@ static void describe(const tess_block_set *set, word_list *catalogue, word_list 
   TESS_AUTO(json_t) known = json_object();
   word_list starts = {0}, lists = {0};
   for (const tess_local_blocks *local = sorted; local < sorted + count; local++) {
+    if ((local->variable != NULL) != bytes) continue;
     const size_t name_bytes = strlen(local->name) + 1;
     catalogue_item item = {.dtype = local->dtype,
                            .ndim = local->shape.ndim,
@@ -121,10 +126,10 @@ static bool link_alike(tess_comm *comm, const word_list *catalogue, int *next_al
   return first[own] == comm->rank;
 }
 
-static descriptions gather_descriptions(tess_comm *comm, const tess_block_set *set) {
+static descriptions gather_descriptions(tess_comm *comm, const tess_block_set *set, bool bytes) {
   word_list catalogue = {0}, box_lists = {0};
-  describe(set, &catalogue, &box_lists);
-  descriptions all = {comm->rank_count, TESS_NEW(int, comm->rank_count)};
+  describe(set, bytes, &catalogue, &box_lists);
+  descriptions all = {bytes, comm->rank_count, TESS_NEW(int, comm->rank_count)};
   const bool sends = link_alike(comm, &catalogue, all.next_alike);
   all.catalogues =
       tess_comm_all_gather_varying(comm, catalogue.items, sends ? bytes_of(&catalogue) : 0);
@@ -146,22 +151,20 @@ static int compare_holdings(const void *left, const void *right) {
   return order ? order : a->rank - b->rank;
 }
 
-/* Every item of every catalogue, sorted by name. NULL if there are none. */
-static holding *list_holdings(const descriptions *all, int64_t *count) {
+/* Appends every item of every catalogue. */
+static void list_holdings(const descriptions *all, holding **holdings, int64_t *count) {
   const int64_t *offsets = all->catalogues.offsets;
-  holding *holdings = NULL;
   for (int rank = 0; rank < all->rank_count; rank++) {
     for (int64_t at = offsets[rank]; at < offsets[rank + 1];) {
       const catalogue_item *item = (const catalogue_item *)(all->catalogues.data + at);
-      *TESS_PUSH(holdings, *count) = (holding){item, rank};
+      *TESS_PUSH(*holdings, *count) = (holding){item, rank, all};
       at += (int64_t)sizeof *item + item->name_words * (int64_t)sizeof(int64_t);
     }
   }
-  if (holdings) qsort(holdings, (size_t)*count, sizeof *holdings, compare_holdings);
-  return holdings;
 }
 
-static tess_tile_map *map_of(const descriptions *all, const holding *holdings, int64_t count) {
+static tess_tile_map *map_of(const holding *holdings, int64_t count) {
+  const descriptions *all = holdings->source;
   const int ndim = (int)holdings->item->ndim;
   TESS_AUTO_FREE tess_placed_box *placed = NULL;
   int64_t placed_count = 0;
@@ -206,24 +209,33 @@ static tess_status check_cover(const tess_tile_map *map, const char *name) {
                    name, covered, tess_shape_count(map->shape), tess_shape_text(map->shape).text);
 }
 
+static char *describe_holding(const holding *held) {
+  const catalogue_item *item = held->item;
+  if (held->source->are_of_bytes) {
+    return tess_format("%" PRId64 " bytes on rank %d", item->dims[0], held->rank);
+  }
+  return tess_format("%s %s on rank %d", tess_dtype_name((tess_dtype)item->dtype),
+                     tess_shape_text(shape_of(item)).text, held->rank);
+}
+
 static tess_status check_agreement(const holding *holdings, int64_t count) {
   const catalogue_item *first = holdings->item;
   for (const holding *held = holdings + 1; held < holdings + count; held++) {
     const catalogue_item *item = held->item;
-    if (item->dtype == first->dtype && tess_shape_equal(shape_of(item), shape_of(first))) continue;
-    return tess_fail(TESS_ERROR_ARGUMENT,
-                     "the ranks disagree on \"%s\": it is %s %s on rank %d, and %s %s on rank %d",
-                     name_of(first), tess_dtype_name((tess_dtype)first->dtype),
-                     tess_shape_text(shape_of(first)).text, holdings->rank,
-                     tess_dtype_name((tess_dtype)item->dtype), tess_shape_text(shape_of(item)).text,
-                     held->rank);
+    if (held->source == holdings->source && item->dtype == first->dtype &&
+        tess_shape_equal(shape_of(item), shape_of(first))) {
+      continue;
+    }
+    TESS_AUTO_FREE char *one = describe_holding(holdings);
+    TESS_AUTO_FREE char *other = describe_holding(held);
+    return tess_fail(TESS_ERROR_ARGUMENT, "the ranks disagree on \"%s\": it is %s, and %s",
+                     name_of(first), one, other);
   }
   return TESS_OK;
 }
 
 typedef struct uniting {
   const tess_block_set *set;
-  const descriptions *all;
   json_t *names; /* the members', and the entries' so far */
   json_t *maps;  /* numbers the distributions */
   tess_block_entries *entries;
@@ -233,15 +245,17 @@ typedef struct uniting {
  */
 static tess_status find_map(uniting *job, const holding *holdings, int64_t count,
                             const tess_tile_map **map) {
-  TESS_AUTO_FREE int64_t *key = TESS_NEW(int64_t, 2 * count);
+  TESS_AUTO_FREE int64_t *key = TESS_NEW(int64_t, 2 * count + 1);
+  key[2 * count] = holdings->source->are_of_bytes;
   for (int64_t i = 0; i < count; i++) {
     key[2 * i] = holdings[i].rank;
     key[2 * i + 1] = holdings[i].item->box_list;
   }
   tess_block_entries *entries = job->entries;
-  const int64_t number = tess_content_number(job->maps, key, 2 * count * (int64_t)sizeof *key);
+  const int64_t number =
+      tess_content_number(job->maps, key, (2 * count + 1) * (int64_t)sizeof *key);
   if (number == entries->map_count) {
-    *TESS_PUSH(entries->maps, entries->map_count) = map_of(job->all, holdings, count);
+    *TESS_PUSH(entries->maps, entries->map_count) = map_of(holdings, count);
     TESS_TRY(check_cover(entries->maps[number], name_of(holdings->item)));
   }
   *map = entries->maps[number];
@@ -250,7 +264,9 @@ static tess_status find_map(uniting *job, const holding *holdings, int64_t count
 
 static tess_status add_entry(uniting *job, const holding *holdings, int64_t count) {
   const catalogue_item *item = holdings->item;
-  tess_block_entry entry = {.dtype = (tess_dtype)item->dtype, .shape = shape_of(item)};
+  tess_block_entry entry = {.dtype = (tess_dtype)item->dtype,
+                            .shape = shape_of(item),
+                            .is_bytes = holdings->source->are_of_bytes};
   TESS_TRY(tess_names_add(job->names, name_of(item)));
   TESS_TRY(check_agreement(holdings, count));
   TESS_TRY(find_map(job, holdings, count, &entry.map));
@@ -265,14 +281,17 @@ static tess_status add_entry(uniting *job, const holding *holdings, int64_t coun
   return TESS_OK;
 }
 
-static tess_status add_entries(const tess_state *state, const descriptions *all,
-                               tess_block_entries *entries) {
+static tess_status add_entries(const tess_state *state, const descriptions *arrays,
+                               const descriptions *bytes, tess_block_entries *entries) {
   TESS_AUTO(json_t) names = json_copy(state->names);
   TESS_AUTO(json_t) maps = json_object();
   tess_json_require(names && maps);
-  uniting job = {state->blocks, all, names, maps, entries};
+  uniting job = {state->blocks, names, maps, entries};
   int64_t count = 0;
-  TESS_AUTO_FREE holding *holdings = list_holdings(all, &count);
+  TESS_AUTO_FREE holding *holdings = NULL;
+  list_holdings(arrays, &holdings, &count);
+  list_holdings(bytes, &holdings, &count);
+  if (holdings) qsort(holdings, (size_t)count, sizeof *holdings, compare_holdings);
   for (int64_t first = 0, stop = 0; first < count; first = stop) {
     const char *name = name_of(holdings[first].item);
     while (stop < count && strcmp(name_of(holdings[stop].item), name) == 0) stop++;
@@ -298,15 +317,18 @@ static void destroy_entries(void *self) {
   free(entries);
 }
 
-static tess_status unite_anew(tess_state *state, bool has_blocks) {
+static tess_status unite_anew(tess_state *state, bool has_arrays, bool has_bytes) {
   tess_comm *comm = state->handle.context->comm;
   tess_block_set *set = state->blocks;
   tess_drop(TESS_TAKE(set->united));
   TESS_AUTO(tess_block_entries) entries = TESS_NEW(tess_block_entries, 1);
   entries->handle = tess_handle_make(destroy_entries);
-  if (has_blocks) {
-    __attribute__((cleanup(clear_descriptions))) descriptions all = gather_descriptions(comm, set);
-    TESS_TRY(tess_comm_agree(comm, add_entries(state, &all, entries)));
+  __attribute__((cleanup(clear_descriptions))) descriptions arrays = {0};
+  __attribute__((cleanup(clear_descriptions))) descriptions bytes = {0};
+  if (has_arrays) arrays = gather_descriptions(comm, set, false);
+  if (has_bytes) bytes = gather_descriptions(comm, set, true);
+  if (has_arrays || has_bytes) {
+    TESS_TRY(tess_comm_agree(comm, add_entries(state, &arrays, &bytes, entries)));
   }
   set->united = TESS_TAKE(entries);
   set->members_united = state->count;
@@ -316,9 +338,9 @@ static tess_status unite_anew(tess_state *state, bool has_blocks) {
 tess_status tess_state_unite(tess_state *state, const tess_block_entries **entries) {
   const tess_block_set *set = tess_state_blocks(state);
   int64_t on_any_rank[] = {!set->united || set->members_united != state->count,
-                           set->names.count > 0};
+                           set->names.count > set->variable_count, set->variable_count > 0};
   tess_comm_all_reduce(state->handle.context->comm, on_any_rank, TESS_COUNT(on_any_rank), TESS_MAX);
-  if (on_any_rank[0]) TESS_TRY(unite_anew(state, on_any_rank[1]));
+  if (on_any_rank[0]) TESS_TRY(unite_anew(state, on_any_rank[1], on_any_rank[2]));
   *entries = set->united;
   return TESS_OK;
 }
