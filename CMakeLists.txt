@@ -45,6 +45,14 @@ endforeach()
 add_library(tessera_objects OBJECT ${sources})
 target_link_libraries(tessera_objects PUBLIC tessera_private)
 
+# A fault may unwind the stack, which must run cleanup attributes: see src/core/unwind.h. Nothing
+# that changes after a setjmp there is read after the jump.
+set(TESSERA_UNWIND_OPTIONS -fexceptions $<$<C_COMPILER_ID:GNU>:-Wno-clobbered>)
+foreach(target tessera_objects tessera_mpi_objects tessera_no_mpi_objects)
+  target_compile_options(${target} PRIVATE ${TESSERA_UNWIND_OPTIONS})
+endforeach()
+set_source_files_properties(kernels/cpu/blas.c PROPERTIES COMPILE_OPTIONS -fexceptions)
+
 # Each of these appends its object libraries to TESSERA_OBJECTS.
 set(TESSERA_OBJECTS $<TARGET_OBJECTS:tessera_objects>)
 include(cmake/CpuKernels.cmake)

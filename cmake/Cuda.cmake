@@ -63,6 +63,7 @@ file(GLOB module_sources CONFIGURE_DEPENDS src/device/cuda/*.c src/comm/transpor
 add_library(tessera_module_objects OBJECT ${module_sources}
   src/core/dtype.c src/core/layout.c src/core/memory.c src/core/shape.c src/core/thread.c)
 target_include_directories(tessera_module_objects PRIVATE include src .)
+target_compile_options(tessera_module_objects PRIVATE ${TESSERA_UNWIND_OPTIONS})
 target_link_libraries(tessera_module_objects PRIVATE tessera_nccl_header)
 target_compile_definitions(tessera_module_objects PRIVATE
   TESSERA_VERSION="${PROJECT_VERSION}" TESSERA_LEAST_CAPABILITY=${TESSERA_LEAST_CAPABILITY})

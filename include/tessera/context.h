@@ -31,6 +31,15 @@ typedef struct tess_init_options {
   /* TESSERA_BACKGROUND_LINK=1: tess_init asks for MPI_THREAD_MULTIPLE, so that a background thread
    * of Tessera's can reach the other ranks */
   int64_t background_link;
+  /* For a host that must not be aborted, and the same on every rank. A call that meets a fault
+   * returns it, and `on_fault` is not called. No memory for a new array or an operation's result is
+   * an error on every rank, and the context goes on. After any other fault, calls refuse with its
+   * cause, and tess_finalize is local. See docs/diagnosis.md. */
+  int64_t return_faults;
+  /* Polled on the calling thread, about every 20 ms, while a call waits for other ranks or a GPU.
+   * Any status but TESS_OK is a fault of that status. It may call nothing but tess_fail. */
+  tess_status (*interrupt)(void *argument);
+  void *interrupt_argument;
 } tess_init_options;
 
 /* Collective. Starts MPI, with MPI_THREAD_SERIALIZED, unless it is running, and spans
@@ -46,6 +55,10 @@ TESS_API tess_context *tess_imagine(int rank_count, int ranks_per_node);
 /* Collective. Frees the context and all its handles. Ends MPI with the last context, if Tessera
  * started it. */
 TESS_API tess_status tess_finalize(tess_context *ctx);
+
+/* Local. TESS_OK, or with `return_faults` the status and the cause of the fault that has stopped
+ * the context. It tells an error that the program can go on from, from one that it cannot. */
+TESS_API tess_status tess_context_status(const tess_context *ctx);
 
 /* Local. -1 for NULL. */
 TESS_API int tess_rank(const tess_context *ctx);

@@ -73,11 +73,32 @@ tess_array *tess_array_without_buffer(tess_context *ctx, tess_dtype dtype, tess_
   return tess_scope_adopt(ctx, array);
 }
 
+static tess_space space_for(const tess_array *array) {
+  return tess_space_of(tess_context_of(array), array->sharding->spec.memory_kind);
+}
+
 tess_array *tess_array_create(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                               const tess_sharding *sharding) {
   tess_array *array = tess_array_without_buffer(ctx, dtype, shape, sharding);
-  array->buffer = tess_buffer_create(ctx->device, tess_space_of(ctx, sharding->spec.memory_kind),
-                                     array->count * tess_dtype_size(dtype));
+  array->buffer =
+      tess_buffer_create(ctx->device, space_for(array), array->count * tess_dtype_size(dtype));
+  array->data = array->buffer->data;
+  return array;
+}
+
+/* Groups in lockstep may differ in the arrays that an operation makes, so they cannot agree. */
+tess_array *tess_array_create_together(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                                       const tess_sharding *sharding) {
+  const tess_catch_point *point = ctx->fault ? tess_catcher() : NULL;
+  if (!point || !point->recovers || tess_group_of(ctx)->lockstep) {
+    return tess_array_create(ctx, dtype, shape, sharding);
+  }
+  tess_array *array = tess_array_without_buffer(ctx, dtype, shape, sharding);
+  array->buffer =
+      tess_buffer_try_create(ctx->device, space_for(array), array->count * tess_dtype_size(dtype));
+  const tess_status status =
+      tess_comm_agree(ctx->comm, array->buffer ? TESS_OK : TESS_ERROR_MEMORY);
+  if (status != TESS_OK || !array->buffer) tess_unwind(status);
   array->data = array->buffer->data;
   return array;
 }
@@ -269,6 +290,7 @@ tess_context *tess_array_context(const tess_array *array) {
 
 tess_sharding *tess_array_sharding(const tess_array *array) {
   if (!array) return NULL;
+  TESS_CATCH(tess_context_of(array), NULL);
   tess_sharding *copy = tess_sharding_copy(array->sharding, array->sharding->spec.memory_kind);
   tess_lineage_note_sharding(copy, array);
   return tess_scope_adopt(tess_context_of(array), copy);

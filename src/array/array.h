@@ -48,6 +48,12 @@ tess_status tess_array_check_new(tess_context *ctx, tess_dtype dtype, tess_shape
 tess_array *tess_array_create(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                               const tess_sharding *sharding);
 
+/* Collective, in a call that began with TESS_ENTER_ARRAY on a context that returns faults. If any
+ * rank has no memory, all of them then unwind that call, and the context goes on. Elsewhere it is
+ * tess_array_create. */
+tess_array *tess_array_create_together(tess_context *ctx, tess_dtype dtype, tess_shape shape,
+                                       const tess_sharding *sharding);
+
 /* Local. The same, for a caller that gives it a buffer and data. */
 tess_array *tess_array_without_buffer(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                                       const tess_sharding *sharding);

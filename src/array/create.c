@@ -30,7 +30,7 @@ void tess_array_generate(tess_array *array, tess_sequence sequence, double value
 static tess_array *create_plain(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                                 const tess_sharding *sharding) {
   const tess_sharding *plain = tess_sharding_reachable(ctx, tess_sharding_settled(ctx, sharding));
-  return tess_array_create(ctx, dtype, shape, plain);
+  return tess_array_create_together(ctx, dtype, shape, plain);
 }
 
 static tess_array *deliver(tess_array *plain, const tess_sharding *sharding) {
@@ -70,7 +70,7 @@ static tess_array *generate(tess_context *ctx, tess_dtype dtype, tess_shape shap
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "%s needs a global index, and an opaque array has none",
                        how.operation);
   }
-  TESS_ENTER_AS(ctx, how.operation);
+  TESS_ENTER_ARRAY(ctx, how.operation);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding,
                                   .seed = how.sequence >= TESS_SEQUENCE_UNIFORM ? &how.seed : NULL,
                                   .number = how.value != 0 ? &how.value : NULL));
@@ -128,10 +128,11 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
   const tess_status fits = tess_array_check_new(ctx, dtype, shape, sharding);
   TESS_TRY_HANDLE(
       agree_if_opaque(ctx, sharding, fits == TESS_OK ? check_values(shape, values) : fits));
-  TESS_ENTER(ctx);
+  TESS_ENTER_ARRAY(ctx, __func__);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
   const tess_sharding *effective = tess_sharding_effective(sharding);
-  tess_array *plain = tess_array_create(ctx, dtype, shape, tess_sharding_settled(ctx, effective));
+  tess_array *plain =
+      tess_array_create_together(ctx, dtype, shape, tess_sharding_settled(ctx, effective));
   tess_lineage_infer(plain, sharding);
   if (plain->count > 0) {
     const tess_strided whole = tess_strided_row_major((void *)values, shape);
@@ -203,7 +204,7 @@ static tess_status agree_on_tile(tess_context *ctx, tess_status mine, tess_tile_
 tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape, void *data,
                            const tess_sharding *sharding, const tess_tile_options *options) {
   if (!sharding || tess_context_check(ctx) != TESS_OK) return NULL;
-  TESS_ENTER(ctx);
+  TESS_ENTER_ARRAY(ctx, __func__);
   tess_tile_options given = {0};
   tess_array *array = NULL;
   tess_status mine = tess_array_check_new(ctx, dtype, shape, sharding);
@@ -225,7 +226,11 @@ tess_array *tess_from_tile(tess_context *ctx, tess_dtype dtype, tess_shape shape
   array->data = array->count > 0 ? data : NULL;
   array->strided = strided;
   array->wrapped = true;
-  if (!given.wrap) array = tess_array_copy(array, sharding->spec.memory_kind);
+  if (!given.wrap) {
+    const tess_array *tile = array;
+    array = tess_array_create_together(ctx, dtype, shape, sharding);
+    tess_array_copy_tile(array, tile);
+  }
   if (tess_sharding_effective(sharding) != sharding) {
     array->group = array->group->agreeing; /* the tiles are those of the sharding as it was given */
     array = tess_array_fetch_in_place(array);

@@ -44,11 +44,11 @@ static int64_t micro_batch_rows(const tess_array *array) {
 void tess_micro_batch_begin(tess_micro_batch *micro_batch, const tess_array *inputs,
                             tess_array *const *rows, int64_t count) {
   tess_context *ctx = tess_context_of(inputs);
+  micro_batch->outer = tess_micro_batch_of(ctx);
   micro_batch->ctx = ctx;
   micro_batch->id = ++ctx->serial;
   micro_batch->rows = rows[0]->shape.dims[0];
   micro_batch->batch_rows = inputs->shape.dims[0];
-  micro_batch->outer = tess_micro_batch_of(ctx);
   micro_batch->within_outer =
       tess_lineage_axis(inputs) == 0 && inputs->shape.dims[0] == micro_batch_rows(inputs);
   *current_micro_batch(ctx) = micro_batch;
@@ -59,6 +59,7 @@ void tess_micro_batch_begin(tess_micro_batch *micro_batch, const tess_array *inp
 }
 
 void tess_micro_batch_end(tess_micro_batch *micro_batch) {
+  if (!micro_batch->id) return; /* a fault came before it began */
   *current_micro_batch(micro_batch->ctx) = micro_batch->outer;
   for (int64_t i = 0; i < micro_batch->origins.count; i++) {
     tess_drop(micro_batch->origins.items[i].sharding);

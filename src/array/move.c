@@ -73,7 +73,7 @@ static tess_array *start(tess_array *array, const tess_sharding *sharding, bool 
     return tess_array_view(array, array->shape, sharding, array->data, array->layout.strides);
   }
   tess_array *result =
-      tess_array_create(tess_context_of(array), array->dtype, array->shape, sharding);
+      tess_array_create_together(tess_context_of(array), array->dtype, array->shape, sharding);
   if (stays) {
     tess_array_copy_tile(result, array);
   } else if (result->buffer->space == TESS_SPACE_PAGEABLE) {

@@ -50,6 +50,7 @@ static tess_status check_stream(const FILE *stream) {
 tess_status tess_print_summary(const tess_array *array, FILE *stream) {
   if (!array) return tess_passed_null();
   if (!prints(tess_context_of(array))) return TESS_OK;
+  TESS_CATCH(tess_context_of(array), catch_point.status);
   TESS_TRY(check_stream(stream));
   return write_summary(array, stream);
 }

@@ -188,7 +188,7 @@ tess_status tess_track(tess_array *array) {
 tess_array *tess_grad(tess_array *parameter) {
   TESS_TRY_HANDLE(check_parameter(parameter, __func__));
   tess_context *ctx = tess_context_of(parameter);
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &parameter, 1));
   TESS_TRY_HANDLE(tess_array_check_read(parameter));
   TESS_TRY_HANDLE(tess_array_join_group(parameter));
@@ -204,6 +204,7 @@ tess_array *tess_grad(tess_array *parameter) {
 
 tess_status tess_clear_grad(tess_array *parameter) {
   TESS_TRY(check_parameter(parameter, __func__));
+  TESS_CATCH(tess_context_of(parameter), catch_point.status);
   TESS_TRY(tess_array_check_write(parameter));
   tess_drop(TESS_TAKE(parameter->node->gradient));
   tess_drop(TESS_TAKE(parameter->node->incoming));

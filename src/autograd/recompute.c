@@ -8,6 +8,11 @@ typedef struct recomputation {
   void *argument;
 } recomputation;
 
+static tess_array *call_out(tess_function function, tess_array *x, void *argument) {
+  TESS_CALL_OUT;
+  return function(x, argument);
+}
+
 /* The new nodes are the latest of all, so the pass under way runs them next. */
 static tess_status recompute_gradient(tess_node *node, tess_array *gradient) {
   const recomputation *again = node->details;
@@ -29,10 +34,11 @@ tess_array *tess_recompute(tess_function function, tess_array *x, void *argument
   if (!x) return tess_passed_null(), NULL;
   if (!function) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_recompute was given no function");
   tess_context *ctx = tess_context_of(x);
+  TESS_CATCH(ctx, NULL);
   const tess_scope scope = tess_scope_open(ctx);
   const bool records = !ctx->scope->no_tape;
   ctx->scope->no_tape = true;
-  tess_array *result = function(x, argument);
+  tess_array *result = call_out(function, x, argument);
   if (result) result = tess_array_alias(result);
   if (result && records && tess_dtype_is_float(result->dtype)) {
     const recomputation again = {function, argument};

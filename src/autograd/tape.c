@@ -118,6 +118,7 @@ void tess_node_save(tess_node *node, const tess_array *array) {
 
 tess_array *tess_detach(tess_array *array) {
   if (!array) return tess_passed_null(), NULL;
+  TESS_CATCH(tess_context_of(array), NULL);
   /* An alias of the caller's memory stays outside a group, since a write to it is one to that. */
   tess_array *fetched = array->wrapped ? array : tess_array_fetch_in_place(array);
   tess_array *alias = tess_array_alias(fetched);

@@ -5,6 +5,7 @@
 
 #include "core/status.h"
 #include "core/thread.h"
+#include "core/unwind.h"
 
 struct tess_background_task {
   tess_comm *comm;
@@ -35,6 +36,15 @@ static bool has_turn(const tess_background_task *task) {
   return first == task;
 }
 
+/* The caller's next call finds the fault in the context, and its wait for this task has it too. */
+static void note_fault(void *owner, tess_status status, const char *message) {
+  const tess_comm *comm = owner;
+  char cause[TESS_CAUSE_BYTES];
+  snprintf(cause, sizeof cause, "rank %d, in %s: %s", comm->rank, comm->operation, message);
+  tess_fault_record(comm->fault, status, cause);
+  tess_comm_tell_peers(comm);
+}
+
 static void *run(void *argument) {
   tess_background_task *task = argument;
   tess_route_faults(task->route);
@@ -42,7 +52,9 @@ static void *run(void *argument) {
   while (!has_turn(task)) pthread_cond_wait(&task_ended, &queue_lock);
   pthread_mutex_unlock(&queue_lock);
 
-  task->status = task->work(task->argument);
+  task->status = task->comm->fault
+                     ? tess_run_catching(task->work, task->argument, note_fault, task->comm)
+                     : task->work(task->argument);
   snprintf(task->message, sizeof task->message, "%s", tess_last_error());
 
   pthread_mutex_lock(&queue_lock);
@@ -55,7 +67,7 @@ static void *run(void *argument) {
 tess_background_task *tess_background_task_start(tess_comm *background,
                                                  tess_status (*work)(void *argument),
                                                  void *argument) {
-  tess_background_task *task = TESS_NEW(tess_background_task, 1);
+  TESS_AUTO_FREE tess_background_task *task = TESS_NEW(tess_background_task, 1);
   task->comm = background;
   task->work = work;
   task->argument = argument;
@@ -64,11 +76,11 @@ tess_background_task *tess_background_task_start(tess_comm *background,
   tess_route_faults(task->route);
   task->route.operation = background->operation;
 
-  pthread_mutex_lock(&queue_lock);
-  *place_of(NULL) = task;
-  pthread_mutex_unlock(&queue_lock);
+  /* A task whose thread cannot start must not join the queue, or keep it locked. */
+  TESS_LOCK(&queue_lock);
   task->thread = tess_thread_start(run, task, "work in the background");
-  return task;
+  *place_of(NULL) = task;
+  return TESS_TAKE(task);
 }
 
 tess_status tess_background_task_join(tess_background_task *task) {

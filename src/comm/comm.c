@@ -33,7 +33,8 @@ tess_comm *tess_comm_open(tess_comm_link *link) {
 void tess_comm_close(tess_comm *comm) {
   while (comm) {
     tess_comm *background = comm->background;
-    comm->link->close(comm->link);
+    /* After a fault MPI may have requests on the link, and closing it would need the peers. */
+    if (!tess_has_faulted(comm->fault) || !comm->link->mpi_version) comm->link->close(comm->link);
     tess_topology_free(comm->topology);
     free(comm);
     comm = background;
@@ -46,7 +47,7 @@ tess_status tess_comm_background(tess_comm *comm, tess_comm **background) {
     comm->background = tess_comm_open(comm->link->duplicate(comm->link));
     comm->background->operation = "a background thread";
     comm->background->timeout = comm->timeout;
-    comm->background->returns_faults = comm->returns_faults;
+    comm->background->fault = comm->fault;
     comm->background->pace.shares_core = true; /* with the rank's own work */
   }
   *background = comm->background;
@@ -58,11 +59,14 @@ void tess_comm_wait(tess_comm *comm, bool (*done)(void *argument), void *argumen
                     const char *what) {
   tess_watch watch = {what};
   tess_pacer pacer = {&comm->pace};
+  tess_comm_raise_recorded_fault(comm);
   if (done(argument)) return;
   for (;;) {
+    tess_comm_raise_recorded_fault(comm);
     if (comm->progress) comm->progress(comm->progress_owner);
     if (comm->network && comm->network->check) comm->network->check(comm->network);
     if (pacer.sleeps || pacer.polls % POLLS_PER_CHECK == POLLS_PER_CHECK - 1) {
+      tess_comm_look_for_faults(comm);
       tess_watch_keep(comm, &watch);
     }
     if (done(argument)) break;

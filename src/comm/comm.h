@@ -5,6 +5,7 @@
 
 #include <sys/types.h>
 
+#include "comm/fault.h"
 #include "comm/link/link.h"
 #include "comm/pace.h"
 #include "comm/transport/transport.h"
@@ -20,8 +21,11 @@ typedef struct tess_comm {
   int machine_rank, machine_count; /* see nodes.h */
   int cores;                       /* this rank's share of those that it may run on, at least 1 */
   double timeout;                  /* seconds; 0 for none */
-  bool checks;           /* TESSERA_CHECK: the ranks compare each step before they take it */
-  bool returns_faults;   /* a fault must not end the process, so no other thread may raise one */
+  bool checks;       /* TESSERA_CHECK: the ranks compare each step before they take it */
+  tess_fault *fault; /* NULL unless faults are returned as statuses; the context owns it */
+  tess_status (*interrupt)(void *argument); /* the host's, or NULL */
+  void *interrupt_argument;
+  double next_interrupt; /* when it is next polled */
   const char *operation; /* the public call that is running, or that last ran */
   tess_pace pace;
   pid_t process; /* the rank's own, and not a forked child's */

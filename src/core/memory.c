@@ -42,7 +42,10 @@ char *tess_format(const char *format, ...) {
 void *tess_extend(void *items, int64_t count, size_t size) {
   enum { LEAST = 4 };
   const bool full = count >= LEAST && (count & (count - 1)) == 0;
-  if (items && !full) return items;
-  const int64_t capacity = full ? 2 * count : LEAST;
-  return checked(reallocarray(items, (size_t)capacity, size), capacity, size);
+  if (!items || full) {
+    const int64_t capacity = full ? 2 * count : LEAST;
+    items = checked(reallocarray(items, (size_t)capacity, size), capacity, size);
+  }
+  memset((char *)items + (size_t)count * size, 0, size);
+  return items;
 }

@@ -1,4 +1,4 @@
-/* Memory for bookkeeping, and release by scope. Running out of it is a fault that ends the job, so
+/* Memory for bookkeeping, and release by scope. Running out of it is a fault, so
  * nothing here returns NULL. Tiles come from the device's pools instead. */
 #ifndef TESS_CORE_MEMORY_H
 #define TESS_CORE_MEMORY_H
@@ -15,7 +15,9 @@ __attribute__((malloc, returns_nonnull, format(printf, 1, 2))) char *tess_format
                                                                                  ...);
 
 /* Makes room for one more in a list that only this function has allocated, whose capacity follows
- * from its count. */
+ * from its count. The new item is zero, so a fault before it is set leaves a list that can be
+ * freed.
+ */
 __attribute__((returns_nonnull)) void *tess_extend(void *items, int64_t count, size_t size);
 
 #define TESS_NEW(type, count) ((type *)tess_allocate((count), sizeof(type)))
@@ -30,9 +32,9 @@ __attribute__((returns_nonnull)) void *tess_extend(void *items, int64_t count, s
     type *items;             \
     int64_t count, capacity; \
   }
-#define TESS_APPEND(list)                                             \
-  ((list).count++ < (list).capacity ? &(list).items[(list).count - 1] \
-                                    : TESS_PUSH((list).items, (list).capacity))
+#define TESS_APPEND(list)                                                                    \
+  ((void)((list).count < (list).capacity ? NULL : TESS_PUSH((list).items, (list).capacity)), \
+   &(list).items[(list).count++])
 
 /* `TESS_AUTO(tess_plan) plan = ...;` calls tess_plan_free on it, unless NULL, when the block ends.
  * TESS_DEFINE_AUTO declares that pairing. Cleanup is local and never communicates. */

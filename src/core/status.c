@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "core/text.h"
+#include "core/unwind.h"
 
 static _Thread_local tess_status last_status;
 static _Thread_local char last_message[TESS_MESSAGE_BYTES];
@@ -141,6 +142,9 @@ void tess_fatal(tess_status status, const char *format, ...) {
   va_start(arguments, format);
   record(status, format, arguments);
   va_end(arguments);
+  const tess_catch_point *point = tess_catcher();
+  if (point && point->note) point->note(point->owner, status, last_message);
+  if (point) tess_unwind(status);
   const tess_fault_route route = tess_route_faults((tess_fault_route){0});
   /* Both are taken away, so that a fault while the job is being ended does not start again. */
   void (*end_job)(tess_status, const char *) = atomic_exchange(&end_job_for_stray, NULL);

@@ -44,7 +44,8 @@ void tess_failures_leave_call(tess_call_mark outer);
     if ((call) != TESS_OK) return NULL; \
   } while (0)
 
-/* A fault in the middle of a step, which the other ranks cannot be told of: it ends the job. */
+/* A fault in the middle of a step, which the other ranks cannot be told of. It ends the job
+ * or, where the thread has a catch point, unwinds to that: see unwind.h. */
 __attribute__((noreturn, format(printf, 2, 3))) void tess_fatal(tess_status status,
                                                                 const char *format, ...);
 

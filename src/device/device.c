@@ -83,9 +83,9 @@ static tess_pool_block *take_block(tess_device *device, tess_space space, int64_
   block = tess_pool_take(pool, bytes, true);
   if (block) return block;
   static const char *const names[] = {"device", "pinned host", "host"};
-  tess_fatal(TESS_ERROR_MEMORY,
-             "out of %s memory: %" PRId64 " bytes were asked for, with %" PRId64 " in use",
-             names[device->backend ? space : TESS_SPACE_PAGEABLE], bytes, pool->live_bytes);
+  return TESS_REFUSE(TESS_ERROR_MEMORY,
+                     "out of %s memory: %" PRId64 " bytes were asked for, with %" PRId64 " in use",
+                     names[device->backend ? space : TESS_SPACE_PAGEABLE], bytes, pool->live_bytes);
 }
 
 /* All ones are NaN in every float. */
@@ -108,8 +108,8 @@ static void destroy_buffer(void *self) {
   tess_device *device = buffer->device;
   if (buffer->block) poison(buffer);
   if (buffer->block && buffer->space == TESS_SPACE_PINNED) {
-    *TESS_APPEND(device->retired) =
-        (tess_retired_block){buffer->block, tess_device_record(device, device->compute)};
+    tess_event *event = tess_device_record(device, device->compute);
+    *TESS_APPEND(device->retired) = (tess_retired_block){buffer->block, event};
   } else if (buffer->block) {
     tess_pool_give(device->pools[buffer->space], buffer->block);
   }
@@ -125,13 +125,20 @@ tess_buffer *tess_buffer_wrap(tess_device *device, tess_space space, void *data)
   return buffer;
 }
 
-tess_buffer *tess_buffer_create(tess_device *device, tess_space space, int64_t bytes) {
-  tess_buffer *buffer = tess_buffer_wrap(device, space, NULL);
-  if (bytes == 0) return buffer;
+tess_buffer *tess_buffer_try_create(tess_device *device, tess_space space, int64_t bytes) {
+  TESS_AUTO(tess_buffer) buffer = tess_buffer_wrap(device, space, NULL);
+  if (bytes == 0) return TESS_TAKE(buffer);
   buffer->block = take_block(device, buffer->space, bytes);
+  if (!buffer->block) return NULL;
   buffer->data = buffer->block->data;
   buffer->bytes = bytes;
   if (!device->backend) poison(buffer); /* fresh pages are zero, which hides a missing write */
+  return TESS_TAKE(buffer);
+}
+
+tess_buffer *tess_buffer_create(tess_device *device, tess_space space, int64_t bytes) {
+  tess_buffer *buffer = tess_buffer_try_create(device, space, bytes);
+  if (!buffer) tess_fatal(TESS_ERROR_MEMORY, "%s", tess_failure_message());
   return buffer;
 }
 

@@ -67,6 +67,8 @@ void tess_device_close(tess_device *device);
 /* Uninitialised and aligned to 256 bytes, with one reference. The host may write a new pinned
  * buffer at once. Running out of memory ends the job. */
 tess_buffer *tess_buffer_create(tess_device *device, tess_space space, int64_t bytes);
+/* The same, but with no memory it gives NULL and a message. */
+tess_buffer *tess_buffer_try_create(tess_device *device, tess_space space, int64_t bytes);
 tess_buffer *tess_buffer_wrap(tess_device *device, tess_space space, void *data);
 
 /* Whether the host can read it, after tess_device_finish. */

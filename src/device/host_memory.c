@@ -8,6 +8,7 @@
 #include "core/clock.h"
 #include "core/integer.h"
 #include "core/memory.h"
+#include "core/thread.h"
 #include "device/pool.h"
 
 /* Large enough for any machine, and small enough to add to. cgroup v1 writes no limit as 2^63. */
@@ -124,7 +125,8 @@ static void add_cgroups(const char *mount, const char *top, bool unified) {
   if (*path != '\0' && *path != '/') return;
   for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
     *end = '\0';
-    *TESS_APPEND(cgroups) = (cgroup){tess_format("%s%s", mount, path), unified};
+    const cgroup found = {tess_format("%s%s", mount, path), unified};
+    *TESS_APPEND(cgroups) = found;
   }
 }
 
@@ -163,26 +165,24 @@ static void find_cgroups(const char *root) {
 }
 
 void tess_host_memory_watch(const char *root, int rank_count) {
-  pthread_mutex_lock(&lock);
+  TESS_LOCK(&lock);
   while (cgroups.count > 0) free(cgroups.items[--cgroups.count].folder);
+  char *path = tess_format("%s/proc", root);
   free(proc);
-  proc = tess_format("%s/proc", root);
+  proc = path;
   ranks = rank_count;
   allowance = 0;
   find_cgroups(root);
-  pthread_mutex_unlock(&lock);
 }
 
 int64_t tess_host_memory_room(void) {
-  pthread_mutex_lock(&lock);
-  const int64_t room = read_room();
-  pthread_mutex_unlock(&lock);
-  return room;
+  TESS_LOCK(&lock);
+  return read_room();
 }
 
 /* A rank allows itself half of its share of the room, so all together cannot overdraw it. */
 bool tess_host_memory_claim(int64_t bytes) {
-  pthread_mutex_lock(&lock);
+  TESS_LOCK(&lock);
   const double now = tess_seconds();
   if (bytes > allowance || now > allowance_end) {
     const int64_t room = read_room();
@@ -191,6 +191,5 @@ bool tess_host_memory_claim(int64_t bytes) {
   }
   const bool fits = bytes <= allowance;
   if (fits) allowance -= bytes;
-  pthread_mutex_unlock(&lock);
   return fits;
 }

@@ -5,6 +5,7 @@
 #include "array/excerpt.h"
 #include "core/shape.h"
 #include "device/staging.h"
+#include "io/formats/file.h"
 #include "io/formats/selection.h"
 #include "io/storage/disk.h"
 
@@ -51,6 +52,7 @@ static tess_status write_array(tess_file *file, int64_t index, FILE *stream) {
 }
 
 tess_status tess_file_print(tess_file *file, int64_t index, FILE *stream) {
+  TESS_CATCH(tess_file_context(file), catch_point.status);
   tess_file_entry entry = {.size = sizeof entry};
   TESS_TRY(tess_file_read_entry(file, index, &entry));
   TESS_TRY(tess_entry_check(&file->manifest.entries[index]));

@@ -17,6 +17,7 @@ static tess_status find_readable(const tess_file *file, int64_t index, const tes
 
 tess_status tess_file_read(tess_file *file, int64_t index, int64_t start, int64_t count,
                            void *values) {
+  TESS_CATCH(tess_file_context(file), catch_point.status);
   const tess_entry *entry = NULL;
   TESS_TRY(find_readable(file, index, &entry));
   const int64_t total = tess_shape_count(entry->shape);
@@ -79,6 +80,7 @@ static tess_status select_box(const tess_entry *entry, const tess_file_box *give
 
 tess_status tess_file_read_box(tess_file *file, int64_t index, const tess_file_box *box,
                                void *values) {
+  TESS_CATCH(tess_file_context(file), catch_point.status);
   const tess_entry *entry = NULL;
   TESS_TRY(find_readable(file, index, &entry));
   tess_selection selection = {0};

@@ -276,7 +276,7 @@ tess_array *tess_file_load(tess_file *file, const char *name, const tess_shardin
   }
   TESS_TRY_HANDLE(tess_file_check_context(file));
   tess_context *ctx = file->handle.context;
-  TESS_ENTER(ctx);
+  TESS_ENTER_ARRAY(ctx, __func__);
   const tess_entry *entry = NULL;
   if (tess_comm_agree(ctx->comm, check_load(file, name, sharding, &entry)) != TESS_OK || !entry) {
     return NULL;
@@ -290,8 +290,8 @@ tess_array *tess_file_load(tess_file *file, const char *name, const tess_shardin
   const bool is_whole = tess_group_of(ctx)->lockstep && sharding->form != TESS_FORM_OPAQUE;
   const tess_scope scope = tess_scope_open(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
-  tess_array *array = tess_array_create(ctx, entry->dtype, entry->shape,
-                                        is_whole ? tess_sharding_replicated(ctx) : sharding);
+  tess_array *array = tess_array_create_together(
+      ctx, entry->dtype, entry->shape, is_whole ? tess_sharding_replicated(ctx) : sharding);
   /* Other formats have names that a state would refuse. */
   const tess_rename rename = {"array", name};
   tess_state *state = tess_state_create(ctx);
@@ -308,6 +308,6 @@ tess_array *tess_load(tess_context *ctx, const char *path, const char *name,
     tess_passed_null();
     return NULL;
   }
-  TESS_ENTER(ctx);
+  TESS_ENTER_ARRAY(ctx, __func__);
   return TESS_YIELD(tess_file_load(tess_file_open(ctx, path, NULL), name, sharding));
 }

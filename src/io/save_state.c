@@ -140,7 +140,7 @@ static tess_saving *create(const tess_state *state, const char *path,
 
 static tess_saving *begin(tess_state *state, const char *path, const tess_save_options *options,
                           bool in_background) {
-  TESS_ENTER(state->handle.context);
+  TESS_ENTER_HANDLE(state->handle.context);
   TESS_AUTO(tess_saving) saving = create(state, path, options, in_background);
   if (!saving) return NULL;
   TESS_TRY_HANDLE(start_from_state(saving, state));
@@ -202,7 +202,7 @@ tess_written_save *tess_save_write(tess_state *state, const char *path,
                                    const tess_save_options *options) {
   if (!state) return tess_passed_null(), NULL;
   tess_context *ctx = state->handle.context;
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .path = path));
   TESS_AUTO(tess_saving) saving = create(state, path, options, false);

@@ -248,7 +248,7 @@ tess_transfer *tess_transfer_create(tess_state *source, tess_state *target,
   if (target->handle.context != ctx) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the two states belong to different contexts");
   }
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, NULL));
   __attribute__((cleanup(clear_entries))) entry_list from = {0};

@@ -91,7 +91,7 @@ tess_manager *tess_manager_open(tess_state *state, const char *folder, int64_t *
   if (!state || !folder || !step) return tess_passed_null(), NULL;
   if (!*folder) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the checkpoint folder's name is empty");
   tess_context *ctx = ((const tess_handle *)state)->context;
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .path = folder));
   TESS_AUTO(tess_manager) manager = TESS_NEW(tess_manager, 1);

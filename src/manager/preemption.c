@@ -72,7 +72,7 @@ static tess_status find_deadline(tess_preemption_options options, double *deadli
 
 tess_preemption *tess_preemption_create(tess_context *ctx, const tess_preemption_options *given) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, NULL));
   tess_preemption_options options;

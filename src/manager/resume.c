@@ -36,6 +36,11 @@ tess_status tess_manager_list(const tess_manager *manager, tess_step_list *list)
   return TESS_OK;
 }
 
+static tess_status ask_user(const tess_manager_options *options, tess_file *file) {
+  TESS_CALL_OUT;
+  return options->accept(file, options->accept_argument);
+}
+
 static tess_status restore_step(const tess_manager *manager, int64_t step, char **note) {
   TESS_ENTER(manager->ctx);
   TESS_AUTO_FREE char *path = tess_folder_step_path(&manager->folder, step);
@@ -49,7 +54,7 @@ static tess_status restore_step(const tess_manager *manager, int64_t step, char 
   }
   const tess_manager_options *options = &manager->options;
   if (options->accept) {
-    TESS_TRY(tess_comm_agree(manager->ctx->comm, options->accept(file, options->accept_argument)));
+    TESS_TRY(tess_comm_agree(manager->ctx->comm, ask_user(options, file)));
   }
   if (options->restore) {
     TESS_TRY(tess_comm_agree(manager->ctx->comm,

@@ -20,8 +20,8 @@ tess_array *tess_dropout(tess_array *x, double probability, uint64_t seed) {
   }
   TESS_TRY_HANDLE(tess_operand_settle(x));
   const tess_memory_kind memory = tess_compute_memory(x->sharding->spec.memory_kind);
-  tess_array *draws =
-      tess_array_create(ctx, TESS_F32, x->shape, tess_sharding_placed(ctx, x->sharding, memory));
+  tess_array *draws = tess_array_create_together(ctx, TESS_F32, x->shape,
+                                                 tess_sharding_placed(ctx, x->sharding, memory));
   tess_lineage_follow(draws, operands, 1);
   tess_array_draw(draws, TESS_SEQUENCE_UNIFORM, seed);
   tess_array *kept = tess_with_number(TESS_FORMULA_greater_equal, draws, probability);

@@ -75,10 +75,12 @@ static tess_status apply_gradient(tess_node *node, tess_array *gradient) {
     part_tiles[i] = tess_array_describe_tile(parts[i]);
   }
   const tess_tile output = tess_array_describe_tile(result), dy_tile = tess_array_describe_tile(dy);
-  TESS_TRY(tess_comm_agree(
-      ctx->comm, result->held
-                     ? options->gradient(inputs, &output, &dy_tile, part_tiles, options->argument)
-                     : TESS_OK));
+  tess_status mine = TESS_OK;
+  if (result->held) {
+    TESS_CALL_OUT;
+    mine = options->gradient(inputs, &output, &dy_tile, part_tiles, options->argument);
+  }
+  TESS_TRY(tess_comm_agree(ctx->comm, mine));
   const bool repeats = result->held && !is_first_replica(result);
   for (int i = 0; i < count; i++) {
     if (!parts[i]) continue;
@@ -148,7 +150,7 @@ tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *given, int co
   for (int i = 0; i < count; i++) inputs[i] = given[i];
   if (!inputs[0]) return tess_passed_null(), NULL;
   tess_context *ctx = tess_context_of(inputs[0]);
-  TESS_ENTER(ctx);
+  TESS_ENTER_ARRAY(ctx, __func__);
   tess_array *tiles[TESS_MAX_INPUTS] = {inputs[0]};
   TESS_TRY_HANDLE(prepare_inputs(inputs, count, tiles));
   if (!kernel) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_apply was given no kernel");
@@ -164,12 +166,16 @@ tess_array *tess_apply(tess_tile_kernel kernel, tess_array *const *given, int co
   const bool records = asked.gradient && tess_tape_wants(inputs, count);
   if (records) TESS_TRY_HANDLE(check_differentiable(inputs, count, sharding));
 
-  tess_array *result = tess_array_create(ctx, dtype, shape, sharding);
+  tess_array *result = tess_array_create_together(ctx, dtype, shape, sharding);
   tess_tile described[TESS_MAX_INPUTS];
   for (int i = 0; i < count; i++) described[i] = tess_array_describe_tile(tiles[i]);
   const tess_tile output = tess_array_describe_tile(result);
-  TESS_TRY_HANDLE(tess_comm_agree(
-      ctx->comm, result->held ? kernel(described, &output, asked.argument) : TESS_OK));
+  tess_status mine = TESS_OK;
+  if (result->held) {
+    TESS_CALL_OUT;
+    mine = kernel(described, &output, asked.argument);
+  }
+  TESS_TRY_HANDLE(tess_comm_agree(ctx->comm, mine));
   if (records) {
     tess_node *node = tess_tape_record(result, apply_gradient, inputs, count, &asked, sizeof asked);
     for (int i = 0; i < count; i++) tess_node_save(node, tiles[i]);

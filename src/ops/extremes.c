@@ -71,6 +71,7 @@ static tess_array *first_of_tiles(tess_array *terms, const tess_extremes *found,
   tess_array *nowhere = tess_array_create(ctx, TESS_I64, terms->shape, found->indices->sharding);
   tess_array_generate(nowhere, TESS_SEQUENCE_CONSTANT, 0x1p63, 0);
   if (found->tile->count == 0) return nowhere;
+  TESS_ON_OWN_TILES;
   tess_array *wins = is_extreme(tess_tile_alone(terms), tess_tile_alone(best));
   tess_array *places = globally(tess_tile_alone(found->indices), found->tile, axes);
   const tess_array *offered = tess_select_values(wins, places, tess_tile_alone(nowhere));

@@ -67,7 +67,7 @@ static int own_part(const tess_array *array, int axis) {
 /* Adds to each tile of `sum` what the grown tile `offset` places away has of it. */
 static bool add_overlaps(tess_array *sum, tess_array *grown, const growth *g, int64_t offset) {
   tess_context *ctx = tess_context_of(sum);
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   int64_t *starts = tess_cuts_create(ctx, g->parts), *stops = tess_cuts_create(ctx, g->parts);
   const int own = own_part(sum, g->axis);
   int64_t index[TESS_MAX_DIMS] = {0};
@@ -172,7 +172,7 @@ tess_array *tess_halo(tess_array *x, const tess_halo_options *options) {
 
   const tess_sharding *sharding = tess_sharding_in_scope(ctx, &spec);
   tess_array *result =
-      tess_array_create(ctx, x->dtype, shape, tess_sharding_reachable(ctx, sharding));
+      tess_array_create_together(ctx, x->dtype, shape, tess_sharding_reachable(ctx, sharding));
   if (reaches_outside) tess_array_generate(result, TESS_SEQUENCE_CONSTANT, asked.fill, 0);
   tess_array_move_to_map(x, map, result->buffer, tess_array_strided(result));
   result = tess_array_move(result, sharding);

@@ -158,6 +158,13 @@ tess_array *tess_tile_alone(const tess_array *array) {
   return tess_tile_under(array, &array->layout);
 }
 
+bool tess_set_recovers(bool recovers) {
+  tess_catch_point *point = tess_catcher();
+  const bool before = point && point->recovers;
+  if (point) point->recovers = recovers;
+  return before;
+}
+
 tess_array *tess_array_zeros(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                              const tess_sharding *sharding) {
   tess_array *zeros = tess_array_create(ctx, dtype, shape, sharding);

@@ -21,7 +21,7 @@ void tess_call_end(const tess_call *call);
 #define TESS_CALL(ctx, operation)                                 \
   __attribute__((cleanup(tess_call_end))) const tess_call named = \
       tess_call_begin((ctx), (operation));                        \
-  TESS_ENTER_AS(ctx, operation)
+  TESS_ENTER_ARRAY(ctx, operation)
 
 /* Begins a public operation on up to three variables. It declares `operands` and `ctx`, opens the
  * frame, and returns NULL unless all the operands can be read. Both the list and the variables then
@@ -95,6 +95,13 @@ tess_array *tess_tile_as(const tess_array *array, tess_shape shape, const tess_s
  * nothing, so each rank may do its own. The second form lays other axes over its memory. */
 tess_array *tess_tile_alone(const tess_array *array);
 tess_array *tess_tile_under(const tess_array *array, const tess_layout *layout);
+
+/* For a block that runs operations on such arrays, on some ranks only. Their results are then not
+ * made together, so no memory for one is a fault. */
+bool tess_set_recovers(bool recovers);
+static inline void tess_restore_recovers(const bool *recovers) { tess_set_recovers(*recovers); }
+#define TESS_ON_OWN_TILES \
+  __attribute__((cleanup(tess_restore_recovers))) const bool recovered = tess_set_recovers(false)
 
 /* Local. Zeros that kernels can write. */
 tess_array *tess_array_zeros(tess_context *ctx, tess_dtype dtype, tess_shape shape,

@@ -64,8 +64,8 @@ tess_status tess_pointwise_prepare(tess_pointwise *call, tess_dtype dtype,
   TESS_TRY(tess_rule_choose(&rule, given, used, is_linear && are_like_terms(given, used)));
   const tess_sharding *lead = rule.lead->sharding;
   if (lead->form == TESS_FORM_IRREGULAR && tess_shape_equal(rule.lead->shape, shape)) {
-    call->result = tess_array_create(rule.ctx, dtype, shape,
-                                     tess_sharding_placed(rule.ctx, lead, rule.base.memory_kind));
+    call->result = tess_array_create_together(
+        rule.ctx, dtype, shape, tess_sharding_placed(rule.ctx, lead, rule.base.memory_kind));
     tess_rule_place_rows(&rule, call->result, tess_labels_from(0, shape.ndim));
     for (int i = 0; i < used; i++)
       TESS_TRY(place_irregular(call->result, given[i].array, inputs[i]));

@@ -120,7 +120,8 @@ static tess_array *recut(tess_array *x, const grouping *all, tess_shape shape, t
   TESS_TRY_HANDLE(tess_operand_settle(x));
   spec.partial = 0;
   spec.memory_kind = tess_compute_memory(spec.memory_kind);
-  tess_array *result = tess_array_create(ctx, x->dtype, shape, tess_sharding_in_scope(ctx, &spec));
+  tess_array *result =
+      tess_array_create_together(ctx, x->dtype, shape, tess_sharding_in_scope(ctx, &spec));
   box_list list = {0};
   recutting own = {0};
   for (int rank = 0; rank < ctx->rank_count; rank++) {

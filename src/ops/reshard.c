@@ -24,7 +24,7 @@ static tess_status check_move(tess_array *array, const tess_sharding *sharding) 
 static tess_array *reshard(const char *operation, tess_array *array, const tess_sharding *sharding,
                            tess_array *(*move)(tess_array *, const tess_sharding *)) {
   if (!array) return tess_passed_null(), NULL;
-  TESS_ENTER_AS(tess_context_of(array), operation);
+  TESS_ENTER_ARRAY(tess_context_of(array), operation);
   TESS_TRY_HANDLE(check_move(array, sharding));
   array = tess_array_fetch(array);
   if (!array) return NULL;

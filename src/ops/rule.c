@@ -127,8 +127,8 @@ tess_spec tess_rule_spec(const tess_rule *rule, int ndim, tess_labels labels,
 tess_array *tess_rule_result(const tess_rule *rule, tess_dtype dtype, tess_shape shape,
                              tess_labels labels, tess_reduction reduction) {
   const tess_spec spec = tess_rule_spec(rule, shape.ndim, labels, reduction);
-  tess_array *result =
-      tess_array_create(rule->ctx, dtype, shape, tess_sharding_for(rule->lead, shape, &spec));
+  tess_array *result = tess_array_create_together(rule->ctx, dtype, shape,
+                                                  tess_sharding_for(rule->lead, shape, &spec));
   tess_rule_place_rows(rule, result, labels);
   return result;
 }

@@ -158,7 +158,7 @@ tess_array *tess_concatenate(tess_array *const *given, int count, int axis) {
   spec.splits[axis].cuts = NULL;
   spec.memory_kind = tess_compute_memory(spec.memory_kind);
   tess_array *result =
-      tess_array_create(ctx, arrays[0]->dtype, shape, tess_sharding_in_scope(ctx, &spec));
+      tess_array_create_together(ctx, arrays[0]->dtype, shape, tess_sharding_in_scope(ctx, &spec));
   for (int i = 0; i < count; i++) TESS_TRY_HANDLE(fill_part(result, axis, arrays[i], starts[i]));
   const size_t size = ((size_t)count + 2) * sizeof *details;
   tess_node_set_linear(

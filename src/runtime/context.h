@@ -2,10 +2,12 @@
 #ifndef TESS_RUNTIME_CONTEXT_H
 #define TESS_RUNTIME_CONTEXT_H
 
+#include <pthread.h>
 #include <tessera/context.h>
 
 #include "comm/comm.h"
 #include "core/status.h"
+#include "core/unwind.h"
 
 typedef struct tess_scope_level {
   tess_handle handles; /* the head of a ring */
@@ -47,7 +49,9 @@ struct tess_context {
   char *device_note, *transport_note;
   char *transport_name;
   char *trace_path;
-  int shared_file; /* the memfd that holds the pool, or -1 */
+  tess_fault *fault; /* NULL unless faults are returned as statuses */
+  pthread_t caller;  /* the thread of the last call */
+  int shared_file;   /* the memfd that holds the pool, or -1 */
 
   tess_scope_level root;
   tess_scope_level *scope; /* the innermost */
@@ -80,21 +84,49 @@ static inline bool tess_sums_are_exact(const tess_context *context) {
 void tess_scopes_begin(tess_context *ctx);
 void tess_scopes_end(tess_context *ctx);
 
-/* Makes this thread's faults end the context's job. Returns the route that it replaces. */
-tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation);
-
 /* Hands the maker's reference to the innermost scope, and returns the object. NULL passes by. */
 void *tess_scope_adopt(tess_context *ctx, void *object);
+
+/* Makes this thread's faults end the context's job, unless a catch point takes them. Returns the
+ * route that it replaces. */
+tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation);
+/* For a context that is closing. */
+void tess_context_forget_faults(const tess_context *ctx);
+
+/* For a catch point's `note`: stops the context, and tells its peers. */
+void tess_context_note_fault(void *ctx, tess_status status, const char *message);
+
+/* Arms the point, unless the thread is within a call that has one. False, with the point's status
+ * set, if a fault has stopped the context. */
+bool tess_context_catch(tess_context *ctx, tess_catch_point *point, const char *operation);
+
+static inline bool tess_returns_faults(const tess_context *ctx) { return ctx && ctx->fault; }
+
+/* Where the context returns faults, the function returns `failure` if one has stopped the context,
+ * and if one is raised before the function ends. A public call that opens no frame, but allocates,
+ * begins with this alone. */
+#define TESS_CATCH(ctx, failure)                                            \
+  TESS_CATCH_POINT(catch_point);                                            \
+  if (tess_returns_faults(ctx)) {                                           \
+    if (!tess_context_catch((ctx), &catch_point, __func__)) return failure; \
+    if (catch_point.armed) {                                                \
+      if (setjmp(catch_point.landing)) return failure;                      \
+    }                                                                       \
+  }                                                                         \
+  (void)0
 
 /* A frame is a scope for a call's temporaries. The outermost one also names the call in faults
  * and in the profile, and carries moves in flight forward. */
 typedef struct tess_frame {
   tess_scope scope;
+  const char *operation;
   tess_fault_route outer_route;
   tess_call_mark outer_call;
 } tess_frame;
 
+/* Beginning is apart from opening, since a fault in it must find the frame's cleanup in place. */
 tess_frame tess_frame_open(tess_context *ctx, const char *operation);
+void tess_frame_begin(const tess_frame *frame);
 void tess_frame_close(tess_frame *frame);
 
 /* Ends a span of the profile once the device has done the span's work. */
@@ -103,10 +135,26 @@ void tess_context_end_span(tess_context *ctx);
 /* Hands a handle of the frame's to the caller's scope, and returns it. NULL passes by. */
 void *tess_frame_yield(tess_frame *frame, void *result);
 
-/* `TESS_ENTER(ctx); ... return TESS_YIELD(result);` */
-#define TESS_ENTER_AS(ctx, operation) \
-  __attribute__((cleanup(tess_frame_close))) tess_frame frame = tess_frame_open((ctx), (operation))
+/* `TESS_ENTER(ctx); ...` begins a public call that returns a status, and `TESS_ENTER_HANDLE(ctx);
+ * ... return TESS_YIELD(result);` one that returns a handle. Each is TESS_CATCH and then a frame.
+ * TESS_ENTER_ARRAY is for a call that makes an array and changes nothing else, so that it can give
+ * up for lack of memory: see tess_array_create_together. */
+#define TESS_FRAME_AS(ctx, operation)                           \
+  __attribute__((cleanup(tess_frame_close))) tess_frame frame = \
+      tess_frame_open((ctx), (operation));                      \
+  tess_frame_begin(&frame)
+#define TESS_FRAME(ctx) TESS_FRAME_AS(ctx, __func__)
+#define TESS_ENTER_AS(ctx, operation)  \
+  TESS_CATCH(ctx, catch_point.status); \
+  TESS_FRAME_AS(ctx, operation)
+#define TESS_ENTER_HANDLE_AS(ctx, operation) \
+  TESS_CATCH(ctx, NULL);                     \
+  TESS_FRAME_AS(ctx, operation)
+#define TESS_ENTER_ARRAY(ctx, operation) \
+  TESS_ENTER_HANDLE_AS(ctx, operation);  \
+  catch_point.recovers = true
 #define TESS_ENTER(ctx) TESS_ENTER_AS(ctx, __func__)
+#define TESS_ENTER_HANDLE(ctx) TESS_ENTER_HANDLE_AS(ctx, __func__)
 #define TESS_YIELD(result) tess_frame_yield(&frame, (result))
 
 /* For a call that runs a function of the user's. Until the block ends, calls
@@ -120,6 +168,7 @@ typedef struct tess_handover {
 tess_handover tess_handover_begin(tess_context *ctx);
 void tess_handover_end(const tess_handover *handover);
 #define TESS_HAND_OVER(ctx)                                                  \
+  TESS_CALL_OUT;                                                             \
   __attribute__((cleanup(tess_handover_end))) const tess_handover handover = \
       tess_handover_begin(ctx)
 

@@ -33,7 +33,8 @@ static tess_status read_query(const tess_price_query *given, tess_price_query *q
 tess_status tess_price_rank(const tess_price_query *query, int rank, tess_rank_price *price) {
   tess_price_query read;
   TESS_TRY(read_query(query, &read));
-  const tess_context *ctx = read.source->handle.context;
+  tess_context *ctx = read.source->handle.context;
+  TESS_CATCH(ctx, catch_point.status);
   TESS_TRY(tess_rank_check(rank, ctx->rank_count));
   tess_rank_price found;
   TESS_TRY(tess_pricing_of_rank(&read, ctx->topology, rank, &found));
@@ -43,6 +44,7 @@ tess_status tess_price_rank(const tess_price_query *query, int rank, tess_rank_p
 tess_status tess_price_move(const tess_price_query *query, tess_price *price) {
   tess_price_query read;
   TESS_TRY(read_query(query, &read));
+  TESS_CATCH(read.source->handle.context, catch_point.status);
   tess_price found;
   TESS_TRY(tess_pricing_of_move(&read, read.source->handle.context->topology, &found));
   return TESS_WRITE_OPTIONS(tess_price, price, &found);

@@ -1,14 +1,9 @@
 /* Scopes, which own handles, and the frames that public calls run in. */
-#include <stdio.h>
-
 #include "core/options.h"
 #include "move/executor.h"
 #include "runtime/context.h"
 #include "runtime/group.h"
 #include "runtime/profile.h"
-
-/* An open context, whose job a fault outside any frame ends; or NULL. */
-static tess_context *_Atomic stray_fault_context;
 
 static void unlink_handle(tess_handle *handle) {
   handle->previous->next = handle->next;
@@ -30,10 +25,21 @@ void *tess_scope_adopt(tess_context *ctx, void *object) {
   return object;
 }
 
+static tess_status drop(void *handle) {
+  tess_drop(handle);
+  return TESS_OK;
+}
+
+/* It has no status to return, so a fault in it is left in the context for the next call. */
 void tess_release(void *handle) {
   if (!handle || !((tess_handle *)handle)->next) return;
   unlink_handle(handle);
-  tess_drop(handle);
+  tess_context *ctx = ((tess_handle *)handle)->context;
+  if (tess_returns_faults(ctx)) {
+    tess_run_catching(drop, handle, tess_context_note_fault, ctx);
+  } else {
+    tess_drop(handle);
+  }
 }
 
 tess_status tess_keep(void *handle) {
@@ -83,7 +89,6 @@ static void close_innermost(tess_context *ctx) {
 }
 
 void tess_scopes_end(tess_context *ctx) {
-  if (stray_fault_context == ctx) stray_fault_context = NULL;
   while (ctx->scope != &ctx->root) close_innermost(ctx);
   empty_level(&ctx->root);
   while (ctx->spare_scopes) {
@@ -95,6 +100,7 @@ void tess_scopes_end(tess_context *ctx) {
 
 tess_scope tess_scope_open(tess_context *ctx) {
   if (!ctx) return (tess_scope){0};
+  TESS_CATCH(ctx, (tess_scope){0});
   tess_scope_level *level = ctx->spare_scopes ? ctx->spare_scopes : TESS_NEW(tess_scope_level, 1);
   ctx->spare_scopes = level->outer;
   begin_level(level, ctx->scope, ++ctx->serial);
@@ -116,6 +122,7 @@ tess_scope tess_scope_open_with(tess_context *ctx, const tess_scope_options *opt
   if (!ctx || TESS_READ_OPTIONS(tess_scope_options, &modes, options) != TESS_OK) {
     return (tess_scope){0};
   }
+  TESS_CATCH(ctx, (tess_scope){0});
   tess_group *group = group_asked_for(ctx, &modes);
   if (!group) return (tess_scope){0};
   const tess_scope scope = tess_scope_open(ctx);
@@ -159,49 +166,23 @@ tess_array *tess_scope_yield(tess_scope scope, tess_array *result) {
   return result;
 }
 
-static void end_job(void *owner, tess_status status, const char *operation, const char *cause) {
-  tess_context *ctx = owner;
-  char message[TESS_MESSAGE_BYTES];
-  snprintf(message, sizeof message, "rank %d, in %s: %s", ctx->rank, operation, cause);
-  if (ctx->settings.on_fault) {
-    ctx->settings.on_fault(status, message, ctx->settings.fault_argument);
-  } else {
-    fprintf(stderr, "tessera: %s\n", message);
-  }
-  const bool lost_peer = status == TESS_ERROR_COMMUNICATION || status == TESS_ERROR_TIMEOUT;
-  const int64_t chosen = lost_peer ? ctx->settings.lost_peer_status : 0;
-  const int exit_status = chosen ? (int)chosen : 1;
-  if (ctx->comm) tess_comm_abort(ctx->comm, exit_status);
-  fflush(NULL);
-  _Exit(exit_status);
-}
-
-static void end_job_for_stray(tess_status status, const char *cause) {
-  tess_context *ctx = stray_fault_context;
-  if (ctx) end_job(ctx, status, "a local call", cause);
-}
-
-tess_fault_route tess_context_route_faults(tess_context *ctx, const char *operation) {
-  if (ctx->comm && stray_fault_context != ctx) {
-    stray_fault_context = ctx;
-    tess_route_stray_faults(end_job_for_stray);
-  }
-  if (ctx->comm) ctx->comm->operation = operation;
-  return tess_route_faults((tess_fault_route){end_job, ctx, operation});
-}
-
 tess_frame tess_frame_open(tess_context *ctx, const char *operation) {
-  tess_frame frame = {.scope = tess_scope_open(ctx)};
+  tess_frame frame = {.scope = tess_scope_open(ctx), .operation = operation};
   if (ctx->frame_depth++ > 0) return frame;
   frame.outer_route = tess_context_route_faults(ctx, operation);
   frame.outer_call = tess_failures_enter_call();
-  tess_span_begin(ctx->profile, operation, 1, 0);
-  if (ctx->executor) tess_executor_advance(ctx->executor);
   return frame;
 }
 
+void tess_frame_begin(const tess_frame *frame) {
+  tess_context *ctx = frame->scope.context;
+  if (ctx->frame_depth > 1) return;
+  tess_span_begin(ctx->profile, frame->operation, 1, 0);
+  if (ctx->executor) tess_executor_advance(ctx->executor);
+}
+
 void tess_context_end_span(tess_context *ctx) {
-  if (!ctx->profile) return;
+  if (!ctx->profile || tess_has_faulted(ctx->fault)) return;
   tess_device_finish(ctx->device);
   tess_span_end(ctx->profile);
 }
@@ -210,10 +191,13 @@ void tess_frame_close(tess_frame *frame) {
   tess_scope_close(frame->scope);
   tess_context *ctx = frame->scope.context;
   if (--ctx->frame_depth > 0) return;
+  const tess_catch_point *point = tess_catcher();
   if (ctx->device) tess_device_release_workspace(ctx->device);
   tess_context_end_span(ctx);
   tess_failures_leave_call(frame->outer_call);
   tess_route_faults(frame->outer_route);
+  /* No result may be trusted after a fault that another thread, or a call within this one, met. */
+  if (point && !point->unwinding && ctx->comm) tess_comm_raise_recorded_fault(ctx->comm);
 }
 
 void *tess_frame_yield(tess_frame *frame, void *result) {

@@ -30,12 +30,14 @@ static tess_devices default_devices(const tess_context *ctx) {
 
 tess_mesh *tess_mesh_create(tess_context *ctx, const char *axes) {
   if (!ctx || !axes) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   const tess_devices all = default_devices(ctx);
   return tess_scope_adopt(ctx, tess_mesh_parse(axes, all.ranks, (int)all.count, ctx->rank_count));
 }
 
 tess_mesh *tess_mesh_create_on(tess_context *ctx, const char *axes, const int *devices, int count) {
   if (!ctx || !axes || !devices) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   return tess_scope_adopt(ctx, tess_mesh_parse(axes, devices, count, ctx->rank_count));
 }
 
@@ -82,11 +84,13 @@ static tess_status read_placement(tess_context *ctx, const tess_sharding_options
 
 tess_sharding *tess_sharding_single(tess_context *ctx, int device) {
   if (!ctx) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   return adopt(ctx, tess_make_single((tess_placement){{&device, 1, ctx->rank_count}}));
 }
 
 tess_sharding *tess_sharding_even(tess_context *ctx, tess_shape shape, tess_shape shard,
                                   const tess_sharding_options *options) {
+  TESS_CATCH(ctx, NULL);
   tess_placement placement = {0};
   TESS_TRY_HANDLE(read_placement(ctx, options, &placement, NULL));
   return adopt(ctx, tess_make_even(shape, shard, placement));
@@ -94,6 +98,7 @@ tess_sharding *tess_sharding_even(tess_context *ctx, tess_shape shape, tess_shap
 
 tess_sharding *tess_sharding_concrete(tess_context *ctx, tess_shape shape, const tess_shape *shards,
                                       int count, const tess_sharding_options *options) {
+  TESS_CATCH(ctx, NULL);
   tess_placement placement = {0};
   tess_shards given = {shards, count};
   TESS_TRY_HANDLE(read_placement(ctx, options, &placement, &given.origins));
@@ -101,6 +106,7 @@ tess_sharding *tess_sharding_concrete(tess_context *ctx, tess_shape shape, const
 }
 
 tess_sharding *tess_sharding_opaque(tess_context *ctx, const tess_sharding_options *options) {
+  TESS_CATCH(ctx, NULL);
   tess_placement placement = {0};
   TESS_TRY_HANDLE(read_placement(ctx, options, &placement, NULL));
   return adopt(ctx, tess_make_opaque(placement));
@@ -108,11 +114,13 @@ tess_sharding *tess_sharding_opaque(tess_context *ctx, const tess_sharding_optio
 
 tess_sharding *tess_sharding_named(tess_mesh *mesh, const char *spec) {
   if (!mesh || !spec) return PASSED_NULL(NULL);
+  TESS_CATCH(mesh->handle.context, NULL);
   return adopt(mesh->handle.context, tess_spec_parse(mesh, spec));
 }
 
 tess_sharding *tess_sharding_split(tess_context *ctx, int axis) {
   if (!ctx) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   if (axis < 0 || axis >= TESS_MAX_DIMS) {
     return TESS_REFUSE(
         TESS_ERROR_ARGUMENT, "the axis to split is 0 to %d, not %d%s", TESS_MAX_DIMS - 1, axis,
@@ -125,12 +133,14 @@ tess_sharding *tess_sharding_split(tess_context *ctx, int axis) {
 
 tess_sharding *tess_sharding_replicated(tess_context *ctx) {
   if (!ctx) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   return adopt(ctx, tess_sharding_from_spec(&(tess_spec){.mesh = default_ranks(ctx)}));
 }
 
 tess_sharding *tess_sharding_in_memory(const tess_sharding *sharding,
                                        tess_memory_kind memory_kind) {
   if (!sharding) return PASSED_NULL(NULL);
+  TESS_CATCH(sharding->handle.context, NULL);
   TESS_TRY_HANDLE(tess_memory_kind_check(memory_kind));
   return adopt(sharding->handle.context, tess_sharding_copy(sharding, memory_kind));
 }
@@ -167,6 +177,7 @@ uint64_t tess_sharding_hash(const tess_sharding *sharding) {
 tess_status tess_sharding_shard(const tess_sharding *sharding, tess_shape shape, int rank,
                                 tess_shard *shard) {
   if (!sharding || !shard) return tess_passed_null();
+  TESS_CATCH(sharding->handle.context, catch_point.status);
   if (sharding->form == TESS_FORM_OPAQUE) {
     return tess_fail(TESS_ERROR_ARGUMENT, "an opaque sharding has no global index, so no shards");
   }
@@ -182,23 +193,27 @@ tess_status tess_sharding_shard(const tess_sharding *sharding, tess_shape shape,
 
 const char *tess_sharding_text(const tess_sharding *sharding) {
   if (!sharding) return PASSED_NULL(NULL);
+  TESS_CATCH(sharding->handle.context, NULL);
   if (!sharding->text) ((tess_sharding *)sharding)->text = tess_sharding_describe(sharding);
   return sharding->text;
 }
 
 tess_sharding *tess_sharding_parse(tess_context *ctx, const char *text) {
   if (!ctx || !text) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   return adopt(ctx, tess_text_parse(text, ctx->rank_count));
 }
 
 tess_status tess_sharding_to_ifrt(const tess_sharding *sharding, tess_ifrt_message message,
                                   void *bytes, size_t capacity, size_t *size) {
   if (!sharding || !size) return tess_passed_null();
+  TESS_CATCH(sharding->handle.context, catch_point.status);
   return tess_wire_write(sharding, message, bytes, capacity, size);
 }
 
 tess_sharding *tess_sharding_from_ifrt(tess_context *ctx, tess_ifrt_message message,
                                        const void *bytes, size_t size) {
   if (!ctx || (!bytes && size > 0)) return PASSED_NULL(NULL);
+  TESS_CATCH(ctx, NULL);
   return adopt(ctx, tess_wire_read(message, bytes, size, ctx->rank_count));
 }

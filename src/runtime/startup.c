@@ -8,6 +8,7 @@
 #include "comm/nodes.h"
 #include "comm/transport/link_transport.h"
 #include "comm/transport/shared_memory.h"
+#include "core/clock.h"
 #include "core/options.h"
 #include "device/host_memory.h"
 #include "kernels/cpu/blas.h"
@@ -88,6 +89,9 @@ static tess_status check_same_everywhere(const tess_context *ctx, const choices 
         TESS_ERROR_ARGUMENT, "%s differs from rank 0's: %s %s", mine[i].name,
         ctx->comm->link->mpi_version ? "pass it with mpirun -x" : "give every rank the same",
         mine[i].name);
+  }
+  if (!tess_comm_alike(ctx->comm, ctx->fault != NULL)) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the option return_faults differs between the ranks");
   }
   return tess_comm_agree(ctx->comm, status);
 }
@@ -184,6 +188,9 @@ static tess_status open_ranks(tess_context *ctx, const tess_startup *startup,
   choices chosen = {0};
   const tess_status read = read_settings(given, &ctx->settings, &chosen);
   ctx->comm = tess_comm_open(startup->open_link(startup->argument));
+  ctx->comm->fault = ctx->fault;
+  ctx->comm->interrupt = ctx->settings.interrupt;
+  ctx->comm->interrupt_argument = ctx->settings.interrupt_argument;
   ctx->rank = ctx->comm->rank;
   ctx->rank_count = ctx->comm->rank_count;
   TESS_TRY(tess_comm_find_nodes(ctx->comm));
@@ -232,32 +239,76 @@ static void close_transports(tess_comm *comm) {
   if (network) network->close(network);
 }
 
-static tess_status close_context(tess_context *ctx) {
-  const tess_fault_route outer = tess_context_route_faults(ctx, "tess_finalize");
-  if (ctx->root.group) tess_scope_run_on(ctx, ctx->root.group);
+/* Collective: all of the closing that needs the other ranks. */
+static tess_status finish_together(tess_context *ctx) {
+  TESS_CATCH(ctx, catch_point.status);
+  if (ctx->comm) ctx->comm->operation = "tess_finalize";
   tess_status status = await_stragglers(ctx->comm);
   if (ctx->executor) tess_executor_drain(ctx->executor);
   tess_scopes_end(ctx);
-  tess_executor_free(TESS_TAKE(ctx->executor));
-  tess_plan_cache_free(ctx->plans);
-  tess_groups_end(ctx);
   if (ctx->device) tess_device_finish(ctx->device);
   if (ctx->profile) {
-    TESS_AUTO(tess_profile) profile = TESS_TAKE(ctx->profile);
     const tess_status reported =
-        tess_profile_report(profile, ctx->comm, ctx->settings.profile != 0, ctx->trace_path);
+        tess_profile_report(ctx->profile, ctx->comm, ctx->settings.profile != 0, ctx->trace_path);
     if (reported != TESS_OK) status = reported;
   }
-  if (ctx->comm) {
-    tess_comm_barrier(ctx->comm);
-    close_transports(ctx->comm);
-  } else {
-    tess_topology_free(ctx->topology);
+  if (ctx->comm) tess_comm_barrier(ctx->comm);
+  return status;
+}
+
+/* After a fault the context's own waits fail at once, but the GPU may yet finish its work. */
+static void wait_briefly(void *owner, bool (*done)(void *), void *argument, const char *what) {
+  enum { MOST_SECONDS = 10, PAUSE_MICROSECONDS = 1000 };
+  (void)owner;
+  for (const double end = tess_seconds() + MOST_SECONDS; !done(argument);) {
+    if (tess_seconds() > end) tess_fatal(TESS_ERROR_TIMEOUT, "gave up waiting for %s", what);
+    usleep(PAUSE_MICROSECONDS);
   }
+}
+
+/* After a fault, the moves that were under way keep their buffers and their scratch for good, since
+ * a peer or MPI may still read them. */
+static tess_status close_device_and_transports(void *argument) {
+  tess_context *ctx = argument;
+  const bool has_faulted = tess_has_faulted(ctx->fault);
+  if (has_faulted && ctx->device) ctx->device->settings.waiter.until = wait_briefly;
+  if (!has_faulted) tess_executor_free(TESS_TAKE(ctx->executor));
+  if (ctx->comm) close_transports(ctx->comm);
   tess_device_close(ctx->device);
+  return TESS_OK;
+}
+
+static tess_status close_comm(void *comm) {
+  tess_comm_close(comm);
+  return TESS_OK;
+}
+
+/* Where faults are returned, one in a part of the closing leaks that part. */
+static void close_part(tess_context *ctx, tess_status (*close_it)(void *), void *argument) {
+  if (ctx->fault) {
+    tess_run_catching(close_it, argument, NULL, NULL);
+  } else {
+    close_it(argument);
+  }
+}
+
+static tess_status close_context(tess_context *ctx) {
+  const tess_fault_route outer = tess_context_route_faults(ctx, "tess_finalize");
+  if (ctx->root.group) tess_scope_run_on(ctx, ctx->root.group);
+  const bool had_faulted = tess_has_faulted(ctx->fault);
+  if (had_faulted && ctx->comm) tess_comm_leave(ctx->comm);
+  const tess_status status = had_faulted ? TESS_OK : finish_together(ctx);
+  tess_scopes_end(ctx);
+  tess_context_forget_faults(ctx);
+  tess_plan_cache_free(ctx->plans);
+  tess_groups_end(ctx);
+  if (ctx->profile) tess_profile_free(TESS_TAKE(ctx->profile));
+  close_part(ctx, close_device_and_transports, ctx);
   tess_route_faults(outer);
-  tess_comm_close(ctx->comm);
+  if (!ctx->comm) tess_topology_free(ctx->topology);
+  close_part(ctx, close_comm, ctx->comm);
   if (ctx->shared_file >= 0) close(ctx->shared_file);
+  if (!tess_has_faulted(ctx->fault)) free(ctx->fault); /* or MPI may still be sending its cause */
   free(ctx->device_note);
   free(ctx->transport_note);
   free(ctx->transport_name);
@@ -267,10 +318,20 @@ static tess_status close_context(tess_context *ctx) {
   return status;
 }
 
+static tess_status open_catching(tess_context *ctx, const tess_startup *startup,
+                                 const tess_init_options *options) {
+  TESS_CATCH(ctx, catch_point.status);
+  return open_ranks(ctx, startup, options);
+}
+
 tess_context *tess_context_open(const tess_startup *startup, const tess_init_options *options) {
   tess_context *ctx = create_context();
+  tess_init_options given = {0};
+  if (TESS_READ_OPTIONS(tess_init_options, &given, options) == TESS_OK && given.return_faults) {
+    ctx->fault = TESS_NEW(tess_fault, 1);
+  }
   const tess_fault_route outer = tess_context_route_faults(ctx, "tess_init");
-  const tess_status status = open_ranks(ctx, startup, options);
+  const tess_status status = open_catching(ctx, startup, options);
   tess_route_faults(outer);
   if (status == TESS_OK) return ctx;
   close_context(ctx);

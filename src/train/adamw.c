@@ -25,6 +25,7 @@ static tess_status apply(const tess_update_rule *rule, const tess_update *update
 
 tess_optimizer *tess_adamw_create(tess_context *ctx, const tess_adamw_options *given) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
+  TESS_CATCH(ctx, NULL);
   tess_adamw_options options = tess_adamw_defaults();
   if (given) TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_adamw_options, &options, given));
   TESS_TRY_HANDLE(tess_optimizer_check_range("beta1", options.beta1, 1));

@@ -22,7 +22,7 @@ static double value_of(wide_number number, const tess_array *array) {
 static void begin_reduction(tess_array *array, tess_share share, tess_reduction reduction,
                             void *result) {
   tess_context *ctx = tess_context_of(array);
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   const tess_array *tile = tess_array_contiguous(tess_array_reachable(array));
   const char *start = share.count ? tile->data + share.first * tess_dtype_size(tile->dtype) : NULL;
   const tess_reduce call = {.reduction = reduction,

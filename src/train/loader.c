@@ -9,6 +9,7 @@
 #include "core/integer.h"
 #include "core/options.h"
 #include "core/text.h"
+#include "io/state/state.h"
 #include "shard/sharding.h"
 #include "train/token_file.h"
 
@@ -95,7 +96,7 @@ tess_loader *tess_loader_open(tess_context *ctx, const char *path, int64_t batch
   if (!path) return tess_passed_null(), NULL;
   tess_loader_options options;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_loader_options, &options, given));
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   const tess_shape shape = TESS_SHAPE(batch, sequence);
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = TESS_I32, .shape = &shape, .seed = &options.seed,
@@ -212,7 +213,8 @@ tess_batch tess_loader_batch(const tess_loader *loader, int64_t step,
                              const tess_sharding *sharding) {
   if (!loader) return tess_passed_null(), (tess_batch){0};
   tess_context *ctx = loader->handle.context;
-  TESS_ENTER(ctx);
+  TESS_CATCH(ctx, (tess_batch){0});
+  TESS_FRAME(ctx);
   if (TESS_CHECK_CALL(ctx, .sharding = sharding, .number = &(double){(double)step}) != TESS_OK) {
     return (tess_batch){0};
   }
@@ -229,6 +231,7 @@ tess_batch tess_loader_batch(const tess_loader *loader, int64_t step,
 tess_status tess_state_add_position(tess_state *state, const char *prefix,
                                     tess_loader_position *position) {
   if (!state || !prefix || !position) return tess_passed_null();
+  TESS_CATCH(state->handle.context, catch_point.status);
   const char *const names[] = {"drawn", "seed", "sequence", "fingerprint"};
   int64_t *const fields[] = {&position->drawn, &position->seed, &position->sequence,
                              &position->fingerprint};
@@ -265,7 +268,8 @@ tess_batch tess_loader_next(tess_loader *loader, tess_loader_position *position,
                             const tess_sharding *sharding) {
   if (!loader || !position) return tess_passed_null(), (tess_batch){0};
   tess_context *ctx = loader->handle.context;
-  TESS_ENTER(ctx);
+  TESS_CATCH(ctx, (tess_batch){0});
+  TESS_FRAME(ctx);
   if (rows == 0) rows = loader->batch;
   const tess_shape shape = TESS_SHAPE(rows, loader->sequence);
   if (TESS_CHECK_CALL(ctx, .dtype = TESS_I32, .shape = &shape, .sharding = sharding,

@@ -123,11 +123,9 @@ static tess_array *run_pass(tess_batch_work *work, pass which, tess_running_mean
   for (int64_t i = 0; i < work->count; i++) {
     rows[i] = rows_of_each_tile(work->arrays[i], ranges, which.first);
   }
-  tess_micro_batch micro_batch = {.ranges = ranges};
+  __attribute__((cleanup(tess_micro_batch_end))) tess_micro_batch micro_batch = {.ranges = ranges};
   tess_micro_batch_begin(&micro_batch, inputs, rows, work->count);
-  tess_array *loss = take_loss(work, rows, which.last, mean);
-  tess_micro_batch_end(&micro_batch);
-  return tess_scope_yield(scope, loss);
+  return tess_scope_yield(scope, take_loss(work, rows, which.last, mean));
 }
 
 static tess_array *run_passes(tess_batch_work *work) {
@@ -155,7 +153,7 @@ static tess_array *run_passes(tess_batch_work *work) {
 static tess_array *run_batch(tess_batch_work *work, tess_batch batch, const char *operation) {
   if (!batch.inputs || !batch.targets) return tess_passed_null(), NULL;
   tess_context *ctx = tess_context_of(batch.inputs);
-  TESS_ENTER_AS(ctx, operation);
+  TESS_ENTER_HANDLE_AS(ctx, operation);
   if (batch.extra_count < 0 || (batch.extra_count > 0 && !batch.extras)) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the batch has no list of %" PRId64 " extras",
                        batch.extra_count);

@@ -102,7 +102,7 @@ static tess_array *updatable(tess_array *array) {
 static tess_status update_entry(const tess_optimizer *optimizer, tess_parameter_entry *entry,
                                 tess_update update) {
   tess_context *ctx = optimizer->handle.context;
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   tess_scope_open_with(ctx, TESS_OPTIONS(tess_scope_options, .no_tape = 1));
   tess_array *parts[TESS_MAX_PARTS] = {0};
   for (int part = 0; part < optimizer->part_count; part++) {
@@ -184,6 +184,7 @@ tess_status tess_optimizer_step(tess_optimizer *optimizer, double learning_rate)
 
 tess_array *tess_optimizer_gradient_norm(const tess_optimizer *optimizer) {
   if (!optimizer) return tess_passed_null(), NULL;
+  TESS_CATCH(optimizer->handle.context, NULL);
   if (optimizer->norm) return tess_array_alias(optimizer->norm);
   return TESS_REFUSE(TESS_ERROR_ARGUMENT, "there is no gradient norm before the first step");
 }

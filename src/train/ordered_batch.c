@@ -128,13 +128,14 @@ static tess_status fail_round(const ordered_batch *batch, tess_range own) {
 
 static tess_status run_round(ordered_batch *batch) {
   tess_context *ctx = tess_context_of(batch->work->arrays[0]);
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   ctx->scope->no_tape |= !batch->work->differentiates;
   ctx->scope->forbids_reshards = false;
   const int64_t count = batch->work->count;
   TESS_AUTO_FREE tess_array **rows = TESS_NEW(tess_array *, count);
   for (int64_t i = 0; i < count; i++) rows[i] = own_rows(batch, batch->work->arrays[i]);
   const tess_range own = own_range(batch);
+  __attribute__((cleanup(tess_micro_batch_end)))
   tess_micro_batch micro_batch = {.ranges = &own, .alone = true};
   tess_micro_batch_begin(&micro_batch, batch->work->arrays[0], rows, count);
   tess_scope_run_on(ctx, batch->alone);
@@ -148,7 +149,6 @@ static tess_status run_round(ordered_batch *batch) {
     add_term(batch, NULL, batch->weight);
     batch->weight_use = batch->last_use;
   }
-  tess_micro_batch_end(&micro_batch);
   batch->refused_a_write |= micro_batch.refused_a_write;
   if (loss) return TESS_OK;
   return micro_batch.refused_a_write ? tess_refuse_write_in_loss() : fail_round(batch, own);
@@ -164,7 +164,7 @@ static tess_array *deliver_sums(ordered_batch *batch, tess_context *ctx) {
                              replicated);
   for (int64_t i = 0; i < batch->uses.count; i++) {
     if (weight && i == batch->weight_use) continue;
-    TESS_ENTER(ctx);
+    TESS_FRAME(ctx);
     tess_array *sum = tess_ordered_sums_take(&batch->sums, i, batch->uses.items[i].shape);
     if (weight) sum = tess_over_weight(sum, weight);
     tess_node *parameter = batch->uses.items[i].parameter;

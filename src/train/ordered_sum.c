@@ -24,7 +24,7 @@ static void add_arrived(tess_ordered_sums *sums, struct tess_arriving_terms *arr
 
 void tess_ordered_sums_add(tess_ordered_sums *sums, int64_t index, tess_array *term, int givers) {
   tess_context *ctx = tess_context_of(term);
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   struct tess_arriving_terms *oldest = &sums->arriving[sums->additions++ % TESS_TERMS_IN_FLIGHT];
   add_arrived(sums, oldest);
 

@@ -60,7 +60,7 @@ static tess_status allow_restore(const void *self, const tess_coverage *coverage
 
 static tess_status start_afresh(const tess_optimizer *optimizer, tess_parameter_entry *entry) {
   tess_context *ctx = optimizer->handle.context;
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   entry->steps = 0;
   for (int part = TESS_FIRST_MOMENT; part < TESS_MAX_PARTS && entry->parts[part]; part++) {
     tess_array *moment = entry->parts[part];
@@ -74,7 +74,7 @@ static tess_status start_afresh(const tess_optimizer *optimizer, tess_parameter_
  * no gradient has reached it yet. */
 static tess_status infer_steps(const tess_optimizer *optimizer, tess_parameter_entry *entry) {
   tess_context *ctx = optimizer->handle.context;
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   ctx->scope->forbids_reshards = false;
   double squares;
   TESS_TRY(tess_item(tess_sum(entry->parts[optimizer->part_count - 1], TESS_ALL_AXES), &squares));
@@ -156,6 +156,7 @@ static tess_status add_members(const registration *record, tess_parameter_entry 
 tess_status tess_optimizer_register(tess_optimizer *optimizer, tess_state *state,
                                     const char *prefix) {
   if (!optimizer || !state || !prefix) return tess_passed_null();
+  TESS_CATCH(optimizer->handle.context, catch_point.status);
   TESS_TRY(check_holds_parameters(optimizer, state));
   optimizer->registered = true;
   TESS_AUTO(registration) record = create_registration(optimizer, prefix);

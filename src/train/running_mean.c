@@ -10,7 +10,7 @@
 /* Each rank scales its own tile, so a pending sum stays pending. */
 static void scale_gradient(tess_node *parameter, tess_array *factor) {
   tess_context *ctx = parameter->handle.context;
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   tess_node_absorb(parameter);
   tess_array *gradient = parameter->gradient;
   if (!gradient) return;

@@ -26,6 +26,7 @@ static tess_status apply(const tess_update_rule *rule, const tess_update *update
 
 tess_optimizer *tess_sgd_create(tess_context *ctx, const tess_sgd_options *given) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
+  TESS_CATCH(ctx, NULL);
   tess_sgd_options options;
   TESS_TRY_HANDLE(TESS_READ_OPTIONS(tess_sgd_options, &options, given));
   TESS_TRY_HANDLE(tess_optimizer_check_range("momentum", options.momentum, 1));

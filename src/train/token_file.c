@@ -96,7 +96,7 @@ static tess_status read_llmc(tess_token_file *file, llmc_header header) {
 static bool is_integer(tess_dtype dtype) { return dtype >= TESS_I8 && dtype <= TESS_U64; }
 
 static tess_status read_npy(tess_context *ctx, tess_token_file *file) {
-  TESS_ENTER(ctx);
+  TESS_FRAME(ctx);
   const tess_file *npy =
       tess_file_open(ctx, file->path, TESS_OPTIONS(tess_file_options, .format = "npy"));
   if (!npy) return tess_passed_null();

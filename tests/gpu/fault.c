@@ -1,7 +1,8 @@
 /* Meets one fault on the last rank, in the middle of a step, while the others go on to wait for it.
  * The fault is "memory", "silence" or one that the stand-ins inject. With a second argument the
  * step is "long", so that the stream fills and the host meets the fault inside a launch, or it
- * gathers within "pairs" of ranks, on a communicator of their own. */
+ * gathers within "pairs" of ranks, on a communicator of their own. With TEST_RETURN_FAULTS set, the
+ * fault is a status, which each rank prints once it has finalised. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,7 +23,9 @@ static tess_status step(tess_context *ctx, bool in_pairs, int operations) {
 }
 
 int main(int argc, char **argv) {
-  tess_context *ctx = tess_init(&argc, &argv, NULL);
+  const bool returns = getenv("TEST_RETURN_FAULTS") != NULL;
+  tess_context *ctx =
+      tess_init(&argc, &argv, TESS_OPTIONS(tess_init_options, .return_faults = returns));
   const bool in_pairs = argc > 2 && strcmp(argv[2], "pairs") == 0;
   if (!ctx || argc < 2 || step(ctx, in_pairs, 1) != TESS_OK) {
     fprintf(stderr, "before the fault: %s\n", tess_last_error());
@@ -37,5 +40,11 @@ int main(int argc, char **argv) {
     setenv("TESSERA_EMULATED_FAULT", argv[1], 1);
   }
   step(ctx, in_pairs, argc > 2 && !in_pairs ? LONG_STEP : 1);
+  if (returns && tess_barrier(ctx) != TESS_OK) {
+    char cause[1024];
+    snprintf(cause, sizeof cause, "%s", tess_last_error());
+    if (tess_finalize(ctx) == TESS_OK) fprintf(stderr, "finalised: %s\n", cause);
+    return 1;
+  }
   return tess_finalize(ctx) != TESS_OK;
 }

@@ -22,7 +22,8 @@ static int close_scope(void **state) {
 
 int run_suite(int argc, char **argv) {
   setenv("CMOCKA_TEST_ABORT", "1", 1);
-  ctx = tess_init(&argc, &argv, NULL);
+  const bool returns_faults = getenv("TEST_RETURN_FAULTS") != NULL;
+  ctx = tess_init(&argc, &argv, TESS_OPTIONS(tess_init_options, .return_faults = returns_faults));
   if (!ctx) {
     fprintf(stderr, "%s\n", tess_last_error());
     return 1;

@@ -48,6 +48,13 @@ tessera_test(io_allocation.2 RANKS 2 COMMAND $<TARGET_FILE:test_io_allocation> E
 set_tests_properties(io_allocation.1 PROPERTIES FIXTURES_SETUP survived_sites)
 set_tests_properties(io_allocation.2 PROPERTIES FIXTURES_REQUIRED survived_sites)
 
+tessera_test_program(io_returned_allocation SOURCES returned_allocation_test.c allocation_job.c
+  failing_memory.c LIBRARIES tessera_test_folder MPI::MPI_C)
+set_target_properties(test_io_returned_allocation PROPERTIES ENABLE_EXPORTS ON)
+set(returned COMMAND $<TARGET_FILE:test_io_returned_allocation> ENVIRONMENT MALLOC_PERTURB_=165)
+tessera_test(io_returned_allocation.1 RANKS 1 ${returned})
+tessera_test(io_returned_allocation.2 RANKS 2 ${returned} SITE_STRIDE=16)
+
 tessera_test_program(io_large SOURCES large_test.c ${files})
 tessera_test(io_large RANKS 2 COMMAND $<TARGET_FILE:test_io_large> LABELS large)
 

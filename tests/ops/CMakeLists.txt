@@ -9,6 +9,10 @@ tessera_suite(ops PUBLIC SOURCES reference_test.c budget_test.c rules_test.c edg
   misuse_test.c collectives_test.c halo_test.c apply_test.c
   LIBRARIES tessera_test_operations RANKS 1 2 3 4 MPI_RANKS 3 GPU_RANKS 1 4)
 
+# Where faults are returned the ranks agree on each result, so all must make the same ones.
+tessera_test(ops.return_faults RANKS 3 COMMAND $<TARGET_FILE:test_ops>
+  ENVIRONMENT TEST_RETURN_FAULTS=1)
+
 # Python loads the library, so a sanitizer's runtime has to be there first.
 if(TESSERA_SANITIZE)
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so

@@ -22,3 +22,13 @@ tessera_test(startup COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/start
 tessera_suite(groups PUBLIC SOURCES group_test.c LIBRARIES tessera_test_folder
   RANKS 1 2 5 MPI_RANKS 6 GPU_RANKS 5 LINK_RANKS 5)
 tessera_test(groups.checked RANKS 5 COMMAND $<TARGET_FILE:test_groups> ENVIRONMENT TESSERA_CHECK=1)
+
+tessera_suite(returned_faults PUBLIC SOURCES returned_faults_test.c
+  LIBRARIES tessera_test_folder MPI::MPI_C RANKS 1 3 MPI_RANKS 3)
+tessera_link_program(lost SOURCES lost_link.c)
+foreach(how dies fails)
+  tessera_test(returned_faults.link.${how} LABELS link
+    COMMAND ${socket_launch} 4 2 $<TARGET_FILE:test_lost_link> ${how})
+endforeach()
+tessera_test(returned_faults.link.background LABELS link COMMAND ${socket_launch} 3 2
+  $<TARGET_FILE:test_lost_link> background ${CMAKE_CURRENT_BINARY_DIR}/never_committed.h5)

@@ -28,7 +28,7 @@ static callback_link *link_of(const tess_comm *comm) { return (callback_link *)c
 /* Returns what end_call needs to tell whether the callback gave a message. */
 static uint64_t begin_call(const tess_comm *comm, const char *what) {
   callback_link *link = link_of(comm);
-  if (comm->timeout > 0 && !comm->returns_faults) {
+  if (comm->timeout > 0 && !comm->fault) {
     if (!link->deadline) link->deadline = tess_deadline_create();
     tess_deadline_set(link->deadline, comm->timeout, what);
   }

@@ -12,7 +12,11 @@
 
 struct tess_comm;
 
-typedef enum tess_notice { TESS_NOTICE_ROLL_CALL, TESS_NOTICE_ANSWER } tess_notice;
+typedef enum tess_notice {
+  TESS_NOTICE_ROLL_CALL,
+  TESS_NOTICE_ANSWER,
+  TESS_NOTICE_FAULT
+} tess_notice;
 
 typedef struct tess_comm_link tess_comm_link;
 struct tess_comm_link {
@@ -43,8 +47,8 @@ struct tess_comm_link {
 
   /* The rest may be NULL. */
 
-  /* For the roll call: small messages that no peer expects, whose failures are passed over. `take`
-   * returns the sender of one that has come, or -1. */
+  /* For the roll call and for faults: small messages that no peer expects, whose failures are
+   * passed over. `take` returns the sender of one that has come, or -1. */
   void (*post)(tess_comm_link *self, int peer, tess_notice kind, const char *data, int bytes);
   int (*take)(tess_comm_link *self, tess_notice kind, char *data, int bytes);
 

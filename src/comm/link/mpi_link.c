@@ -80,7 +80,9 @@ static void restore_yields(const bool *yielded) {
 MPI_Request *tess_mpi_add_request(tess_mpi_requests *requests, int64_t bytes) {
   requests->bytes += bytes;
   requests->pace->polled_bytes += bytes;
-  return TESS_APPEND(requests->list);
+  MPI_Request *request = TESS_APPEND(requests->list);
+  *request = MPI_REQUEST_NULL;
+  return request;
 }
 
 bool tess_mpi_requests_complete(void *argument) {
@@ -128,11 +130,45 @@ MPI_Comm tess_mpi_communicator(const tess_comm *comm) {
   return comm->link->mpi_version ? world_of(comm->link) : MPI_COMM_NULL;
 }
 
-static void exchange(tess_comm *comm, const tess_exchange *messages, const char *what) {
+/* A request that a fault abandons may use its memory whenever MPI is next called, and a collective
+ * cannot be cancelled. So where faults are returned, MPI is given a copy, which a fault leaks. */
+static void *stage(const tess_comm *comm, const void *data, int64_t bytes) {
+  return comm->fault ? tess_duplicate(data, bytes, 1) : (void *)data;
+}
+
+/* `result` is where the copy's new values go, or NULL. */
+static void unstage(const tess_comm *comm, void *staged, void *result, int64_t bytes) {
+  if (!comm->fault) return;
+  if (result && bytes > 0) memcpy(result, staged, (size_t)bytes);
+  free(staged);
+}
+
+static void run_exchange(tess_comm *comm, const tess_exchange *messages, const char *what) {
   tess_mpi_requests requests = {&comm->pace};
   tess_mpi_start_exchange(&requests, messages, world_of(comm->link));
   tess_comm_wait(comm, tess_mpi_requests_complete, &requests, what);
   free(requests.list.items);
+}
+
+static void exchange(tess_comm *comm, const tess_exchange *messages, const char *what) {
+  if (!comm->fault) {
+    run_exchange(comm, messages, what);
+    return;
+  }
+  const int64_t sends = messages->send_count, count = sends + messages->receive_count;
+  TESS_AUTO_FREE tess_message *staged = TESS_NEW(tess_message, count);
+  for (int64_t i = 0; i < count; i++) {
+    staged[i] = i < sends ? messages->sends[i] : messages->receives[i - sends];
+    staged[i].data = stage(comm, staged[i].data, staged[i].bytes);
+  }
+  tess_exchange copies = *messages;
+  copies.sends = staged;
+  copies.receives = staged + sends;
+  run_exchange(comm, &copies, what);
+  for (int64_t i = 0; i < count; i++) {
+    void *result = i < sends ? NULL : messages->receives[i - sends].data;
+    unstage(comm, staged[i].data, result, staged[i].bytes);
+  }
 }
 
 static bool is_complete(void *request) {
@@ -156,19 +192,25 @@ static void barrier(tess_comm *comm) {
 }
 
 static void all_gather(tess_comm *comm, const void *mine, void *all, int bytes) {
+  const int64_t total = (int64_t)bytes * comm->rank_count;
+  void *sent = stage(comm, mine, bytes), *gathered = stage(comm, all, total);
   MPI_Request request;
-  TESS_MPI(
-      MPI_Iallgather(mine, bytes, MPI_BYTE, all, bytes, MPI_BYTE, world_of(comm->link), &request));
-  wait_for_request(comm, &request, (int64_t)bytes * comm->rank_count, "the other ranks");
+  TESS_MPI(MPI_Iallgather(sent, bytes, MPI_BYTE, gathered, bytes, MPI_BYTE, world_of(comm->link),
+                          &request));
+  wait_for_request(comm, &request, total, "the other ranks");
+  unstage(comm, sent, NULL, bytes);
+  unstage(comm, gathered, all, total);
 }
 
 static void broadcast(tess_comm *comm, void *data, int64_t bytes, int root) {
+  char *staged = stage(comm, data, bytes);
   for (int64_t at = 0; at < bytes; at += CHUNK_BYTES) {
     MPI_Request request;
     const int count = (int)tess_least(bytes - at, CHUNK_BYTES);
-    TESS_MPI(MPI_Ibcast((char *)data + at, count, MPI_BYTE, root, world_of(comm->link), &request));
+    TESS_MPI(MPI_Ibcast(staged + at, count, MPI_BYTE, root, world_of(comm->link), &request));
     wait_for_request(comm, &request, count, "a broadcast");
   }
+  unstage(comm, staged, comm->rank == root ? NULL : data, bytes);
 }
 
 MPI_Op tess_mpi_operation(tess_reduction reduction) {
@@ -179,13 +221,16 @@ MPI_Op tess_mpi_operation(tess_reduction reduction) {
 static void all_reduce(tess_comm *comm, int64_t *values, int64_t count, tess_reduction reduction) {
   const int64_t chunk = CHUNK_BYTES / sizeof *values;
   MPI_Datatype type = reduction == TESS_SUM ? MPI_UINT64_T : MPI_INT64_T;
+  const int64_t bytes = count * (int64_t)sizeof *values;
+  int64_t *staged = stage(comm, values, bytes);
   for (int64_t at = 0; at < count; at += chunk) {
     MPI_Request request;
     const int part = (int)tess_least(count - at, chunk);
-    TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, values + at, part, type, tess_mpi_operation(reduction),
+    TESS_MPI(MPI_Iallreduce(MPI_IN_PLACE, staged + at, part, type, tess_mpi_operation(reduction),
                             world_of(comm->link), &request));
     wait_for_request(comm, &request, part * (int64_t)sizeof *values, "the other ranks");
   }
+  unstage(comm, staged, values, bytes);
 }
 
 static void post(tess_comm_link *self, int peer, tess_notice kind, const char *data, int bytes) {

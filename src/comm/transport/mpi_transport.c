@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "comm/link/mpi_link.h"
+#include "core/clock.h"
 #include "core/dtype.h"
 #include "core/integer.h"
 
@@ -167,6 +168,7 @@ static bool collective(tess_transport *self, const tess_collective *call) {
                          call->pattern == TESS_PATTERN_ALL_TO_ALL;
   int64_t total = 0;
   for (int i = 0; i < (has_parts ? group->size : 1); i++) total += group->counts[i];
+  if (mpi->comm->fault) return false;         /* after a fault, only messages can be cancelled */
   if (group->size == 2) return false;         /* a pair has no better way than one exchange */
   mpi->call_comm = connect_group(mpi, group); /* the first call is the one that may block */
   if (type_of(call) == MPI_DATATYPE_NULL || is_better_in_shares(call, total)) return false;
@@ -197,13 +199,28 @@ static bool finished(tess_transport *self) {
   return false;
 }
 
+/* The process lives on, so a receive must not fill its buffer later. One that has met its send
+ * cannot be cancelled, and is given a moment to finish. Errors no longer matter. */
+static void cancel_messages(tess_transport *self) {
+  static const double MOST_SECONDS = 0.25;
+  MPI_Request *requests = ((mpi_transport *)self)->requests.list.items;
+  const int count = (int)((mpi_transport *)self)->requests.list.count;
+  for (int i = 0; i < count; i++) {
+    if (requests[i] != MPI_REQUEST_NULL) MPI_Cancel(&requests[i]);
+  }
+  int complete = 0;
+  for (const double end = tess_seconds() + MOST_SECONDS; !complete && tess_seconds() < end;) {
+    if (MPI_Testall(count, requests, &complete, MPI_STATUSES_IGNORE) != MPI_SUCCESS) return;
+  }
+}
+
 static void close_transport(tess_transport *self) {
   mpi_transport *mpi = (mpi_transport *)self;
   for (int64_t i = 0; i < mpi->group_count; i++) {
     TESS_MPI(MPI_Comm_free(&mpi->groups[i].comm));
     free(mpi->groups[i].ranks);
   }
-  TESS_MPI(MPI_Comm_free(&mpi->world));
+  if (!tess_has_faulted(mpi->comm->fault)) TESS_MPI(MPI_Comm_free(&mpi->world));
   free(mpi->groups);
   free(mpi->requests.list.items);
   free(mpi->counts);
@@ -217,6 +234,7 @@ tess_transport *tess_mpi_transport_open(tess_comm *comm, int64_t scratch_bytes) 
                                    .exchange = exchange,
                                    .collective = collective,
                                    .finished = finished,
+                                   .abort = comm->fault ? cancel_messages : NULL,
                                    .close = close_transport},
                          .comm = comm,
                          .requests = {&comm->pace},

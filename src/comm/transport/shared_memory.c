@@ -83,7 +83,9 @@ static bool has_reached(tess_shared_memory *shared, int rank, _Atomic uint64_t *
   if (!tess_doorbell_is_armed(doorbell_of(shared, own_rank(shared)))) return false;
   const bool gone = is_gone(peer_of(shared, rank));
   if (!gone || atomic_load_explicit(counter, memory_order_acquire) >= count) return false;
-  tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died", rank);
+  if (shared->comm->fault) tess_comm_look_for_faults(shared->comm); /* a notice gives the cause */
+  tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died%s", rank,
+             shared->comm->fault ? ", or has left after a fault" : "");
 }
 
 bool tess_shared_memory_reaches(const tess_shared_memory *shared, int rank) {
@@ -142,6 +144,11 @@ void tess_shared_memory_release(tess_shared_memory *shared, int rank) {
 bool tess_shared_memory_is_released(tess_shared_memory *shared, int rank) {
   return has_reached(shared, rank, &mailbox_between(shared, own_rank(shared), rank)->released,
                      peer_of(shared, rank)->offered);
+}
+
+void tess_shared_memory_leave(tess_shared_memory *shared) {
+  if (shared->comm->local_count == 1) return;
+  fcntl(peer_of(shared, own_rank(shared))->file, F_SETLK, &(struct flock){.l_type = F_UNLCK});
 }
 
 void tess_shared_memory_close(tess_shared_memory *shared) {

@@ -28,4 +28,8 @@ bool tess_shared_memory_is_released(tess_shared_memory *shared, int rank);
 bool tess_shared_memory_acquire(tess_shared_memory *shared, int rank, tess_strided *tile);
 void tess_shared_memory_release(tess_shared_memory *shared, int rank);
 
+/* Local. Neighbours that wait for this rank fail from now on, as if it had died. What it has
+ * offered stays readable. */
+void tess_shared_memory_leave(tess_shared_memory *shared);
+
 #endif

@@ -38,7 +38,8 @@ struct tess_transport {
   bool (*finished)(tess_transport *self);
 
   /* Each may be NULL. `check` is called in every wait, and ends the job on an asynchronous error.
-   * `abort` is called as the job ends on a fault. */
+   * `abort` is called on a fault. If the process lives on, only `close` follows it, and is local.
+   */
   void (*check)(tess_transport *self);
   void (*abort)(tess_transport *self);
 

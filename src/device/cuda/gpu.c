@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "core/clock.h"
+#include "core/thread.h"
 
 static pthread_mutex_t claim_lock = PTHREAD_MUTEX_INITIALIZER;
 static int claims, ordinal;
@@ -103,18 +104,19 @@ void tess_cuda_enter(tess_cuda_visit *visit) {
 }
 
 void tess_cuda_leave(tess_cuda_visit *visit) {
-  if (visit->previous_device != ordinal) TESS_CUDA_CALL(cudaSetDevice, visit->previous_device);
   pthread_mutex_lock(&visit_lock);
   tess_cuda_visit **link = &visits;
   while (*link != visit) link = &(*link)->next;
   *link = visit->next;
   pthread_mutex_unlock(&visit_lock);
+  if (visit->previous_device != ordinal) TESS_CUDA_CALL(cudaSetDevice, visit->previous_device);
 }
 
+/* A fault in `act` may end this thread alone, which must not keep the lock. */
 void tess_cuda_if_held_up(const void *owner, void (*act)(void *argument, double seconds),
                           void *argument) {
   const double now = tess_seconds();
-  pthread_mutex_lock(&visit_lock);
+  TESS_LOCK(&visit_lock);
   tess_cuda_visit *visit = visits;
   while (visit && visit->route.owner != owner) visit = visit->next;
   if (visit && visit->first_seen == 0) {
@@ -123,5 +125,4 @@ void tess_cuda_if_held_up(const void *owner, void (*act)(void *argument, double 
     tess_route_faults(visit->route);
     act(argument, now - visit->first_seen);
   }
-  pthread_mutex_unlock(&visit_lock);
 }

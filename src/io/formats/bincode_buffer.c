@@ -62,7 +62,7 @@ tess_array *tess_from_bincode(tess_context *ctx, tess_dtype dtype, int ndim, con
     tess_passed_null();
     return NULL;
   }
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .sharding = sharding));
   const tess_file_options *options =

@@ -98,7 +98,7 @@ static tess_file *open_or_drop(tess_file *file, const tess_file_options *options
 
 static tess_file *open_file(tess_context *ctx, const char *path, const char *memory, int64_t bytes,
                             const tess_file_options *options) {
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   tess_file *file = new_file(ctx->comm, ctx->device->host_kernels, path);
   file->memory = memory;
   file->bytes = bytes;
@@ -136,7 +136,7 @@ tess_status tess_file_check_context(const tess_file *file) {
 
 tess_file *tess_file_open(tess_context *ctx, const char *path, const tess_file_options *options) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
-  TESS_ENTER(ctx);
+  TESS_ENTER_HANDLE(ctx);
   TESS_TRY_HANDLE(tess_scope_run_on_all(ctx));
   TESS_TRY_HANDLE(tess_comm_agree(
       ctx->comm, path ? TESS_OK : tess_fail(TESS_ERROR_ARGUMENT, "the path to read is NULL")));
@@ -163,6 +163,7 @@ static int64_t spread_of(const int64_t *lines, int64_t count) {
 
 tess_status tess_file_read_report(const tess_file *file, tess_file_report *report) {
   if (!file) return tess_passed_null();
+  TESS_CATCH(tess_file_context(file), catch_point.status);
   const tess_manifest *manifest = &file->manifest;
   tess_file_report found = {.format = file->format->name,
                             .file_bytes = file->bytes,
@@ -203,6 +204,7 @@ tess_status tess_file_check_index(const tess_file *file, int64_t index) {
 }
 
 tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file_entry *entry) {
+  TESS_CATCH(tess_file_context(file), catch_point.status);
   TESS_TRY(tess_file_check_index(file, index));
   const tess_entry *listed = &file->manifest.entries[index];
   const tess_file_entry found = {.name = listed->name,
@@ -217,6 +219,7 @@ tess_status tess_file_read_entry(const tess_file *file, int64_t index, tess_file
 }
 
 int64_t tess_file_find(const tess_file *file, const char *name) {
+  TESS_CATCH(tess_file_context(file), -1);
   if (!file || !name) {
     tess_passed_null();
     return -1;

@@ -13,4 +13,9 @@ tess_file *tess_file_open_memory(tess_context *ctx, const void *bytes, size_t si
 tess_status tess_file_check_context(const tess_file *file);
 tess_status tess_file_check_index(const tess_file *file, int64_t index);
 
+/* NULL for NULL, and for a file that was opened without one. */
+static inline tess_context *tess_file_context(const tess_file *file) {
+  return file ? file->handle.context : NULL;
+}
+
 #endif

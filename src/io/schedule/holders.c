@@ -14,6 +14,7 @@ bool tess_distribution_same(const tess_distribution *a, const tess_distribution 
 
 void tess_holders_open(tess_holders *holders, const tess_distribution *distribution,
                        int rank_count) {
+  holders->made = NULL; /* a fault below closes them */
   holders->of = distribution;
   holders->rank_count = rank_count;
   holders->element_size = tess_dtype_size(distribution->dtype);

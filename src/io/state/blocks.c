@@ -129,6 +129,7 @@ void tess_local_blocks_add(tess_state *state, tess_local_blocks *local, const te
 tess_status tess_state_add_block(tess_state *state, const char *name, const tess_block *block) {
   if (!state) return tess_passed_null();
   if (!name || !block) return tess_fail(TESS_ERROR_ARGUMENT, "a block, or its name, is NULL");
+  TESS_CATCH(state->handle.context, catch_point.status);
   tess_block given;
   if (TESS_READ_OPTIONS(tess_block, &given, block) != TESS_OK ||
       check_block(state, name, &given) != TESS_OK) {

@@ -31,6 +31,7 @@ static void destroy_state(void *self) {
 
 tess_state *tess_state_create(tess_context *ctx) {
   TESS_TRY_HANDLE(tess_context_check(ctx));
+  TESS_CATCH(ctx, NULL);
   tess_state *state = TESS_NEW(tess_state, 1);
   state->handle = tess_handle_make(destroy_state);
   state->names = json_object();
@@ -66,6 +67,7 @@ static tess_status check_room_for_devices(const tess_array *array, const char *n
 static tess_status add(tess_state *state, const char *name, tess_member member) {
   if (!state) return tess_passed_null();
   if (!name) return tess_fail(TESS_ERROR_ARGUMENT, "a name in a state is NULL");
+  TESS_CATCH(state->handle.context, catch_point.status);
   if (!member.array && (!member.value || member.capacity < 1)) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the variable for \"%s\" is NULL, or has no room", name);
   }
@@ -96,6 +98,7 @@ static tess_status check_entry_options(const tess_array *array, const tess_entry
 tess_status tess_state_add_with(tess_state *state, const char *name, tess_array *array,
                                 const tess_entry_options *options) {
   if (!state || !array) return tess_passed_null();
+  TESS_CATCH(state->handle.context, catch_point.status);
   if (tess_context_of(array) != state->handle.context) {
     return tess_fail(TESS_ERROR_ARGUMENT, "the array and the state belong to different contexts");
   }

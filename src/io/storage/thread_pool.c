@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 
 #include "core/status.h"
+#include "core/unwind.h"
 #include "io/storage/disk.h"
 
 typedef struct worker {
@@ -24,6 +25,7 @@ struct tess_thread_pool {
   tess_thread_pool_work *work;
   void *owner;
   int threads;
+  bool catches; /* as its maker does, so a fault in the work is a failure of the pool */
 
   pthread_mutex_t lock; /* of all below */
   pthread_cond_t work_offered, work_done;
@@ -43,6 +45,7 @@ tess_thread_pool *tess_thread_pool_create(tess_thread_pool_work *work, void *own
   tess_thread_pool *pool = TESS_NEW(tess_thread_pool, 1);
   pool->work = work;
   pool->owner = owner;
+  pool->catches = tess_catcher() != NULL;
   for (int i = 0; i < TESS_MOST_THREADS; i++) pool->workers[i].pool = pool;
   pthread_mutex_init(&pool->lock, NULL);
   pthread_cond_init(&pool->work_offered, NULL);
@@ -95,6 +98,12 @@ static tess_status make_bounce(worker *self) {
   return TESS_OK;
 }
 
+static tess_status do_work(void *argument) {
+  worker *self = argument;
+  TESS_TRY(make_bounce(self));
+  return self->pool->work(self->pool->owner, self->lane, self->index, self->bounce);
+}
+
 /* Under the lock, which it lets go of meanwhile. */
 static void work_once(worker *self, tess_lane lane) {
   tess_thread_pool *pool = self->pool;
@@ -103,8 +112,8 @@ static void work_once(worker *self, tess_lane lane) {
   if (pool->status == TESS_OK) {
     self->busy = true;
     pthread_mutex_unlock(&pool->lock);
-    tess_status status = make_bounce(self);
-    if (status == TESS_OK) status = pool->work(pool->owner, lane, self->index, self->bounce);
+    const tess_status status =
+        pool->catches ? tess_run_catching(do_work, self, NULL, NULL) : do_work(self);
     pthread_mutex_lock(&pool->lock);
     self->busy = false;
     if (status != TESS_OK && pool->status == TESS_OK) {

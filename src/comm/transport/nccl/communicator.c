@@ -74,7 +74,7 @@ static ncclResult_t issue_calls(tess_communicator *self) {
 
 /* The end comes after any task, since NCCL would free the communicator under a blocking call. */
 static void *serve(void *argument) {
-  TESS_AUTO_FREE tess_communicator *self = argument;
+  tess_communicator *self = argument;
   (void)cudaSetDevice(tess_cuda_ordinal());
   for (;;) {
     while (sem_wait(&self->wake) != 0) continue;
@@ -84,14 +84,17 @@ static void *serve(void *argument) {
     self->running = NULL;
   }
   if (self->handle) (void)self->end(self->handle);
+  if (self->end == ncclCommAbort) return NULL; /* the caller's thread may yet look at it */
   sem_destroy(&self->wake);
   free(self->calls.items);
   free(self->history.peers);
+  free(self);
   return NULL;
 }
 
 static void start(tess_communicator *self, task *given, const char *activity) {
   self->activity = activity;
+  if (self->failure != ncclSuccess) return;
   if (self->blocking) {
     self->running = given;
     sem_post(&self->wake);
@@ -170,6 +173,7 @@ bool tess_communicator_ready(tess_communicator *self) {
 
 pthread_t tess_communicator_end(tess_communicator *self, ncclResult_t (*end)(ncclComm_t handle)) {
   const pthread_t thread = self->thread;
+  if (end == ncclCommAbort) note(self, ncclInvalidUsage); /* so nobody asks the dead handle */
   self->end = end;
   sem_post(&self->wake);
   return thread;

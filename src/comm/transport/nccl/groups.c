@@ -80,9 +80,10 @@ void tess_nccl_groups_close(tess_nccl_groups *all) {
   free_list(list);
 }
 
-/* All at once: an abort waits for the GPU, which another communicator's stuck kernel may hold. */
+/* All at once: an abort waits for the GPU, which another communicator's stuck kernel may hold.
+ * Nothing is freed, since a thread that the abort lets go may be in the middle of a call. */
 void tess_nccl_groups_abort(tess_nccl_groups *all) {
-  tess_nccl_group *list = TESS_TAKE(all->world);
+  tess_nccl_group *list = all->world;
   for (tess_nccl_group *each = list; each; each = each->next) {
     if (each->communicator) each->ending = tess_communicator_end(each->communicator, ncclCommAbort);
   }
@@ -94,5 +95,4 @@ void tess_nccl_groups_abort(tess_nccl_groups *all) {
       pthread_detach(each->ending);
     }
   }
-  free_list(list);
 }

@@ -2,6 +2,8 @@
  * goes as bytes, so that every dtype does. */
 #include "comm/transport/nccl/transport.h"
 
+#include <stdatomic.h>
+
 #include <pthread.h>
 
 #include "comm/transport/nccl/groups.h"
@@ -12,11 +14,13 @@ typedef struct nccl_transport {
   tess_nccl_groups groups;
   tess_communicator *busy; /* the one last started, until its work is in the stream */
   tess_watchdog *watchdog;
+  atomic_bool aborted;
   pthread_mutex_t lock; /* recursive; NCCL takes one thread at a time on a communicator */
 } nccl_transport;
 
 static nccl_transport *lock(tess_transport *self) {
   nccl_transport *nccl = (nccl_transport *)self;
+  if (nccl->aborted) tess_fatal(TESS_ERROR_COMMUNICATION, "NCCL has been aborted after a fault");
   pthread_mutex_lock(&nccl->lock);
   return nccl;
 }
@@ -182,22 +186,21 @@ static void check(tess_transport *self) {
 }
 
 static void check_unless_in_use(void *self) {
-  nccl_transport *nccl = self;
-  if (pthread_mutex_trylock(&nccl->lock) != 0) return;
+  if (pthread_mutex_trylock(&((nccl_transport *)self)->lock) != 0) return;
+  LOCKED nccl = self;
   check(&nccl->base);
-  unlock(&nccl);
 }
 
 /* Without the lock, which a thread that is stuck may hold. */
 static void abort_transport(tess_transport *self) {
   nccl_transport *nccl = (nccl_transport *)self;
-  nccl->busy = NULL;
+  if (atomic_exchange(&nccl->aborted, true)) return;
   tess_nccl_groups_abort(&nccl->groups);
 }
 
 static void close_transport(tess_transport *self) {
   tess_watchdog_stop(((nccl_transport *)self)->watchdog);
-  tess_nccl_groups_close(&((nccl_transport *)self)->groups);
+  if (!((nccl_transport *)self)->aborted) tess_nccl_groups_close(&((nccl_transport *)self)->groups);
   free(self);
 }
 
