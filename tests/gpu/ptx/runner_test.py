@@ -125,6 +125,7 @@ KERNELS = [
     kernel("second_barrier", "bar.sync 1;"),
     kernel("divides", "div.u32 %r0, 1, %thread;"),
     kernel("traps", "trap;"),
+    kernel("unset", ".reg .f32 %f0; st.global.f32 [%data], %f0; st.global.u32 [%data+4], %r7;"),
     kernel("reads_host", "mov.u64 %rd0, 0; cvta.shared.u64 %rd0, %rd0; ld.global.u32 %r0, [%rd0];"),
     kernel("late_vector", "ld.global.v4.u32 {%r0, %r1, %r2, %r3}, [%data+8];"),
     kernel("last_block", "mov.u32 %r0, %ctaid.x; st.global.u32 [%data], %r0;"),
@@ -181,6 +182,9 @@ class Running(unittest.TestCase):
     def arrives(self, name, order, giver, taker, **settings):
         launch = {"block": "64,1,1", "shared": 4, "threads": order, **settings}
         return {42: True, -1: False}[self.output(name, words(giver, taker, 0), **launch)[2]]
+
+    def test_a_register_that_was_never_set_is_not_zero(self):
+        self.assertEqual(self.output("unset", words(0, 0)), [-1, -1])
 
     def test_a_barrier_hands_a_value_over_in_both_orders(self):
         for order in "forwards", "backwards":

@@ -106,7 +106,10 @@ class Body:
         if registers.type not in REGISTER_TYPES:
             raise PtxError(self.line, f"unknown directive: .reg .{registers.type}")
         self.scope.update(dict.fromkeys(registers.names, registers.type))
-        return f"{registers.type} {', '.join(f'{identifier(n)} = 0' for n in registers.names)};"
+        # With all bits set, as memory starts, since a zero would hide a sum that was never cleared.
+        garbage = reinterpret("-1", "s64", registers.type)
+        declared = ", ".join(f"{identifier(name)} = {garbage}" for name in registers.names)
+        return f"{registers.type} {declared};"
 
     def variable(self, variable: Variable) -> str:
         self.scope[variable.name] = variable
