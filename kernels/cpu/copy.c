@@ -85,15 +85,18 @@ static void copy_plane(const copy_loops *loops, char *target, const char *source
   }
   const run row = {size, inner.extent, inner.target_stride, inner.source_stride};
   const bool contiguous = inner.target_stride == 1 && inner.source_stride == 1;
+  const int64_t target_step = outer.target_stride * size, source_step = outer.source_stride * size;
+  if (contiguous && !(loops->streams && bytes >= STREAM_ROW_BYTES)) {
+    for (int64_t i = 0; i < outer.extent; i++) {
+      memcpy(target + i * target_step, source + i * source_step, bytes);
+    }
+    return;
+  }
   for (int64_t i = 0; i < outer.extent; i++) {
-    char *to = target + i * outer.target_stride * size;
-    const char *from = source + i * outer.source_stride * size;
-    if (!contiguous) {
-      LEVEL(copy_run)(to, from, &row);
-    } else if (loops->streams && bytes >= STREAM_ROW_BYTES) {
-      stream_bytes(to, from, bytes);
+    if (contiguous) {
+      stream_bytes(target + i * target_step, source + i * source_step, bytes);
     } else {
-      memcpy(to, from, bytes);
+      LEVEL(copy_run)(target + i * target_step, source + i * source_step, &row);
     }
   }
 }
@@ -110,15 +113,22 @@ static void copy_from_axis(const copy_loops *loops, int first, char *target, con
   }
 }
 
+/* tess_shape_count takes its shape by value, which shows in the smallest moves. */
+static int64_t elements_of(const tess_copy *box) {
+  int64_t count = 1;
+  for (int i = 0; i < box->shape.ndim; i++) count *= box->shape.dims[i];
+  return count;
+}
+
 void LEVEL(copy)(tess_queue *queue, int64_t element_size, const tess_copy *boxes, int64_t count) {
   (void)queue;
   int64_t total = 0;
-  for (int64_t i = 0; i < count; i++) total += tess_shape_count(boxes[i].shape);
+  for (int64_t i = 0; i < count; i++) total += elements_of(&boxes[i]);
   copy_loops loops;
   loops.size = element_size;
   loops.streams = total * element_size >= STREAM_BYTES;
   for (const tess_copy *box = boxes; box - boxes < count; box++) {
-    if (tess_shape_count(box->shape) == 0) continue;
+    if (elements_of(box) == 0) continue;
     order_axes(&loops, box);
     loops.transposes = arrange_transpose(&loops);
     copy_from_axis(&loops, 0, box->target.data, box->source.data);
