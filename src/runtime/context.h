@@ -100,7 +100,9 @@ void tess_context_note_fault(void *ctx, tess_status status, const char *message)
  * set, if a fault has stopped the context. */
 bool tess_context_catch(tess_context *ctx, tess_catch_point *point, const char *operation);
 
-static inline bool tess_returns_faults(const tess_context *ctx) { return ctx && ctx->fault; }
+static inline bool tess_returns_faults(const tess_context *context) {
+  return context && context->fault;
+}
 
 /* Where the context returns faults, the function returns `failure` if one has stopped the context,
  * and if one is raised before the function ends. A public call that opens no frame, but allocates,
