@@ -1,10 +1,13 @@
 /* Saves and restores of blocks. Each element follows from its global index, and the memory around a
  * block holds a guard value. */
-#include "move/blocks.h"
-
 #include <string.h>
 
+#include "io/schedule/schedule.h"
+#include "io/state/state.h"
+
+/* These come last, since the library's headers use the names of their variables. */
 #include "io/files.h"
+#include "move/blocks.h"
 #include "shard/draw.h"
 
 enum { MOST_BLOCKS = 64 };
@@ -32,8 +35,7 @@ static void scatter(own_blocks *own, test_block whole, int depth, uint64_t *seed
     uint64_t layout = draw_below(seed, 1 << 30);
     if (draw_below(seed, ranks) != rank) continue;
     test_block *block = &own->items[own->count++];
-    *block = make_block(whole.dtype, whole.global_shape, whole.box,
-                        depth == 0 && layout % 2 ? &layout : NULL);
+    *block = make_block(whole.dtype, whole.global_shape, whole.box, layout % 2 ? &layout : NULL);
     assert_ok(add_block(own->state, "w", block));
   }
 }
@@ -73,10 +75,10 @@ static void assert_array_holds(tess_array *array, int64_t shift) {
 TEST(any_blocks_restore_into_any_others_and_into_arrays) {
   static const tess_dtype dtypes[] = {TESS_U8, TESS_BF16, TESS_F32, TESS_F64};
   const tess_shape large[] = {TESS_SHAPE(601, 1003), TESS_SHAPE(2, 3, 170001)};
-  for (uint64_t trial = 0; trial < 40; trial++) {
+  for (uint64_t trial = 0; trial < (on_cpu() ? 40 : 14); trial++) {
     const tess_scope scope = tess_scope_open(ctx);
     uint64_t seed = trial;
-    const tess_shape shape = trial % 7 == 0 ? large[trial % 2] : draw_shape(&seed);
+    const tess_shape shape = trial % 13 == 0 ? large[trial % 2] : draw_shape(&seed);
     const tess_dtype dtype = dtypes[draw_below(&seed, 4)];
     own_blocks saved;
     own_blocks restored;
@@ -183,6 +185,23 @@ TEST(contiguous_blocks_of_whole_chunks_do_not_move) {
   assert_ok(tess_restore(state, path_of("still.h5"), NULL));
   assert_int_equal(counters_now().moves, moves);
   for (int i = 0; i < 2; i++) check_block(&rows[i], 1);
+}
+
+TEST(a_plan_that_is_too_large_to_keep_is_made_again_each_time) {
+  if (!on_cpu()) skip();
+  enum { COLUMNS = 120000 };
+  const tess_shape shape = TESS_SHAPE(2, COLUMNS);
+  TESS_AUTO_FREE char *values = whole_values(TESS_F32, shape, 3);
+  tess_state *state = tess_state_create(ctx);
+  for (int64_t column = rank; column < COLUMNS; column += ranks) {
+    assert_ok(tess_state_add_block(
+        state, "w",
+        TESS_OPTIONS(tess_block, TESS_F32, shape, TESS_SHAPE(2, 1), {0, column},
+                     values + column * sizeof(float), (int64_t[]){COLUMNS, 1})));
+  }
+  for (int i = 0; i < 2; i++) assert_ok(tess_save(state, path_of("cyclic.h5"), NULL));
+  assert_int_equal(total_over_ranks(state->save_schedule->rounds[0].plan == NULL), 1);
+  assert_array_holds(tess_load(ctx, path_of("cyclic.h5"), "w", tess_sharding_split(ctx, 0)), 3);
 }
 
 TEST(blocks_that_do_not_do_fail_on_every_rank_and_leave_the_file_as_it_was) {

@@ -269,6 +269,16 @@ TEST(an_array_under_two_dtypes_is_restored_from_its_own) {
   assert_close(item_of(tess_max(rounded, TESS_ALL_AXES)), 256, 0);
 }
 
+TEST(an_array_under_two_other_dtypes_is_restored_from_the_wider) {
+  tess_array *array = tess_full(ctx, TESS_F64, TESS_SHAPE(5), 257, tess_sharding_split(ctx, 0));
+  tess_state *state = state_as(array, TESS_BF16, TESS_SHAPE(5));
+  assert_ok(
+      tess_state_add_with(state, "y", array, TESS_OPTIONS(tess_entry_options, .dtype = TESS_F32)));
+  save_warns(state, NULL);
+  restore_warns(state, NULL);
+  assert_close(item_of(tess_min(array, TESS_ALL_AXES)), 257, 0);
+}
+
 TEST(a_shape_of_other_elements_or_an_unknown_dtype_is_refused) {
   tess_state *state = tess_state_create(ctx);
   const tess_shape shape = TESS_SHAPE(5, 5);

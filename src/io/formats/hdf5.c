@@ -146,6 +146,7 @@ static void list_extras(tess_file *file, tess_error_list *extras) {
 }
 
 static tess_status lay_out(const tess_manifest *manifest, tess_file_layout *layout) {
+  TESS_TRY(tess_names_check(manifest));
   return tess_hdf5_lay_out(manifest, NULL, 0, layout);
 }
 

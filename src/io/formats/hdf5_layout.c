@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "io/manifest/names.h"
+#include "core/memory.h"
 #include "io/storage/disk.h"
 #include "io/storage/hdf5_calls.h"
 
@@ -61,7 +61,7 @@ static tess_status declare_groups(sketch *memory, hid_t file, hid_t link, const 
   return TESS_OK;
 }
 
-/* A reference opens its dataset again in half the time that its name would. */
+/* A reference opens its dataset again sooner than its name would. */
 static tess_status declare(sketch *memory, const tess_entry *entries, int64_t count,
                            hobj_ref_t *references) {
   TESS_AUTO_HID access = sketch_access(false);
@@ -148,7 +148,6 @@ static int64_t most_bytes(const tess_entry *entries, int64_t count) {
 
 tess_status tess_hdf5_lay_out(const tess_manifest *manifest, tess_entry *records, int record_count,
                               tess_file_layout *layout) {
-  TESS_TRY(tess_names_check(manifest));
   /* The limit holds for a file in memory too. */
   TESS_TRY(tess_check_size_limit(INT64_C(2) * TESS_LINE_BYTES + most_bytes(records, record_count) +
                                  most_bytes(manifest->entries, manifest->count)));
@@ -166,8 +165,9 @@ tess_status tess_hdf5_lay_out(const tess_manifest *manifest, tess_entry *records
   TESS_TRY(place(&memory, records, leading, references, places));
   if (record_count > 1) TESS_TRY(declare(&memory, records + 1, record_count - 1, references + 1));
   TESS_TRY(declare(&memory, manifest->entries, manifest->count, references + record_count));
-  if (record_count > 1)
+  if (record_count > 1) {
     TESS_TRY(place(&memory, records + 1, record_count - 1, references + 1, places + 1));
+  }
   for (int i = 0; i < record_count; i++) records[i].offset = places[i];
 
   layout->head_bytes = lseek(descriptor, 0, SEEK_END);

@@ -6,9 +6,9 @@
 
 #define TESS_HDF5_SIGNATURE "\x89HDF\r\n\x1a\n"
 
-/* Local. HDF5's own structures come first, and the manifest's entries last. `records` are datasets
- * that lie in the head, as zeros, and each is given its offset. The first is at byte 4096, and at
- * most a line long. */
+/* Local. The names have passed tess_names_check. HDF5's own structures come first, and the
+ * manifest's entries last. `records` are datasets that lie in the head, as zeros, and each is given
+ * its offset. The first is at byte 4096, and at most a line long. */
 tess_status tess_hdf5_lay_out(const tess_manifest *manifest, tess_entry *records, int record_count,
                               tess_file_layout *layout);
 

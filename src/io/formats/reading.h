@@ -19,7 +19,8 @@ typedef struct tess_reading {
   tess_requests lanes[TESS_LANES];
 } tess_reading;
 
-/* Gives a pool, whatever the status, which the reading outlives. Its own lane has been offered. */
+/* Starts a thread pool on the own lane. It gives the pool even if it fails, and the caller frees
+ * that before the reading goes. */
 tess_status tess_reading_start(tess_reading *reading, tess_thread_pool **pool);
 
 #endif

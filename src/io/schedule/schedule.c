@@ -221,11 +221,12 @@ static void add_requests(tess_placed_runs *requests, int64_t first, tess_placed_
 }
 
 static void list_own_requests(tess_schedule *schedule) {
+  tess_placed_runs requests = {0};
   SORT(schedule->own, by_place_in_file);
-  const tess_placed_runs runs = schedule->own;
-  schedule->own = (tess_placed_runs){0};
-  for (int64_t i = 0; i < runs.count; i++) add_requests(&schedule->own, 0, runs.items[i]);
-  free(runs.items);
+  for (int64_t i = 0; i < schedule->own.count; i++)
+    add_requests(&requests, 0, schedule->own.items[i]);
+  free(schedule->own.items);
+  schedule->own = requests;
 }
 
 static void list_rounds(const scheduler *self) {

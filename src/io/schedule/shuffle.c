@@ -42,7 +42,7 @@ tess_shuffle *tess_shuffle_create(tess_context *ctx, tess_entry_source *sources,
                             .rounds = TESS_NEW(shuffle_round, schedule->round_count)};
   shuffle->own = requests_of(shuffle, &schedule->own);
   shuffle->staged = requests_of(shuffle, &schedule->staged);
-  for (int64_t i = 0; i < schedule->own.count; i++) {
+  for (int64_t i = 0; i < shuffle->own.count; i++) {
     const tess_placed_run *placed = &schedule->own.items[i];
     char *block = tess_source_block(ctx, &sources[placed->entry], placed->block).tile.data;
     if (block) shuffle->own.items[i].data = block + placed->offset;

@@ -7,7 +7,7 @@
 #include "io/storage/storage.h"
 #include "io/storage/thread_pool.h"
 
-/* All that it points to outlives the pool. */
+/* All that it points to outlives the thread pool. */
 typedef struct tess_writing {
   const tess_file_format *format;
   tess_storage *storage;
@@ -17,9 +17,9 @@ typedef struct tess_writing {
   int64_t encoded_bytes; /* so far */
 } tess_writing;
 
-/* Gives a pool, whatever the status, which the writing outlives. Its own lane has been offered. The
- * one piece of work in the flush lane, which is for when all else is done, writes the head, makes
- * the file durable and closes it. */
+/* Starts a thread pool on the own lane. It gives the pool even if it fails, and the caller frees
+ * that before the writing goes. The flush lane has one piece of work, for when all else is done: it
+ * writes the head, and makes the file durable. */
 tess_status tess_writing_start(tess_writing *writing, tess_thread_pool **pool);
 
 #endif

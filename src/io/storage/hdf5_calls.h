@@ -22,7 +22,8 @@ void tess_hdf5_unsilence(const tess_hdf5_handler *handler);
 void tess_hdf5_close(const hid_t *identifier);
 #define TESS_AUTO_HID __attribute__((cleanup(tess_hdf5_close))) hid_t
 
-/* For what an HDF5 call returned: TESS_ERROR_IO, with HDF5's innermost words, if it is negative. */
+/* For what an HDF5 call returned: TESS_ERROR_IO, with HDF5's innermost message, if it is negative.
+ */
 tess_status tess_hdf5_check(int64_t result, const char *action);
 
 /* The caller closes each. Access is to HDF5 1.8's checksummed structures, and takes no locks. */
