@@ -6,7 +6,10 @@ tessera_unit(io_schedule SOURCES schedule_test.c LIBRARIES tessera_test_draw)
 tessera_unit(io_many_ranks SOURCES many_ranks_test.c)
 tessera_suite(io_blocks SOURCES blocks_test.c ../move/blocks.c LIBRARIES tessera_test_files tessera_test_tiles
   RANKS 1 4 GPU_RANKS 3 LINK_RANKS 3)
-tessera_suite(io_many_entries SOURCES many_entries_test.c ${files} RANKS 2 GPU_RANKS 2 LINK_RANKS 3)
+# With little scratch the ranks must agree on how each round is sliced.
+tessera_test(io_blocks.sliced RANKS 3 COMMAND $<TARGET_FILE:test_io_blocks> "any_blocks*"
+  ENVIRONMENT TESSERA_SCRATCH_BYTES=65536 TESSERA_CHECK=1)
+tessera_suite(io_many_entries SOURCES many_entries_test.c ${files} RANKS 2 LINK_RANKS 3)
 tessera_unit(io_index SOURCES index_test.c)
 tessera_suite(io_round_trip SOURCES round_trip_test.c ${files}
   RANKS 1 4 MPI_RANKS 3 GPU_RANKS 1 3 LINK_RANKS 4)

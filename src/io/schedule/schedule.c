@@ -201,19 +201,24 @@ static int64_t stage_unshared(scheduler *self) {
   return cursor.round + (self->unshared.count > 0);
 }
 
-/* Each chunk joins the last request, if that is from `first` on, has room, and leads up to it. */
+/* Whether the request has room for the chunk, and ends where that begins in the file and in memory.
+ */
+static bool leads_up_to(const tess_placed_run *request, const tess_placed_run *chunk) {
+  return request->entry == chunk->entry && request->block == chunk->block &&
+         request->run.chunk_count < TESS_REQUEST_CHUNKS &&
+         request->run.chunk + request->run.chunk_count == chunk->run.chunk &&
+         request->offset + request->run.chunk_count * TESS_CHUNK_BYTES == chunk->offset;
+}
+
+/* A chunk may join the last request, if that is from `first` on. */
 static void add_requests(tess_placed_runs *requests, int64_t first, tess_placed_run placed) {
   for (int64_t i = 0; i < placed.run.chunk_count; i++) {
     const tess_placed_run chunk = {placed.entry,
                                    {placed.run.chunk + i, 1},
                                    placed.block,
                                    placed.offset + i * TESS_CHUNK_BYTES};
-    tess_placed_run *last = requests->count > first ? &requests->items[requests->count - 1] : NULL;
-    if (last && last->entry == chunk.entry && last->block == chunk.block &&
-        last->run.chunk_count < TESS_REQUEST_CHUNKS &&
-        last->run.chunk + last->run.chunk_count == chunk.run.chunk &&
-        last->offset + last->run.chunk_count * TESS_CHUNK_BYTES == chunk.offset) {
-      last->run.chunk_count++;
+    if (requests->count > first && leads_up_to(&requests->items[requests->count - 1], &chunk)) {
+      requests->items[requests->count - 1].run.chunk_count++;
     } else {
       *TESS_APPEND(*requests) = chunk;
     }
