@@ -73,6 +73,9 @@ endif()
 include(cmake/Install.cmake)
 include(cmake/Cuda.cmake)
 add_subdirectory(src/cli)
+if(PROJECT_IS_TOP_LEVEL)
+  add_subdirectory(python)
+endif()
 
 # A project that takes Tessera in gets no targets but tessera*, and keeps its own packaging.
 if(PROJECT_IS_TOP_LEVEL OR TESSERA_TESTS)

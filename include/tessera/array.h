@@ -73,6 +73,10 @@ TESS_API tess_sharding *tess_array_sharding(const tess_array *array);
 TESS_API tess_status tess_array_tile(tess_array *array, tess_tile *tile);
 TESS_API tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile);
 
+/* Local. A second handle with the array's values, in the same buffer, and with no gradient. After
+ * tess_array_tile, it keeps that tile where it is, whatever becomes of the first handle. */
+TESS_API tess_array *tess_array_share(tess_array *array);
+
 /* The whole array, row-major, on every rank. `bytes` must be its exact size. */
 TESS_API tess_status tess_to_host(tess_array *array, void *values, size_t bytes);
 /* The value of an array of one element that is not complex, on every rank. */

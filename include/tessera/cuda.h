@@ -11,6 +11,16 @@
  * default stream. Fails if the context runs on the CPU. */
 TESS_API tess_status tess_cuda_stream(const tess_context *ctx, cudaStream_t *stream);
 
+/* Local. These order the context's stream with another on the same GPU, and the host does not wait.
+ * After the first, the context's work waits for what `stream` has been given so far. After the
+ * second, `stream` waits for the context's work so far. */
+TESS_API tess_status tess_cuda_follow(tess_context *ctx, cudaStream_t stream);
+TESS_API tess_status tess_cuda_precede(tess_context *ctx, cudaStream_t stream);
+
+/* Local. The host waits for the context's work so far, as it must before it frees wrapped memory.
+ */
+TESS_API tess_status tess_cuda_finish(tess_context *ctx);
+
 /* Local. The ordinal of the rank's GPU, for cudaSetDevice. Fails if the context runs on the CPU. */
 TESS_API tess_status tess_cuda_device(const tess_context *ctx, int *device);
 

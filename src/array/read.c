@@ -56,6 +56,8 @@ tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile) {
   return give_tile(array, tile, true, __func__);
 }
 
+tess_array *tess_array_share(tess_array *array) { return array ? tess_array_alias(array) : NULL; }
+
 /* Collective. A rank that has nowhere to put the values still sends the others its own. */
 static void download(tess_array *array, void *values) {
   tess_context *ctx = tess_context_of(array);

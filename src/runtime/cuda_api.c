@@ -5,6 +5,9 @@
 
 struct CUstream_st;
 TESS_API tess_status tess_cuda_stream(const tess_context *ctx, struct CUstream_st **stream);
+TESS_API tess_status tess_cuda_follow(tess_context *ctx, struct CUstream_st *stream);
+TESS_API tess_status tess_cuda_precede(tess_context *ctx, struct CUstream_st *stream);
+TESS_API tess_status tess_cuda_finish(tess_context *ctx);
 TESS_API tess_status tess_cuda_device(const tess_context *ctx, int *device);
 
 static tess_status check_on_gpu(const tess_context *ctx, const void *result) {
@@ -17,6 +20,33 @@ static tess_status check_on_gpu(const tess_context *ctx, const void *result) {
 tess_status tess_cuda_stream(const tess_context *ctx, struct CUstream_st **stream) {
   TESS_TRY(check_on_gpu(ctx, stream));
   *stream = ctx->device->compute->stream;
+  return TESS_OK;
+}
+
+static void order_queues(tess_backend *backend, tess_queue *first, tess_queue *second) {
+  tess_event *event = backend->record(backend, first);
+  backend->follow(backend, second, event);
+  backend->discard(backend, event);
+}
+
+tess_status tess_cuda_follow(tess_context *ctx, struct CUstream_st *stream) {
+  TESS_TRY(check_on_gpu(ctx, ctx));
+  TESS_ENTER(ctx);
+  order_queues(ctx->device->backend, &(tess_queue){.stream = stream}, ctx->device->compute);
+  return TESS_OK;
+}
+
+tess_status tess_cuda_precede(tess_context *ctx, struct CUstream_st *stream) {
+  TESS_TRY(check_on_gpu(ctx, ctx));
+  TESS_ENTER(ctx);
+  order_queues(ctx->device->backend, ctx->device->compute, &(tess_queue){.stream = stream});
+  return TESS_OK;
+}
+
+tess_status tess_cuda_finish(tess_context *ctx) {
+  TESS_TRY(check_on_gpu(ctx, ctx));
+  TESS_ENTER(ctx);
+  tess_device_finish(ctx->device);
   return TESS_OK;
 }
 

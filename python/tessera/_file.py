@@ -1,0 +1,185 @@
+"""Files of any readable format: their entries, and reading parts of them as NumPy arrays."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy
+from numpy.typing import NDArray
+
+from . import _core, _dlpack, _dtypes
+from ._array import Array
+from ._dlpack import Tensor
+from ._dtypes import DType, DTypeLike
+from ._errors import ArgumentError, UnsupportedError
+from ._indexing import Key, select
+from ._session import Handle, Resource, Session
+from ._sharding import Sharding
+
+if TYPE_CHECKING:
+    from ._context import Context
+
+Path: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
+Kind: TypeAlias = Literal["array", "string", "opaque", "bytes"]
+_KINDS: tuple[Kind, ...] = ("array", "string", "opaque")
+
+
+class Entry:
+    """One named value of a file. Indexing it reads and verifies only the chunks that it needs.
+
+    The floats that NumPy lacks, bfloat16 and the 8-bit ones, are read exactly as float32.
+    """
+
+    def __init__(self, file: "File", index: int) -> None:
+        self._file, self._index = file, index
+        name, kind, number, shape, sharding, obstacle, is_bytes = file._call(
+            _core.file_entry, index
+        )
+        self.name: str = name
+        self.kind: Kind = "bytes" if is_bytes else _KINDS[kind]
+        self.shape: tuple[int, ...] = shape
+        self.sharding: str = sharding  # the text form of the one that it was saved from, or ""
+        self.obstacle: str = obstacle  # why it cannot be read, or ""
+        self._number = number
+
+    @property
+    def dtype(self) -> DType:
+        if self.obstacle:
+            raise UnsupportedError(f"{self.name!r} {self.obstacle}")
+        return _dtypes.BY_NUMBER[self._number]
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a 0-d entry has no length")
+        return self.shape[0]
+
+    def __getitem__(self, key: Key) -> Any:
+        ranges, shape = select(key, self.shape)
+        values = numpy.empty([len(indices) for indices in ranges], self.dtype.in_numpy)
+        # The file is read forwards, into memory that runs backwards along a reversed axis.
+        flips = [slice(None, None, 1 if indices.step > 0 else -1) for indices in ranges]
+        rising = [indices[flip] for indices, flip in zip(ranges, flips, strict=True)]
+        self.read_into(values[*flips, ...], [r.start for r in rising], [r.step for r in rising])
+        return values.reshape(shape)[()]
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ArgumentError("an entry has to be read, which copies it")
+        return numpy.asarray(self[...], dtype)
+
+    def read_into(
+        self,
+        target: Tensor,
+        origin: Sequence[int] | None = None,
+        steps: Sequence[int] | None = None,
+    ) -> None:
+        """Fills host memory with the box of its own shape at `origin`, converted to its dtype."""
+        memory = _dlpack.borrow(target, None)
+        if memory.read_only:
+            raise ArgumentError("the target is read-only")
+        self._file._call(
+            _core.file_read_box,
+            self._index,
+            memory.dtype.number,
+            memory.shape,
+            origin,
+            steps,
+            memory.strides,
+            memory.address,
+        )
+
+    def read(self) -> Any:
+        """The whole value: a str, bytes, or else what `entry[...]` gives."""
+        values = self[...]
+        if self.kind == "string":
+            return values.tobytes().partition(b"\0")[0].decode(errors="surrogateescape")
+        return values.tobytes() if self.kind == "bytes" else values
+
+    def __repr__(self) -> str:
+        return f"Entry({self.name!r}, {self.obstacle or self.dtype}, shape={self.shape})"
+
+
+class File(Resource, Mapping[str, Entry]):
+    """An open file, as a mapping from names to entries. Get one from `tessera.open`."""
+
+    def __init__(self, handle: Handle, context: "Context | None") -> None:
+        self._handle = handle
+        self.context = context
+        #: The fields of tess_file_report: "data_bytes", "digest", "rank_count" and so on.
+        self.report: dict[str, Any] = self._call(_core.file_report)
+        self.format: str = self.report["format"]
+        self.step: int | None = self.report["step"] if self.format == "checkpoint" else None
+        self.note: str | None = self.report["note"]
+
+    def _call(self, function: Any, *arguments: object) -> Any:
+        return self._handle.session.local(function, self._handle, *arguments)
+
+    def __len__(self) -> int:
+        return int(self.report["tensors"])
+
+    def __iter__(self) -> Iterator[str]:
+        return (entry.name for entry in self.entries())
+
+    def __getitem__(self, name: str) -> Entry:
+        return Entry(self, self._call(_core.file_find, name.encode(errors="surrogateescape")))
+
+    __eq__ = object.__eq__
+    __hash__ = object.__hash__
+
+    def entries(self) -> Iterator[Entry]:
+        """All of them, in the byte order of their names."""
+        return (Entry(self, index) for index in range(len(self)))
+
+    def verify(self) -> None:
+        """Checks every byte, or raises DamagedError. Collective if the file has a context."""
+        self._handle.session.collective(_core.file_verify, self._handle)
+
+    def load(self, name: str, sharding: Sharding) -> Array:
+        """Collective, for a file that has a context. One entry as an array."""
+        if self.context is None:
+            raise ArgumentError("this file has no context: use tessera.open(path, context)")
+        make = self._handle.session.make
+        return Array(
+            self.context,
+            make(_core.file_load, self._handle, name, sharding._handle, collective=True),
+        )
+
+    def __repr__(self) -> str:
+        return f"File({self.format}, step={self.step}, {len(self)} entries)"
+
+
+def open(
+    path: Path,
+    context: "Context | None" = None,
+    *,
+    format: str | None = None,
+    salvage: bool = False,
+    dtype: DTypeLike | None = None,
+    ndim: int = 0,
+) -> File:
+    """Opens a checkpoint, or a file of HDF5, safetensors, npy or bincode, and reads its entry list.
+
+    It needs no context and no launcher. With a context it is collective, and the file can be
+    restored from. `salvage` opens a truncated checkpoint. Only bincode needs `dtype` and `ndim`.
+    """
+    session = context._session if context else Session()
+    handle = session.make(
+        _core.file_open,
+        session.context,
+        os.fsencode(path),
+        format,
+        salvage,
+        _dtypes.number(dtype),
+        ndim,
+        collective=True,
+    )
+    return File(handle, context)
