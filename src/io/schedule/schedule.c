@@ -1,4 +1,4 @@
-/* Sorting the assigned runs into rounds and requests, and making each round's plan. */
+/* Sorting the assigned runs into rounds and requests. */
 #include "io/schedule/schedule.h"
 
 #include <string.h>
@@ -8,9 +8,6 @@
 
 enum {
   MOST_ROUND_BYTES = 8 << 20, /* that a round gives one channel */
-  /* Past this a plan is made again each time that it runs. Only tiles that cut every chunk into
-   * thousands of pieces need so much. */
-  KEPT_PLAN_BYTES = 24 << 20,
   /* An entry with this much for each rank has rounds of its own, which peers can read in place. The
    * others' rounds are packed, which costs a copy more, and far fewer moves. */
   LARGE_BYTES_PER_RANK = 512 << 10,
@@ -264,91 +261,6 @@ static void list_rounds(const scheduler *self) {
   }
 }
 
-/* Lists the pieces of the round's runs of one entry, from `at` on. Gives the end of those runs. */
-static int64_t list_entry(const tess_schedule *schedule, int64_t at, int64_t stop,
-                          tess_stage *stage) {
-  const tess_channels *channels = &schedule->options.channels;
-  const int64_t entry = schedule->runs.items[at].entry;
-  TESS_OPEN_HOLDERS(holders, &schedule->entries[entry], channels->rank_count);
-  const tess_local_shards shards =
-      tess_local_shards_of(&holders, schedule->rank, channels->restores);
-  for (; at < stop && schedule->runs.items[at].entry == entry; at++) {
-    tess_pieces_list(&shards, &schedule->runs.items[at], stage);
-  }
-  return at;
-}
-
-static tess_plan *make_direct_plan(const tess_schedule *schedule,
-                                   const tess_schedule_round *round) {
-  tess_plan *plan = tess_plan_create_empty();
-  tess_stage *stage = &plan->stages[0];
-  if (round->first_run < round[1].first_run) {
-    list_entry(schedule, round->first_run, round[1].first_run, stage);
-  }
-  for (int64_t i = 0; i < stage->send_count; i++) {
-    tess_piece *piece = &stage->sends[i];
-    piece->repeats = i > 0 && tess_piece_same_source(piece - 1, piece);
-    if (!piece->repeats) stage->busiest += tess_shape_count(piece->shape);
-  }
-  for (int64_t i = 0; i < stage->receive_count; i++) {
-    const tess_piece *piece = &stage->receives[i];
-    if (piece->peer != schedule->rank) stage->busiest += tess_shape_count(piece->shape);
-  }
-  return plan;
-}
-
-static tess_plan *make_joined_plan(const tess_schedule *schedule,
-                                   const tess_schedule_round *round) {
-  const bool restores = schedule->options.channels.restores;
-  TESS_AUTO_FREE tess_stage *stages = TESS_NEW(tess_stage, round[1].first_run - round->first_run);
-  TESS_AUTO_FREE tess_plan_part *parts = NULL;
-  int64_t count = 0;
-  for (int64_t at = round->first_run, blocks = 0; at < round[1].first_run;) {
-    const tess_distribution *entry = &schedule->entries[schedule->runs.items[at].entry];
-    stages[count].terms = 1;
-    at = list_entry(schedule, at, round[1].first_run, &stages[count]);
-    const tess_plan_part part = {.stage = &stages[count],
-                                 .dtype = entry->dtype,
-                                 .first_source = restores ? count : blocks,
-                                 .first_target = restores ? blocks : count};
-    *TESS_PUSH(parts, count) = part;
-    blocks += entry->block_count;
-  }
-  tess_plan *plan = tess_plan_join(parts, count);
-  for (int64_t i = 0; i < count; i++) {
-    free(stages[i].receives);
-    free(stages[i].sends);
-  }
-  return plan;
-}
-
-/* Its `busiest` is this rank's own load. */
-static tess_plan *make_plan(const tess_schedule *schedule, const tess_schedule_round *round) {
-  tess_plan *plan =
-      (round->direct_entry >= 0 ? make_direct_plan : make_joined_plan)(schedule, round);
-  plan->label = tess_format("chunks of a file");
-  return plan;
-}
-
-/* A move is cut into as many slices on every rank, so the ranks have to know the largest load. */
-static void plan_rounds(tess_schedule *schedule, tess_comm *comm) {
-  TESS_AUTO_FREE int64_t *loads = TESS_NEW(int64_t, schedule->round_count);
-  int64_t bytes = 0;
-  for (int64_t i = 0; i < schedule->round_count; i++) {
-    TESS_AUTO(tess_plan) plan = make_plan(schedule, &schedule->rounds[i]);
-    const tess_stage *stage = &plan->stages[0];
-    loads[i] = stage->busiest;
-    bytes +=
-        (int64_t)(sizeof *plan + (stage->receive_count + stage->send_count) * sizeof(tess_piece));
-    if (bytes <= KEPT_PLAN_BYTES) schedule->rounds[i].plan = TESS_TAKE(plan);
-  }
-  tess_comm_all_reduce(comm, loads, schedule->round_count, TESS_MAX);
-  for (int64_t i = 0; i < schedule->round_count; i++) {
-    schedule->rounds[i].busiest = loads[i];
-    if (schedule->rounds[i].plan) schedule->rounds[i].plan->stages[0].busiest = loads[i];
-  }
-}
-
 static tess_schedule *create(tess_comm *comm, const tess_distribution *entries, int64_t count,
                              const tess_schedule_options *options) {
   const tess_channels *channels = &options->channels;
@@ -376,7 +288,7 @@ static tess_schedule *create(tess_comm *comm, const tess_distribution *entries, 
   tess_comm_all_reduce(comm, &schedule->round_count, 1, TESS_MAX);
   list_own_requests(schedule);
   list_rounds(&self);
-  plan_rounds(schedule, comm);
+  tess_schedule_plan_rounds(schedule, comm);
   return TESS_TAKE(schedule);
 }
 
@@ -399,13 +311,6 @@ tess_schedule *tess_schedule_for(tess_comm *comm, tess_schedule *kept,
   int64_t serves = kept && fits(kept, entries, count, options);
   tess_comm_all_reduce(comm, &serves, 1, TESS_MIN);
   return serves ? tess_retain(kept) : create(comm, entries, count, options);
-}
-
-const tess_plan *tess_schedule_plan(const tess_schedule *schedule, int64_t round) {
-  if (schedule->rounds[round].plan) return tess_retain(schedule->rounds[round].plan);
-  tess_plan *plan = make_plan(schedule, &schedule->rounds[round]);
-  plan->stages[0].busiest = schedule->rounds[round].busiest;
-  return plan;
 }
 
 int64_t tess_schedule_reach(const tess_schedule *schedule, int64_t first) {

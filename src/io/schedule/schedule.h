@@ -65,6 +65,9 @@ tess_schedule *tess_schedule_for(tess_comm *comm, tess_schedule *kept,
                                  const tess_distribution *entries, int64_t count,
                                  const tess_schedule_options *options);
 
+/* Collective. The last step in making a schedule: sets its rounds' `busiest` and `plan`. */
+void tess_schedule_plan_rounds(tess_schedule *schedule, tess_comm *comm);
+
 /* Local. The plan of a round's move, of which the caller holds one reference. For a direct entry it
  * is a plain one. Otherwise it is joined, and its blocks go entry by entry through the round's
  * `runs`: on one side this rank's blocks of each entry, and on the other the buffer, once for each.
