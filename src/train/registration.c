@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "io/state/state.h"
+#include "train/finite.h"
 #include "train/optimizer.h"
 
 /* Each parameter has a member in each group: its moments, and then its step count if the rule reads
@@ -101,6 +102,11 @@ static tess_status complete_restore(const void *self, const tess_coverage *cover
   const registration *record = self;
   tess_optimizer *optimizer = record->optimizer;
   optimizer->norm_is_current = false;
+  /* A job that will resume may add a mask as zeros, and get its values only now. */
+  for (int64_t i = 0; i < optimizer->count; i++) {
+    tess_array *values = optimizer->entries[i].parts[TESS_VALUES];
+    optimizer->entries[i].masks = tess_share_has_negative_infinity(values, optimizer->shares[i]);
+  }
   int64_t fresh = 0;
   const char *one_fresh = NULL;
   for (int64_t i = 0; i < optimizer->count && record->moment_count > 0; i++) {

@@ -200,6 +200,16 @@ TEST(large_values_and_a_masks_negative_infinity_are_saved) {
   }
 }
 
+TEST(a_mask_that_a_restore_brings_is_saved_again) {
+  new_folder();
+  const job first = job_of(tess_adamw_create(ctx, NULL), BOTH, TESS_F32, -INFINITY);
+  assert_ok(tess_save(first.state, in_folder("a.h5"), NULL));
+  const job resumed = job_of(tess_adamw_create(ctx, NULL), BOTH, TESS_F32, 0);
+  assert_ok(tess_restore(resumed.state, in_folder("a.h5"), NULL));
+  take_steps(&resumed, BOTH, 1);
+  assert_ok(tess_save(resumed.state, in_folder("b.h5"), NULL));
+}
+
 TEST(names_and_arrays_are_told_apart_among_many) {
   enum { MANY = 300 };
   tess_optimizer *optimizer = tess_adamw_create(ctx, NULL);
