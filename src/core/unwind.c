@@ -47,8 +47,10 @@ tess_status tess_run_catching(tess_status (*work)(void *argument), void *argumen
                               void *owner) {
   TESS_CATCH_POINT(point);
   tess_catch_arm(&point, note, owner);
+  /* NOLINTBEGIN(clang-analyzer-core.StackAddressEscape): the point's cleanup forgets it */
   if (setjmp(point.landing)) return point.status;
   return work(argument);
+  /* NOLINTEND(clang-analyzer-core.StackAddressEscape) */
 }
 
 tess_catch_point *tess_catch_suspend(void) {

@@ -14,10 +14,10 @@ static void record(tess_context *ctx, tess_status status, const char *operation,
   tess_fault_record(ctx->fault, status, message);
 }
 
-void tess_context_note_fault(void *owner, tess_status status, const char *message) {
-  tess_context *ctx = owner;
-  record(ctx, status, ctx->comm ? ctx->comm->operation : "tess_init", message);
-  if (ctx->comm) tess_comm_leave(ctx->comm);
+void tess_context_note_fault(void *ctx, tess_status status, const char *message) {
+  tess_comm *comm = ((tess_context *)ctx)->comm;
+  record(ctx, status, comm ? comm->operation : "tess_init", message);
+  if (comm) tess_comm_leave(comm);
 }
 
 tess_status tess_context_status(const tess_context *ctx) {

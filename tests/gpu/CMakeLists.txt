@@ -148,12 +148,12 @@ emulated_test(fault.silence-in-launch ENVIRONMENT TESSERA_TIMEOUT=4
 emulated_test(fault.nccl-network-in-launch ENVIRONMENT TESSERA_TIMEOUT=0
   COMMAND ${fails_with} "rank 1, in tess_neg: NCCL failed in an all-gather: .*network failure"
   ${launch} 2 nccl ${fault} nccl-network long)
-set(returns TEST_RETURN_FAULTS=1 TESSERA_TIMEOUT=4)
+set(returns TEST_RETURN_FAULTS=1 TESSERA_TIMEOUT=0)
 emulated_test(fault.returned.kernel ENVIRONMENT ${returns}
   COMMAND ${fails_with} "finalised: .*illegal memory access" ${launch} 2 nccl ${fault} kernel)
 emulated_test(fault.returned.in-launch ENVIRONMENT ${returns}
-  COMMAND ${fails_with} "finalised: .*waited for the GPU to take more work"
-  ${launch} 2 nccl ${fault} silence long)
+  COMMAND ${fails_with} "finalised: .*in tess_neg: NCCL failed in an all-gather"
+  ${launch} 2 nccl ${fault} nccl-network long)
 gpu_test(nccl.fault.silence-in-launch ENVIRONMENT TESSERA_TIMEOUT=20
   COMMAND ${fails_with} "rank 0.* tess_.*wait" ${launch} 2 nccl ${fault} silence long)
 
