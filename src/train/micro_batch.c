@@ -146,7 +146,7 @@ static tess_array *run_passes(tess_batch_work *work) {
     }
   }
   if (!work->weighted) return total;
-  tess_context_of(total)->scope->forbids_reshards = false;
+  tess_context_of(work->arrays[0])->scope->forbids_reshards = false;
   return tess_over_weight(total, mean.weight);
 }
 

@@ -32,10 +32,12 @@ typedef enum outcome { SUCCEEDED, REFUSED, STOPPED, OUTCOMES } outcome;
 /* A rank that has done its part learns of a peer's fault in its next collective call. */
 static outcome run_and_finalise(const activity *doing, const char *folder, bool is_victim,
                                 bool *struck) {
+  tess_context *suite = ctx;
   ctx = tess_init(NULL, NULL, TESS_OPTIONS(tess_init_options, .return_faults = 1));
   assert_made(ctx);
   job self;
   job_prepare(&self, folder, doing);
+  assert_ok(tess_barrier(suite)); /* or a fault could reach a peer that is still preparing */
   if (is_victim) memory_fail(at_a_new_site);
   const tess_status status = doing->run(&self);
   *struck = memory_mend() && is_victim;
@@ -48,16 +50,15 @@ static outcome run_and_finalise(const activity *doing, const char *folder, bool 
   if (goes_on && status != TESS_OK) assert_ok(doing->run(&self));
   if (goes_on) job_assert_at_step(&self, doing->step_after);
   assert_ok(tess_finalize(ctx));
+  ctx = suite;
   return !goes_on ? STOPPED : status == TESS_OK ? SUCCEEDED : REFUSED;
 }
 
 static int sweep(const activity *doing, int victim) {
-  tess_context *suite = ctx;
   int counts[OUTCOMES] = {0};
   for (bool struck = true; struck;) {
     const char *folder = new_folder();
     const outcome end = run_and_finalise(doing, folder, rank == victim, &struck);
-    ctx = suite;
     assert_int_equal(total_over_ranks(end), (int64_t)end * ranks);
     struck = total_over_ranks(struck) > 0;
     assert_true(struck || end == SUCCEEDED);

@@ -88,6 +88,7 @@ TEST(an_interrupted_wait_stops_the_context_and_fails_its_peers) {
   tess_context *guest = open_guest(0);
   tess_array *rows = rows_of(guest);
   double values[100] = {0};
+  assert_ok(tess_barrier(ctx));
   if (rank == 0) {
     polls_left = 3;
     assert_refused(tess_to_host(rows, values, sizeof values) == TESS_ERROR_IO,
@@ -108,7 +109,8 @@ TEST(an_interrupted_wait_stops_the_context_and_fails_its_peers) {
 
 TEST(a_timeout_is_a_status_and_a_finalize_that_meets_it_still_closes) {
   if (ranks == 1) skip();
-  tess_context *guest = open_guest(rank == 0 ? 0.2 : 0);
+  tess_context *guest = open_guest(rank == 0 ? 2 : 0);
+  assert_ok(tess_barrier(ctx));
   if (rank == 0) {
     assert_refused(tess_agree(guest, TESS_OK) == TESS_ERROR_TIMEOUT, "TESSERA_TIMEOUT");
     assert_stopped(guest, TESS_ERROR_TIMEOUT, "TESSERA_TIMEOUT");
@@ -124,6 +126,7 @@ TEST(a_fault_during_a_background_save_leaves_no_file) {
   assert_ok(tess_state_add(state, "rows", rows_of(guest)));
   new_folder();
   assert_ok(tess_save_begin(state, in_folder("a.h5"), NULL));
+  assert_ok(tess_barrier(ctx));
   if (rank == ranks - 1) {
     polls_left = 1;
     assert_refused(tess_barrier(guest) == TESS_ERROR_IO, "Ctrl-C");
