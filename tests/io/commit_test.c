@@ -222,10 +222,9 @@ TEST(a_manager_prunes_only_after_the_commit_and_checks_its_token_before_it) {
   gate = false;
   assert_ok(tess_manager_save(manager, 5));
   glob_t found = {0};
-  if (rank == 0) {
-    assert_int_equal(glob(path_of("step-*.partial"), 0, NULL, &found), 0);
-    assert_int_equal(link(found.gl_pathv[0], path_of("spare")), 0);
-  }
+  CHECK(glob(path_of("step-*.partial"), 0, NULL, &found) == 0, "there is no unfinished file");
+  if (rank == 0) assert_int_equal(link(found.gl_pathv[0], path_of("spare")), 0);
+  assert_ok(tess_barrier(ctx));
   open_manager(state_at(7), NULL);
   if (rank == 0) assert_int_equal(link(path_of("spare"), found.gl_pathv[0]), 0);
   globfree(&found);

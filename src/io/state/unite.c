@@ -291,7 +291,8 @@ static tess_status add_entries(const tess_state *state, const descriptions *arra
   TESS_AUTO_FREE holding *holdings = NULL;
   list_holdings(arrays, &holdings, &count);
   list_holdings(bytes, &holdings, &count);
-  if (holdings) qsort(holdings, (size_t)count, sizeof *holdings, compare_holdings);
+  if (!holdings) return TESS_OK;
+  qsort(holdings, (size_t)count, sizeof *holdings, compare_holdings);
   for (int64_t first = 0, stop = 0; first < count; first = stop) {
     const char *name = name_of(holdings[first].item);
     while (stop < count && strcmp(name_of(holdings[stop].item), name) == 0) stop++;
