@@ -10,6 +10,7 @@
 struct tess_background_task {
   tess_comm *comm;
   tess_status (*work)(void *argument);
+  tess_task_ending *ending;
   void *argument;
   tess_fault_route route;
   pthread_t thread;
@@ -55,7 +56,9 @@ static void *run(void *argument) {
   task->status = task->comm->fault
                      ? tess_run_catching(task->work, task->argument, note_fault, task->comm)
                      : task->work(task->argument);
-  snprintf(task->message, sizeof task->message, "%s", tess_last_error());
+  if (task->status != TESS_OK)
+    snprintf(task->message, sizeof task->message, "%s", tess_last_error());
+  task->ending(task->argument, task->status, task->message);
 
   pthread_mutex_lock(&queue_lock);
   *place_of(task) = task->next;
@@ -66,10 +69,11 @@ static void *run(void *argument) {
 
 tess_background_task *tess_background_task_start(tess_comm *background,
                                                  tess_status (*work)(void *argument),
-                                                 void *argument) {
+                                                 tess_task_ending *ending, void *argument) {
   TESS_AUTO_FREE tess_background_task *task = TESS_NEW(tess_background_task, 1);
   task->comm = background;
   task->work = work;
+  task->ending = ending;
   task->argument = argument;
   /* A fault in the thread ends the job as one in the call that started it would. */
   task->route = tess_route_faults((tess_fault_route){0});

@@ -263,15 +263,16 @@ tess_status tess_saving_commit_alone(tess_saving *saving) {
 /* The task of a save that commits itself. It touches no handle, and nothing of the context's. */
 static tess_status commit_in_background(void *argument) {
   tess_saving *saving = argument;
-  const tess_save_options *options = &saving->options;
   tess_status status = write_all(saving);
   if (status == TESS_OK) status = tess_comm_agree(saving->comm, commit_here(saving));
-  if (status != TESS_OK) abandon(saving);
+  return status == TESS_OK ? TESS_OK : abandon(saving);
+}
+
+static void announce_end(void *argument, tess_status status, const char *message) {
+  tess_saving *saving = argument;
   saving->settled = true;
-  if (!options->on_end) return status;
-  TESS_AUTO_FREE char *message = tess_format("%s", status == TESS_OK ? "" : tess_last_error());
-  options->on_end(status, message, options->end_argument);
-  return status == TESS_OK ? TESS_OK : tess_fail(status, "%s", message);
+  const tess_save_options *options = &saving->options;
+  if (options->on_end) options->on_end(status, message, options->end_argument);
 }
 
 /* Only the caller's thread may move tiles, so it moves all the rounds now. Keeping them within the
@@ -283,7 +284,8 @@ static void hand_to_thread(tess_saving *saving) {
     retire(saving);
   }
   saving->comm = saving->background;
-  saving->task = tess_background_task_start(saving->comm, commit_in_background, saving);
+  saving->task =
+      tess_background_task_start(saving->comm, commit_in_background, announce_end, saving);
 }
 
 tess_status tess_saving_start(tess_saving *saving, tess_entry_source *sources) {

@@ -38,7 +38,8 @@ tessera_suite(io_fault SOURCES fault_test.c failing_disk.c mpi_failing_disk.c ${
 set_target_properties(test_io_fault test_io_fault_link PROPERTIES ENABLE_EXPORTS ON)
 tessera_suite(io_commit SOURCES commit_test.c failing_disk.c ${files}
   RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)
-tessera_unit(io_local_file SOURCES local_file_test.c failing_disk.c)
+tessera_unit(io_local_file SOURCES local_file_test.c failing_disk.c failing_memory.c)
+set_target_properties(test_io_local_file PROPERTIES ENABLE_EXPORTS ON)
 
 # A fork shares none of a pool that is private. The run on two ranks reads what the first found.
 tessera_test_program(io_allocation SOURCES allocation_test.c allocation_job.c failing_memory.c

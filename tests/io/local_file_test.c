@@ -11,6 +11,7 @@
 #include "core/memory.h"
 #include "harness/check.h"
 #include "io/failing_disk.h"
+#include "io/failing_memory.h"
 
 #define BOX(...) TESS_OPTIONS(tess_file_box, __VA_ARGS__)
 #define SHAPE_AT(...) ((const tess_shape[]){TESS_SHAPE(__VA_ARGS__)})
@@ -240,6 +241,31 @@ TEST(collective_calls_refuse_a_file_without_a_context) {
   assert_refused(!open_as("absent", NULL), "absent");
   assert_int_equal(tess_last_status(), TESS_ERROR_NOT_FOUND);
   assert_refused(!tess_file_open_local(NULL, NULL), "NULL");
+}
+
+static int allocations_to_pass;
+
+static bool has_passed_enough(const allocation *next) {
+  (void)next;
+  return allocations_to_pass-- == 0;
+}
+
+TEST(no_memory_while_opening_is_an_error_and_is_not_taken_for_damage) {
+  if (!memory_can_fail()) skip();
+  tess_release(open_format("checkpoint"));
+  TESS_AUTO_FREE char *path = tess_format("%s/checkpoint", folder);
+  int failures = 0;
+  bool struck = true;
+  for (int passes = 0; struck; passes++) {
+    allocations_to_pass = passes;
+    memory_fail(has_passed_enough);
+    tess_file *file = tess_file_open_local(path, NULL);
+    struck = memory_mend();
+    CHECK(file || (struck && tess_last_status() == TESS_ERROR_MEMORY), "%s", tess_last_error());
+    failures += !file;
+    tess_release(file);
+  }
+  assert_true(failures > 20);
 }
 
 typedef struct reading_thread {

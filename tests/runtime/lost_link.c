@@ -28,11 +28,20 @@ static tess_status move_for_ever(tess_context *guest, tess_array *x, const char 
   return tess_last_status();
 }
 
+static void keep_status(tess_status status, const char *message, void *kept) {
+  (void)message;
+  *(_Atomic tess_status *)kept = status;
+}
+
+static _Atomic tess_status ended_with;
+
 static tess_status save_in_background(tess_context *guest, tess_array *x, const char *path) {
   tess_state *state = tess_state_create(guest);
   assert_ok(tess_state_add(state, "x", x));
   if (sockets.rank == sockets.rank_count - 1) broken = sockets.background_argument;
-  TESS_TRY(tess_save_begin(state, path, TESS_OPTIONS(tess_save_options, .self_commit = 1)));
+  TESS_TRY(tess_save_begin(state, path,
+                           TESS_OPTIONS(tess_save_options, .self_commit = 1, .on_end = keep_status,
+                                        .end_argument = (void *)&ended_with)));
   return tess_save_wait(state);
 }
 
@@ -51,6 +60,7 @@ int main(int argc, char **argv) {
   assert_refused(tess_barrier(guest) == status, "can only be finalised");
   assert_refused(tess_context_status(guest) == status, cause);
   assert_ok(tess_finalize(guest));
+  if (argc > 2 && broken) assert_int_equal(ended_with, status);
   if (argc > 2) assert_int_not_equal(access(argv[2], F_OK), 0);
   _exit(0); /* without a search for leaks, which a fault has by design */
 }

@@ -7,6 +7,7 @@
 
 #include "comm/link/callback_link.h"
 #include "core/options.h"
+#include "core/unwind.h"
 #include "io/storage/disk.h"
 #include "kernels/cpu/levels.h"
 #include "runtime/group.h"
@@ -88,42 +89,47 @@ static tess_file *new_file(tess_comm *comm, const tess_kernels *kernels, const c
   return file;
 }
 
-/* Gives the file back, or drops it and gives NULL. */
-static tess_file *open_or_drop(tess_file *file, const tess_file_options *options) {
-  if (open_everywhere(file, options) == TESS_OK) return file;
-  tess_fail_within("cannot read %s", file->path);
-  tess_drop(file);
-  return NULL;
+static tess_status open_naming_path(tess_file *file, const tess_file_options *options) {
+  if (open_everywhere(file, options) == TESS_OK) return TESS_OK;
+  return tess_fail_within("cannot read %s", file->path);
 }
 
 static tess_file *open_file(tess_context *ctx, const char *path, const char *memory, int64_t bytes,
                             const tess_file_options *options) {
   TESS_ENTER_HANDLE(ctx);
-  tess_file *file = new_file(ctx->comm, ctx->device->host_kernels, path);
+  TESS_AUTO(tess_file) file = new_file(ctx->comm, ctx->device->host_kernels, path);
   file->memory = memory;
   file->bytes = bytes;
-  return TESS_YIELD(tess_scope_adopt(ctx, open_or_drop(file, options)));
+  TESS_TRY_HANDLE(open_naming_path(file, options));
+  return TESS_YIELD(tess_scope_adopt(ctx, TESS_TAKE(file)));
 }
 
-/* There is no job to end. Having a route marks the thread as being within a call, so that Jansson's
- * running out of memory is a fault, and is not taken for damage. */
-static void end_no_job(void *owner, tess_status status, const char *operation,
-                       const char *message) {
-  (void)owner, (void)status, (void)operation, (void)message;
-}
+typedef struct local_opening {
+  const char *path;
+  const tess_file_options *options;
+  tess_file *file;
+} local_opening;
 
 /* The formats see a job of one rank, whose link never has anyone to call. */
-tess_file *tess_file_open_local(const char *path, const tess_file_options *options) {
-  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
-  tess_comm *alone = tess_comm_open(tess_callback_link_open(&(tess_link){.rank_count = 1}));
-  tess_file *file = new_file(alone, tess_cpu_kernels(tess_cpu_best_level()), path);
+static tess_status open_locally(void *argument) {
+  local_opening *opening = argument;
+  TESS_AUTO(tess_file)
+  file = new_file(NULL, tess_cpu_kernels(tess_cpu_best_level()), opening->path);
   file->is_local = true;
+  file->comm = tess_comm_open(tess_callback_link_open(&(tess_link){.rank_count = 1}));
   /* A ring of its own stands in for a scope's, so that tess_release closes it. */
   file->handle.previous = file->handle.next = &file->handle;
-  const tess_fault_route outer = tess_route_faults((tess_fault_route){end_no_job, NULL, __func__});
-  file = open_or_drop(file, options);
-  tess_route_faults(outer);
-  return file;
+  TESS_TRY(open_naming_path(file, opening->options));
+  opening->file = TESS_TAKE(file);
+  return TESS_OK;
+}
+
+/* No other rank waits for this one, so running out of memory need not end the process. */
+tess_file *tess_file_open_local(const char *path, const tess_file_options *options) {
+  if (!path) return TESS_REFUSE(TESS_ERROR_ARGUMENT, "the path to read is NULL");
+  local_opening opening = {path, options};
+  tess_run_catching(open_locally, &opening, NULL, NULL);
+  return opening.file;
 }
 
 tess_status tess_file_check_context(const tess_file *file) {

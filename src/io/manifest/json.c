@@ -6,6 +6,8 @@
 
 #include <errno.h>
 
+#include "core/unwind.h"
+
 static json_malloc_t next_malloc;
 static json_free_t next_free;
 
@@ -14,7 +16,7 @@ static void *allocate(size_t bytes) {
   if (memory) return memory;
   const tess_fault_route route = tess_route_faults((tess_fault_route){0});
   tess_route_faults(route);
-  const bool within_a_call = route.end_job != NULL;
+  const bool within_a_call = route.end_job != NULL || tess_catcher() != NULL;
   tess_json_require(!within_a_call);
   return NULL;
 }
