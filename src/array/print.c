@@ -18,8 +18,8 @@ static tess_buffer *fetch(tess_array *array) {
   const int64_t count = tess_excerpt_positions(array->shape, positions);
   tess_placed_box boxes[TESS_MOST_SHOWN];
   for (int64_t i = 0; i < count; i++) {
-    tess_box element[TESS_MAX_STRETCH_BOXES];
-    tess_box_stretch(array->shape, positions[i], positions[i] + 1, element);
+    tess_box element[TESS_MAX_RANGE_BOXES];
+    tess_range_boxes(array->shape, positions[i], positions[i] + 1, element);
     boxes[i] =
         (tess_placed_box){.box = element[0], .rank = ctx->all_ranks->devices[0], .offset = i};
   }

@@ -26,7 +26,7 @@ static int list_sampled(const memory_sample *sample, struct iovec *elements) {
   const int count = (int)tess_least(sample->count, MOST_SAMPLED);
   for (int i = 0; i < count; i++) {
     const int64_t range = sample->count / count;
-    int64_t position = tess_deal(sample->count, count, i) + (int64_t)i * PRIME % range;
+    int64_t position = tess_split_start(sample->count, count, i) + (int64_t)i * PRIME % range;
     int64_t offset = 0;
     for (int axis = sample->layout.shape.ndim - 1; axis >= 0; axis--) {
       offset += position % sample->layout.shape.dims[axis] * sample->layout.strides[axis];

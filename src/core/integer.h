@@ -20,8 +20,8 @@ static inline int64_t tess_round_up(int64_t count, int64_t unit) {
   return tess_divide_up(count, unit) * unit;
 }
 
-/* Where part `index` starts when `extent` is dealt into `parts`, larger parts first. */
-static inline int64_t tess_deal(int64_t extent, int64_t parts, int64_t index) {
+/* Where part `index` starts when `extent` is split into `parts`, larger parts first. */
+static inline int64_t tess_split_start(int64_t extent, int64_t parts, int64_t index) {
   return index * (extent / parts) + tess_least(index, extent % parts);
 }
 

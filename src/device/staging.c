@@ -25,8 +25,8 @@ bool tess_strided_is_contiguous(const tess_strided *tile, tess_shape shape) {
 }
 
 int tess_pack(const tess_packing *packing, tess_copy *copies) {
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
-  const int count = tess_box_stretch(packing->shape, packing->start, packing->stop, boxes);
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
+  const int count = tess_range_boxes(packing->shape, packing->start, packing->stop, boxes);
   const int64_t packed_size = packing->packed_size ? packing->packed_size : packing->element_size;
   char *packed = packing->packed;
   for (int i = 0; i < count; i++) {
@@ -63,7 +63,7 @@ static void stream(tess_device *device, int64_t element_size, const tess_copy *b
     TESS_AUTO(tess_buffer)
     pinned = tess_buffer_create(device, TESS_SPACE_PINNED, (stop - start) * element_size);
     tess_packing packing = {box->shape, box->source, start, stop, pinned->data, element_size};
-    tess_copy copies[TESS_MAX_STRETCH_BOXES];
+    tess_copy copies[TESS_MAX_RANGE_BOXES];
     packer->copy(uploads ? NULL : device->compute, element_size, copies,
                  tess_pack(&packing, copies));
     if (!uploads) tess_device_finish(device);

@@ -29,7 +29,7 @@ typedef struct tess_packing {
   int64_t packed_size; /* of a packed element, if it is cast on the way; otherwise 0 */
 } tess_packing;
 
-/* Each gives at most TESS_MAX_STRETCH_BOXES copies, and returns how many. */
+/* Each gives at most TESS_MAX_RANGE_BOXES copies, and returns how many. */
 int tess_pack(const tess_packing *packing, tess_copy *copies);
 int tess_unpack(const tess_packing *packing, tess_copy *copies);
 

@@ -58,7 +58,7 @@ tess_status tess_saving_finish(tess_saving *saving);
 void tess_saving_detach(tess_saving *saving);
 tess_status tess_saving_commit_alone(tess_saving *saving);
 
-/* Carries the save forward without waiting for the disk, and commits it once it is durable. */
+/* Advances the save without waiting for the disk, and commits it once it is durable. */
 tess_status tess_saving_poll(tess_saving *saving);
 
 #endif

@@ -19,9 +19,10 @@ static void note_damage(const tess_damage *damage, void *argument) {
 /* Each rank takes one range of the file's chunks. */
 static tess_status read_share(tess_file *file, int64_t *damaged) {
   const tess_manifest *manifest = &file->manifest;
-  const int64_t start = tess_deal(manifest->chunk_count, file->comm->rank_count, file->comm->rank);
+  const int64_t start =
+      tess_split_start(manifest->chunk_count, file->comm->rank_count, file->comm->rank);
   const int64_t stop =
-      tess_deal(manifest->chunk_count, file->comm->rank_count, file->comm->rank + 1);
+      tess_split_start(manifest->chunk_count, file->comm->rank_count, file->comm->rank + 1);
   TESS_AUTO_FREE tess_request *requests = NULL;
   int64_t count = 0;
   for (const tess_entry *entry = manifest->entries; entry < manifest->entries + manifest->count;

@@ -19,7 +19,7 @@ static void cast_in_parts(const tess_copier *copier, const tess_copy *box, tess_
   for (int64_t start = 0; start < count; start += step) {
     tess_packing part = {box->shape, box->source,           start, tess_least(start + step, count),
                          cast,       tess_dtype_size(from), size};
-    tess_copy copies[TESS_MAX_STRETCH_BOXES];
+    tess_copy copies[TESS_MAX_RANGE_BOXES];
     const int copy_count = tess_pack(&part, copies);
     for (const tess_copy *copy = copies; copy < copies + copy_count; copy++) {
       copier->kernels->convert(

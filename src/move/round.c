@@ -73,8 +73,9 @@ static tess_range share_of(const tess_round *round, const tess_piece *message) {
   if (round->count == 1) return (tess_range){0, bytes};
   const int64_t unit = message->followers ? TESS_PIECE_ALIGNMENT : size;
   const int64_t units = tess_divide_up(bytes, unit);
-  return (tess_range){tess_least(unit * tess_deal(units, round->count, round->index), bytes),
-                      tess_least(unit * tess_deal(units, round->count, round->index + 1), bytes)};
+  return (tess_range){
+      tess_least(unit * tess_split_start(units, round->count, round->index), bytes),
+      tess_least(unit * tess_split_start(units, round->count, round->index + 1), bytes)};
 }
 
 /* The piece of a message that has a byte of it. */
@@ -128,7 +129,7 @@ static void add_slice(tess_round *round, const tess_piece *piece, const tess_pac
   tess_copier *copier = is_pageable(round, piece, packs) ? &round->on_host : &round->on_device;
   const tess_dtype in_block = block_of(round, piece, packs)->dtype;
   const tess_dtype in_message = dtype_of(round, piece);
-  tess_copy copies[TESS_MAX_STRETCH_BOXES];
+  tess_copy copies[TESS_MAX_RANGE_BOXES];
   const int count = packs ? tess_pack(slice, copies) : tess_unpack(slice, copies);
   for (int i = 0; i < count; i++) {
     tess_copier_add(copier, &copies[i], packs ? in_message : in_block,
@@ -311,8 +312,8 @@ static void list_combines(tess_round *round, const tess_piece *run, int64_t *rec
   const int64_t size = round->work.size;
   const tess_range share = share_of(round, run);
   const tess_strided target = place_of(round, run, false);
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
-  const int count = tess_box_stretch(run->shape, share.start / size, share.stop / size, boxes);
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
+  const int count = tess_range_boxes(run->shape, share.start / size, share.stop / size, boxes);
   const int ndim = run->shape.ndim;
   const int64_t first = round->terms.count;
   int64_t before = 0; /* bytes of each message, in the boxes so far */

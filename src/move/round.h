@@ -1,4 +1,4 @@
-/* One round of a stage: its pieces as copies, sums and messages. Each round carries an equal slice
+/* One round of a stage: its pieces as copies, sums and messages. Each round sends an equal slice
  * of every message, and pieces that need no message are copied whole in the first. */
 #ifndef TESS_MOVE_ROUND_H
 #define TESS_MOVE_ROUND_H

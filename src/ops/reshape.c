@@ -101,8 +101,8 @@ static void list_boxes(recutting *work, int index, tess_placed_box placed) {
   const int64_t start = work->tile.origin[group->new_first] * row;
   const int64_t stop = start + work->tile.shape.dims[group->new_first] * row;
   const int64_t stride = tess_shape_span(work->tile.shape, group->new_stop, work->new.ndim);
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
-  const int count = tess_box_stretch(old, start, stop, boxes);
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
+  const int count = tess_range_boxes(old, start, stop, boxes);
   for (int i = 0; i < count; i++) {
     tess_placed_box next = placed;
     next.offset += (tess_layout_offset(&flat, boxes[i].origin) - start) * stride;

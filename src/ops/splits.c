@@ -51,7 +51,8 @@ tess_split tess_split_within(tess_context *ctx, const tess_mesh *mesh, const tes
   int64_t *cuts = tess_cuts_create(ctx, parts * size);
   for (int part = 0; part < parts; part++) {
     const int64_t start = split->cuts[part], extent = split->cuts[part + 1] - start;
-    for (int i = 0; i <= size; i++) cuts[part * size + i] = start + tess_deal(extent, size, i);
+    for (int i = 0; i <= size; i++)
+      cuts[part * size + i] = start + tess_split_start(extent, size, i);
   }
   finer.cuts = cuts;
   return finer;

@@ -1,4 +1,4 @@
-/* Boxes: where they meet, and how they relate to row-major stretches. */
+/* Boxes: where they meet, and how they relate to row-major ranges. */
 #include "shard/box.h"
 
 #include "core/integer.h"
@@ -28,7 +28,7 @@ bool tess_box_equal(const tess_box *a, const tess_box *b) {
   return a->shape.ndim == b->shape.ndim && tess_box_compare(a, b) == 0;
 }
 
-bool tess_box_is_stretch(const tess_box *whole, const tess_box *part, int64_t start) {
+bool tess_box_is_range(const tess_box *whole, const tess_box *part, int64_t start) {
   int64_t first = 0, last = 0;
   for (int axis = 0; axis < whole->shape.ndim; axis++) {
     const int64_t index = part->origin[axis] - whole->origin[axis];
@@ -38,7 +38,7 @@ bool tess_box_is_stretch(const tess_box *whole, const tess_box *part, int64_t st
   return first == start && last - first + 1 == tess_shape_count(part->shape);
 }
 
-/* The largest box that is a stretch from `start`, and ends by `stop`. */
+/* The largest box that is a range from `start`, and ends by `stop`. */
 static tess_box leading_box(tess_shape shape, int64_t start, int64_t stop) {
   tess_box box = {.shape = shape};
   int64_t unit = tess_shape_count(shape);
@@ -53,7 +53,7 @@ static tess_box leading_box(tess_shape shape, int64_t start, int64_t stop) {
   return box;
 }
 
-int tess_box_stretch(tess_shape shape, int64_t start, int64_t stop, tess_box *boxes) {
+int tess_range_boxes(tess_shape shape, int64_t start, int64_t stop, tess_box *boxes) {
   int count = 0;
   for (; start < stop; count++) {
     boxes[count] = leading_box(shape, start, stop);

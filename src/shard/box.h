@@ -25,12 +25,12 @@ bool tess_box_equal(const tess_box *a, const tess_box *b);
 /* An order by origin and then by shape, for boxes with as many axes. */
 int tess_box_compare(const tess_box *a, const tess_box *b);
 
-/* Whether `part`, a non-empty box within `whole`, is the row-major stretch of it from `start`. */
-bool tess_box_is_stretch(const tess_box *whole, const tess_box *part, int64_t start);
+/* Whether `part`, a non-empty box within `whole`, is the row-major range of it from `start`. */
+bool tess_box_is_range(const tess_box *whole, const tess_box *part, int64_t start);
 
-/* Cuts the row-major stretch [start, stop) of `shape` into non-empty boxes, in order, and returns
- * how many. Each box is itself one row-major stretch. */
-enum { TESS_MAX_STRETCH_BOXES = 2 * TESS_MAX_DIMS - 1 };
-int tess_box_stretch(tess_shape shape, int64_t start, int64_t stop, tess_box *boxes);
+/* Cuts the row-major range [start, stop) of `shape` into non-empty boxes, in order, and returns
+ * how many. Each box is itself one row-major range. */
+enum { TESS_MAX_RANGE_BOXES = 2 * TESS_MAX_DIMS - 1 };
+int tess_range_boxes(tess_shape shape, int64_t start, int64_t stop, tess_box *boxes);
 
 #endif

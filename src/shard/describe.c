@@ -29,7 +29,7 @@ static void write_shards(FILE *out, const tess_sharding *sharding, const char *k
   fputc(')', out);
 }
 
-/* `extent` is negative if the split deals any extent. */
+/* `extent` is negative if the split suits any extent. */
 static void write_split(FILE *out, const tess_mesh *mesh, const tess_split *split, int64_t extent) {
   if (split->count == 0) fputc('_', out);
   for (int i = 0; i < split->count; i++) {

@@ -48,7 +48,7 @@ static bool count_parts(tess_collective_group *group, const tess_side *side,
   for (int i = 0; i < group->size; i++) {
     tess_box part = tile_of(side, group->ranks[i]);
     const bool any = tess_box_intersect(whole, &part, &part);
-    if (any && !tess_box_is_stretch(whole, &part, offset)) return false;
+    if (any && !tess_box_is_range(whole, &part, offset)) return false;
     group->counts[i] = tess_shape_count(part.shape);
     offset += group->counts[i];
   }

@@ -72,8 +72,9 @@ static tess_status count_even_parts(tess_shape shape, tess_shape shard, int devi
     parts[axis] = (int)tess_least(along, devices);
   }
   if (devices % tiles == 0) return TESS_OK;
-  return tess_fail(TESS_ERROR_ARGUMENT, "%" PRId64 " tiles cannot be dealt equally to %d device%s",
-                   tiles, devices, devices == 1 ? "" : "s");
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "%" PRId64 " tiles cannot be assigned equally to %d device%s", tiles, devices,
+                   devices == 1 ? "" : "s");
 }
 
 tess_sharding *tess_make_even(tess_shape shape, tess_shape shard, tess_placement placement) {

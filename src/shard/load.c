@@ -19,9 +19,9 @@ typedef struct load {
 } load;
 
 static int64_t widest_part(const tess_side *side, int axis) {
-  const bool dealt = !side->map->sharding->spec.splits[axis].cuts;
+  const bool is_even = !side->map->sharding->spec.splits[axis].cuts;
   int64_t widest = 0;
-  for (int part = 0; part < (dealt ? 1 : side->parts[axis].span); part++) {
+  for (int part = 0; part < (is_even ? 1 : side->parts[axis].span); part++) {
     const tess_range range = tess_side_range(side, axis, part);
     widest = tess_most(widest, range.stop - range.start);
   }

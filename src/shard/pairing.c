@@ -63,7 +63,7 @@ static void cut_into_parts(tess_side *side, roles *own) {
   }
 }
 
-static void deal_roles(tess_side *side, const roles *own, uint32_t lanes) {
+static void assign_roles(tess_side *side, const roles *own, uint32_t lanes) {
   tess_digits_take(&side->lanes, &own->digits, lanes);
   tess_digits_take(&side->terms, &own->digits, own->partial & ~lanes);
   tess_digits_take(&side->replicas, &own->digits, own->replicating & ~lanes);
@@ -77,7 +77,7 @@ tess_side tess_side_of(const tess_tile_map *map) {
   tess_side side = bare_side(map);
   roles own = {digits_of(side.mesh)};
   cut_into_parts(&side, &own);
-  deal_roles(&side, &own, 0);
+  assign_roles(&side, &own, 0);
   return side;
 }
 
@@ -105,8 +105,8 @@ void tess_pairing_init(tess_pairing *pairing, const tess_tile_map *source,
   const uint32_t twins = reduces && pairing->one_mesh ? from.replicating & to.replicating : 0;
   pairing->twinned = twins != 0;
   lanes |= twins;
-  deal_roles(&pairing->source, &from, lanes);
-  deal_roles(&pairing->target, &to, lanes);
+  assign_roles(&pairing->source, &from, lanes);
+  assign_roles(&pairing->target, &to, lanes);
 
   tess_pairing_recognise(pairing);
   const int replicas = target->list ? target->list->most_replicas : pairing->target.replicas.span;

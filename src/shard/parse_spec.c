@@ -171,7 +171,7 @@ static tess_status scan_entries(spec_reader *reader, char closer) {
                           partial ? "the spec's end" : "\",\", \"partial(...)\" or the spec's end");
 }
 
-/* Tile sizes fix the extent even where dealing gives the same, so that a wrong sum is caught. */
+/* Tile sizes fix the extent, though an even split may give the same, to catch a wrong sum. */
 tess_sharding *tess_scan_spec(tess_scanner *scanner, const tess_mesh *mesh, char closer) {
   spec_reader reader = {scanner, {.kind = TESS_SHARDING_NAMED, .spec.mesh = mesh}};
   tess_sharding *sharding =

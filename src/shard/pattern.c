@@ -19,8 +19,8 @@ const char *tess_pattern_name(tess_pattern pattern) {
   return names[pattern];
 }
 
-/* The sizes that an axis is dealt over in turn, or -1 if it has cuts. */
-static int dealt_over(const tess_side *side, int axis, int *sizes) {
+/* The sizes that an axis is split over in turn, or -1 if it has cuts. */
+static int split_over(const tess_side *side, int axis, int *sizes) {
   const tess_split *split = &side->map->sharding->spec.splits[axis];
   int count = 0;
   for (int i = 0; i < split->count; i++) {
@@ -35,8 +35,8 @@ static bool nests(const tess_side *coarse, const tess_side *fine, int axis) {
   const tess_digits *outer = &coarse->parts[axis], *inner = &fine->parts[axis];
   if (!tess_digits_lead(outer, inner)) return false;
   int outer_sizes[TESS_MAX_MESH_AXES], inner_sizes[TESS_MAX_MESH_AXES];
-  const int count = dealt_over(coarse, axis, outer_sizes);
-  if (count >= 0 && count <= dealt_over(fine, axis, inner_sizes) &&
+  const int count = split_over(coarse, axis, outer_sizes);
+  if (count >= 0 && count <= split_over(fine, axis, inner_sizes) &&
       memcmp(outer_sizes, inner_sizes, (size_t)count * sizeof(int)) == 0) {
     return true;
   }

@@ -81,7 +81,7 @@ static int find_reducers(const tess_pairing *pairing, const tess_cell *cell, int
 }
 
 /* Share `index` of `count`: whole slabs of the outermost axis if the largest is at most an eighth
- * over the mean, and otherwise a flat stretch. */
+ * over the mean, and otherwise a flat range. */
 static int cut_share(tess_shape shape, int count, int index, tess_box *boxes) {
   int outer = 0;
   while (outer < shape.ndim && shape.dims[outer] == 1) outer++;
@@ -89,8 +89,8 @@ static int cut_share(tess_shape shape, int count, int index, tess_box *boxes) {
   const bool balanced = tess_round_up(slabs, count) - slabs <= slabs / 8;
   const int64_t units = balanced ? slabs : tess_shape_count(shape);
   const int64_t unit = tess_shape_count(shape) / units;
-  return tess_box_stretch(shape, unit * tess_deal(units, count, index),
-                          unit * tess_deal(units, count, index + 1), boxes);
+  return tess_range_boxes(shape, unit * tess_split_start(units, count, index),
+                          unit * tess_split_start(units, count, index + 1), boxes);
 }
 
 static tess_piece piece_of(const tess_cell *cell, const tess_box *part) {
@@ -150,7 +150,7 @@ static bool receive_cell(void *argument, const tess_cell *cell) {
   }
   const int count = find_reducers(self->pairing, cell, self->reducers);
   for (int i = 0; i < count; i++) {
-    tess_box parts[TESS_MAX_STRETCH_BOXES];
+    tess_box parts[TESS_MAX_RANGE_BOXES];
     const int part_count = cut_share(cell->shape, count, i, parts);
     for (int part = 0; part < part_count; part++) {
       if (self->reducers[i] == self->own.replica) receive_terms(self, cell, &parts[part]);
@@ -168,7 +168,7 @@ static void offer(const planner *self, const tess_cell *cell, int replica, int s
   if (receiver.rank == self->rank) return;
   const tess_place chosen = choose_source(pairing, cell->source, self->own.term, receiver.rank);
   if (chosen.replica != self->own.replica) return;
-  tess_box parts[TESS_MAX_STRETCH_BOXES];
+  tess_box parts[TESS_MAX_RANGE_BOXES];
   parts[0] = (tess_box){.shape = cell->shape};
   const int part_count = shares == 1 ? 1 : cut_share(cell->shape, shares, share, parts);
   for (int part = 0; part < part_count; part++) {

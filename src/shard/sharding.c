@@ -34,12 +34,12 @@ static size_t cut_bytes(const tess_mesh *mesh, const tess_split *split) {
   return split->cuts ? ((size_t)tess_split_parts(mesh, split) + 1) * sizeof(int64_t) : 0;
 }
 
-static bool is_dealt(const tess_mesh *mesh, const tess_split *split) {
+static bool is_even(const tess_mesh *mesh, const tess_split *split) {
   const int parts = tess_split_parts(mesh, split);
-  tess_split dealt = *split;
-  dealt.cuts = NULL;
+  tess_split even = *split;
+  even.cuts = NULL;
   for (int i = 1; i < parts; i++) {
-    if (split->cuts[i] != tess_split_cut(mesh, &dealt, split->cuts[parts], i)) return false;
+    if (split->cuts[i] != tess_split_cut(mesh, &even, split->cuts[parts], i)) return false;
   }
   return true;
 }
@@ -94,7 +94,7 @@ tess_sharding *tess_sharding_make(const tess_sharding *draft) {
   size_t bytes = sizeof(tess_sharding) + device_bytes + box_bytes;
   for (int axis = 0; axis < TESS_MAX_DIMS; axis++) {
     const tess_split *split = &draft->spec.splits[axis];
-    if (split->cuts && !is_dealt(mesh, split)) kept_cuts[axis] = cut_bytes(mesh, split);
+    if (split->cuts && !is_even(mesh, split)) kept_cuts[axis] = cut_bytes(mesh, split);
     bytes += kept_cuts[axis];
   }
 

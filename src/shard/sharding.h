@@ -11,7 +11,7 @@
 typedef struct tess_split {
   int count;                       /* of mesh axes; 0: the axis is whole */
   int8_t axes[TESS_MAX_MESH_AXES]; /* the outermost first */
-  const int64_t *cuts; /* parts + 1 rising offsets from 0 to the extent; NULL: dealt, nesting */
+  const int64_t *cuts; /* parts + 1 rising offsets from 0 to the extent; NULL: even, nesting */
 } tess_split;
 
 /* A sharding as splits of a mesh. It borrows its mesh and cuts. Mesh axes that are in no split and
@@ -48,7 +48,7 @@ TESS_DEFINE_AUTO(tess_sharding, tess_drop)
 
 /* Functions that return a sharding give the caller one reference, outside any scope. */
 
-/* A named sharding. The spec is sound. Cuts are copied, and dropped where dealing gives the same.
+/* A named sharding. The spec is sound. Cuts are copied, and dropped if they are the even split.
  */
 tess_sharding *tess_sharding_from_spec(const tess_spec *spec);
 

@@ -32,7 +32,7 @@ tess_range tess_split_range(const tess_mesh *mesh, const tess_split *split, int6
     parts /= size;
     const int digit = index / parts;
     index %= parts;
-    start += tess_deal(extent, size, digit);
+    start += tess_split_start(extent, size, digit);
     extent = extent / size + (digit < extent % size);
   }
   return (tess_range){start, start + extent};

@@ -1,5 +1,5 @@
 /* A tile map says which rank has, or wants, which boxes of one index space. Every sharding lowers
- * to one, and so do halos, shifted windows and a file's stretches. */
+ * to one, and so do halos, shifted windows and a file's ranges. */
 #ifndef TESS_SHARD_TILE_MAP_H
 #define TESS_SHARD_TILE_MAP_H
 

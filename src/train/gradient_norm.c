@@ -22,8 +22,8 @@ tess_share tess_share_of(const tess_array *array) {
     replicas++;
     earlier += rank < ctx->rank;
   }
-  const int64_t first = tess_deal(array->count, replicas, earlier);
-  return (tess_share){first, tess_deal(array->count, replicas, earlier + 1) - first};
+  const int64_t first = tess_split_start(array->count, replicas, earlier);
+  return (tess_share){first, tess_split_start(array->count, replicas, earlier + 1) - first};
 }
 
 static const void *start_of(const tess_array *gradient, tess_share share) {

@@ -67,8 +67,8 @@ static tess_status check_tokens(tess_context *ctx, const tess_loader *loader) {
   }
   if (file->dtype == TESS_U8 && loader->vocabulary > UINT8_MAX) return TESS_OK;
   const int64_t total = tess_least(file->count, TOKENS_CHECKED_AT_ONCE * ctx->rank_count);
-  const int64_t first = tess_deal(total, ctx->rank_count, ctx->rank);
-  const int64_t count = tess_deal(total, ctx->rank_count, ctx->rank + 1) - first;
+  const int64_t first = tess_split_start(total, ctx->rank_count, ctx->rank);
+  const int64_t count = tess_split_start(total, ctx->rank_count, ctx->rank + 1) - first;
   return tess_comm_agree(ctx->comm,
                          tess_token_file_read(file, first, count, loader->vocabulary, NULL));
 }

@@ -264,7 +264,7 @@ int64_t tess_token_file_fingerprint(const tess_token_file *file) {
   uint64_t values[RANGES * RANGE_TOKENS + 2] = {(uint64_t)file->count, (uint64_t)file->rows};
   int64_t count = 2;
   for (int range = 0; range < RANGES; range++) {
-    const int64_t first = tess_deal(file->count, RANGES, range);
+    const int64_t first = tess_split_start(file->count, RANGES, range);
     const int64_t stop = tess_least(first + RANGE_TOKENS, file->count);
     for (int64_t i = first; i < stop; i++) values[count++] = token_at(file, i);
   }

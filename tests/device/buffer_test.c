@@ -73,7 +73,7 @@ TEST(any_stretch_of_a_strided_box_packs_and_unpacks) {
   for (int start = 0; start < COUNT; start += 3) {
     for (int stop = start; stop <= COUNT; stop++) {
       int16_t packed[COUNT], back[COUNT] = {0};
-      tess_copy copies[TESS_MAX_STRETCH_BOXES];
+      tess_copy copies[TESS_MAX_RANGE_BOXES];
       tess_packing packing = {
           TESS_SHAPE(3, 4, 5), {box, {1, 3, 12}}, start, stop, (char *)packed, 2};
       kernels->copy(NULL, 2, copies, tess_pack(&packing, copies));

@@ -8,18 +8,18 @@ TEST(a_stretch_is_cut_into_few_boxes_that_lie_end_to_end) {
   const tess_box whole = {TESS_SHAPE(3, 4, 1, 5)};
   for (int64_t start = 0; start <= 60; start++) {
     for (int64_t stop = start; stop <= 60; stop++) {
-      tess_box boxes[TESS_MAX_STRETCH_BOXES];
-      const int count = tess_box_stretch(whole.shape, start, stop, boxes);
+      tess_box boxes[TESS_MAX_RANGE_BOXES];
+      const int count = tess_range_boxes(whole.shape, start, stop, boxes);
       int64_t at = start;
       for (int i = 0; i < count; at += tess_shape_count(boxes[i++].shape)) {
         tess_box inside;
         assert_true(tess_box_intersect(&whole, &boxes[i], &inside));
-        assert_true(tess_box_equal(&inside, &boxes[i]) && tess_box_is_stretch(&whole, &inside, at));
+        assert_true(tess_box_equal(&inside, &boxes[i]) && tess_box_is_range(&whole, &inside, at));
       }
       assert_true(at == stop && count <= 5);
     }
   }
-  assert_false(tess_box_is_stretch(&whole, &(tess_box){TESS_SHAPE(1, 2, 1, 4)}, 0));
+  assert_false(tess_box_is_range(&whole, &(tess_box){TESS_SHAPE(1, 2, 1, 4)}, 0));
 }
 
 static bool add_number(void *sum, int64_t number, const tess_box *box) {

@@ -131,7 +131,7 @@ TEST(wrong_shapes_and_devices_are_refused_with_the_numbers) {
   assert_refused(!tess_sharding_even(ctx, shape, TESS_SHAPE(4, 4), NULL), "4 does not divide 6");
   assert_refused(!tess_sharding_even(ctx, shape, TESS_SHAPE(0, 6), NULL), "0 does not divide 4");
   assert_refused(!tess_sharding_even(ctx, shape, TESS_SHAPE(4, 2), NULL),
-                 "3 tiles cannot be dealt equally to 4 devices");
+                 "3 tiles cannot be assigned equally to 4 devices");
   assert_refused(!tess_sharding_even(ctx, shape, TESS_SHAPE(4), NULL), "2 and 1 axes");
   assert_refused(!tess_sharding_even(ctx, huge, huge, NULL), "overflows");
   assert_refused(!tess_sharding_even(ctx, TESS_SHAPE(1, 1, 1, 1, 1, 1, 1, 1, 1), shape, NULL),

@@ -127,8 +127,8 @@ static holding *draw_stretches(const trial *at, tess_shape shape, bool overlappi
   for (int64_t stop = count, start; stop > 0; stop = start) {
     start = tess_most(0, stop - 1 - draw_below(at->seed, count / 3 + 1));
     const int64_t end = overlapping ? tess_least(count, stop + draw_below(at->seed, 3)) : stop;
-    tess_box parts[TESS_MAX_STRETCH_BOXES];
-    const int part_count = tess_box_stretch(shape, start, end, parts);
+    tess_box parts[TESS_MAX_RANGE_BOXES];
+    const int part_count = tess_range_boxes(shape, start, end, parts);
     const int64_t copies = draw_below(at->seed, 3) ? 1 : draw_below(at->seed, 4);
     for (int64_t copy = 0; copy < copies; copy++) {
       const int rank = (int)draw_below(at->seed, at->topology->rank_count);

@@ -44,8 +44,8 @@ static tess_status read_range(hid_t dataset, const tess_entry *entry, tess_flat_
     return TESS_OK;
   }
   TESS_AUTO_HID type = H5Dget_type(dataset);
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
-  const int count = tess_box_stretch(entry->shape, range.start, range.start + range.count, boxes);
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
+  const int count = tess_range_boxes(entry->shape, range.start, range.start + range.count, boxes);
   for (int64_t i = 0, done = 0; i < count; done += tess_shape_count(boxes[i++].shape)) {
     TESS_TRY(read_box(dataset, type, entry, boxes[i].shape, range.start + done,
                       (char *)values + done * size));

@@ -142,9 +142,9 @@ tess_status tess_reorder_read(tess_file *file, const tess_entry *entry, tess_fla
   if (!reorder->scratch) reorder->scratch = TESS_NEW(char, SCRATCH_BYTES);
   const tess_layout row_major = tess_layout_row_major(self.stored.shape);
   tess_strided target = strided(values, &row_major);
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
   const int count =
-      tess_box_stretch(self.stored.shape, range.start, range.start + range.count, boxes);
+      tess_range_boxes(self.stored.shape, range.start, range.start + range.count, boxes);
   for (int i = 0; i < count; i++) {
     TESS_TRY((rows_in_a_band(&self) > 0 ? serve_box : read_box)(&self, boxes[i], target));
     target.data = (char *)target.data + tess_shape_count(boxes[i].shape) * self.size;

@@ -1,4 +1,4 @@
-/* Jansson reports a failed allocation as malformed input, or drops a character and carries on. A
+/* Jansson reports a failed allocation as malformed input, or drops a character and continues. A
  * good checkpoint would then seem damaged, so within Tessera's calls such a failure ends the job,
  * as its own do. Jansson has one allocator for the process: this one passes every request on to the
  * one that it found, and changes nothing for the program's own JSON. */

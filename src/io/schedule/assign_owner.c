@@ -41,9 +41,9 @@ static bool consider_tile(void *argument, int64_t tile, const tess_box *box) {
 static void find_owner(owner_search *search) {
   const tess_holders *holders = search->assigner->holders;
   const tess_flat_range chunk = search->chunk;
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
   const int count =
-      tess_box_stretch(holders->of->shape, chunk.start, chunk.start + chunk.count, boxes);
+      tess_range_boxes(holders->of->shape, chunk.start, chunk.start + chunk.count, boxes);
   search->best.share = 0;
   for (int i = 0; i < count; i++) tess_holders_search(holders, &boxes[i], consider_tile, search);
 }

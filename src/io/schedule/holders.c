@@ -114,8 +114,8 @@ static bool take_first(void *argument, int64_t tile, const tess_box *box) {
 
 /* Only the tile of the range's first element can have it all. */
 int64_t tess_holders_whole(const tess_holders *holders, tess_flat_range range, int64_t *position) {
-  tess_box element[TESS_MAX_STRETCH_BOXES];
-  tess_box_stretch(holders->of->shape, range.start, range.start + 1, element);
+  tess_box element[TESS_MAX_RANGE_BOXES];
+  tess_range_boxes(holders->of->shape, range.start, range.start + 1, element);
   found_tile found = {.tile = -1};
   tess_holders_search(holders, element, take_first, &found);
   if (found.tile < 0) return -1;

@@ -92,9 +92,9 @@ static bool visit_tile(void *argument, int64_t tile, const tess_box *box) {
 static void search_run(piece_search *search, tess_flat_range range) {
   const tess_local_shards *shards = search->shards;
   const tess_holders *holders = shards->holders;
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
   const int count =
-      tess_box_stretch(holders->of->shape, range.start, range.start + range.count, boxes);
+      tess_range_boxes(holders->of->shape, range.start, range.start + range.count, boxes);
   search->offset = search->staged->offset / holders->element_size;
   for (int i = 0; i < count; i++) {
     search->box = &boxes[i];

@@ -1,4 +1,4 @@
-/* The pieces that carry a run of chunks between the ranks that hold it and its channel's staging.
+/* The pieces that move a run of chunks between the ranks that hold it and its channel's staging.
  * Each rank lists its own, and two ranks list those between them in the same order. */
 #ifndef TESS_IO_SCHEDULE_PIECES_H
 #define TESS_IO_SCHEDULE_PIECES_H

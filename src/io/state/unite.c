@@ -34,11 +34,11 @@ typedef struct descriptions {
 } descriptions;
 
 /* An item, and the first of the ranks whose catalogue it is in. */
-typedef struct holding {
+typedef struct local_shard {
   const catalogue_item *item;
   int rank;
   const descriptions *source;
-} holding;
+} local_shard;
 
 static const char *name_of(const catalogue_item *item) { return (const char *)(item + 1); }
 
@@ -145,30 +145,30 @@ static void clear_descriptions(descriptions *all) {
   tess_gathered_clear(&all->box_lists);
 }
 
-static int compare_holdings(const void *left, const void *right) {
-  const holding *a = left, *b = right;
+static int compare_shards(const void *left, const void *right) {
+  const local_shard *a = left, *b = right;
   const int order = strcmp(name_of(a->item), name_of(b->item));
   return order ? order : a->rank - b->rank;
 }
 
 /* Appends every item of every catalogue. */
-static void list_holdings(const descriptions *all, holding **holdings, int64_t *count) {
+static void list_shards(const descriptions *all, local_shard **shards, int64_t *count) {
   const int64_t *offsets = all->catalogues.offsets;
   for (int rank = 0; rank < all->rank_count; rank++) {
     for (int64_t at = offsets[rank]; at < offsets[rank + 1];) {
       const catalogue_item *item = (const catalogue_item *)(all->catalogues.data + at);
-      *TESS_PUSH(*holdings, *count) = (holding){item, rank, all};
+      *TESS_PUSH(*shards, *count) = (local_shard){item, rank, all};
       at += (int64_t)sizeof *item + item->name_words * (int64_t)sizeof(int64_t);
     }
   }
 }
 
-static tess_tile_map *map_of(const holding *holdings, int64_t count) {
-  const descriptions *all = holdings->source;
-  const int ndim = (int)holdings->item->ndim;
+static tess_tile_map *map_of(const local_shard *shards, int64_t count) {
+  const descriptions *all = shards->source;
+  const int ndim = (int)shards->item->ndim;
   TESS_AUTO_FREE tess_placed_box *placed = NULL;
   int64_t placed_count = 0;
-  for (const holding *held = holdings; held < holdings + count; held++) {
+  for (const local_shard *held = shards; held < shards + count; held++) {
     int rank = held->rank;
     do {
       const int64_t *part = (const int64_t *)(all->box_lists.data + all->box_lists.offsets[rank]);
@@ -182,7 +182,7 @@ static tess_tile_map *map_of(const holding *holdings, int64_t count) {
       rank = all->next_alike[rank];
     } while (rank != 0);
   }
-  return tess_tile_map_from_boxes(shape_of(holdings->item), placed, placed_count, all->rank_count);
+  return tess_tile_map_from_boxes(shape_of(shards->item), placed, placed_count, all->rank_count);
 }
 
 static char *describe_tile(const tess_tile_list *list, int64_t tile) {
@@ -209,7 +209,7 @@ static tess_status check_cover(const tess_tile_map *map, const char *name) {
                    name, covered, tess_shape_count(map->shape), tess_shape_text(map->shape).text);
 }
 
-static char *describe_holding(const holding *held) {
+static char *describe_shard(const local_shard *held) {
   const catalogue_item *item = held->item;
   if (held->source->are_of_bytes) {
     return tess_format("%" PRId64 " bytes on rank %d", item->dims[0], held->rank);
@@ -218,16 +218,16 @@ static char *describe_holding(const holding *held) {
                      tess_shape_text(shape_of(item)).text, held->rank);
 }
 
-static tess_status check_agreement(const holding *holdings, int64_t count) {
-  const catalogue_item *first = holdings->item;
-  for (const holding *held = holdings + 1; held < holdings + count; held++) {
+static tess_status check_agreement(const local_shard *shards, int64_t count) {
+  const catalogue_item *first = shards->item;
+  for (const local_shard *held = shards + 1; held < shards + count; held++) {
     const catalogue_item *item = held->item;
-    if (held->source == holdings->source && item->dtype == first->dtype &&
+    if (held->source == shards->source && item->dtype == first->dtype &&
         tess_shape_equal(shape_of(item), shape_of(first))) {
       continue;
     }
-    TESS_AUTO_FREE char *one = describe_holding(holdings);
-    TESS_AUTO_FREE char *other = describe_holding(held);
+    TESS_AUTO_FREE char *one = describe_shard(shards);
+    TESS_AUTO_FREE char *other = describe_shard(held);
     return tess_fail(TESS_ERROR_ARGUMENT, "the ranks disagree on \"%s\": it is %s, and %s",
                      name_of(first), one, other);
   }
@@ -243,33 +243,33 @@ typedef struct uniting {
 
 /* Names that have the same box lists on the same ranks share a map, which is made and checked once.
  */
-static tess_status find_map(uniting *job, const holding *holdings, int64_t count,
+static tess_status find_map(uniting *job, const local_shard *shards, int64_t count,
                             const tess_tile_map **map) {
   TESS_AUTO_FREE int64_t *key = TESS_NEW(int64_t, 2 * count + 1);
-  key[2 * count] = holdings->source->are_of_bytes;
+  key[2 * count] = shards->source->are_of_bytes;
   for (int64_t i = 0; i < count; i++) {
-    key[2 * i] = holdings[i].rank;
-    key[2 * i + 1] = holdings[i].item->box_list;
+    key[2 * i] = shards[i].rank;
+    key[2 * i + 1] = shards[i].item->box_list;
   }
   tess_block_entries *entries = job->entries;
   const int64_t number =
       tess_content_number(job->maps, key, (2 * count + 1) * (int64_t)sizeof *key);
   if (number == entries->map_count) {
-    *TESS_PUSH(entries->maps, entries->map_count) = map_of(holdings, count);
-    TESS_TRY(check_cover(entries->maps[number], name_of(holdings->item)));
+    *TESS_PUSH(entries->maps, entries->map_count) = map_of(shards, count);
+    TESS_TRY(check_cover(entries->maps[number], name_of(shards->item)));
   }
   *map = entries->maps[number];
   return TESS_OK;
 }
 
-static tess_status add_entry(uniting *job, const holding *holdings, int64_t count) {
-  const catalogue_item *item = holdings->item;
+static tess_status add_entry(uniting *job, const local_shard *shards, int64_t count) {
+  const catalogue_item *item = shards->item;
   tess_block_entry entry = {.dtype = (tess_dtype)item->dtype,
                             .shape = shape_of(item),
-                            .is_bytes = holdings->source->are_of_bytes};
+                            .is_bytes = shards->source->are_of_bytes};
   TESS_TRY(tess_names_add(job->names, name_of(item)));
-  TESS_TRY(check_agreement(holdings, count));
-  TESS_TRY(find_map(job, holdings, count, &entry.map));
+  TESS_TRY(check_agreement(shards, count));
+  TESS_TRY(find_map(job, shards, count, &entry.map));
   entry.name = tess_format("%s", name_of(item));
   const tess_local_blocks *local = tess_block_set_find(job->set, entry.name);
   if (local && local->boxes.count > 0) {
@@ -288,19 +288,19 @@ static tess_status add_entries(const tess_state *state, const descriptions *arra
   tess_json_require(names && maps);
   uniting job = {state->blocks, names, maps, entries};
   int64_t count = 0;
-  TESS_AUTO_FREE holding *holdings = NULL;
-  list_holdings(arrays, &holdings, &count);
-  list_holdings(bytes, &holdings, &count);
-  if (!holdings) return TESS_OK;
-  qsort(holdings, (size_t)count, sizeof *holdings, compare_holdings);
+  TESS_AUTO_FREE local_shard *shards = NULL;
+  list_shards(arrays, &shards, &count);
+  list_shards(bytes, &shards, &count);
+  if (!shards) return TESS_OK;
+  qsort(shards, (size_t)count, sizeof *shards, compare_shards);
   for (int64_t first = 0, stop = 0; first < count; first = stop) {
-    const char *name = name_of(holdings[first].item);
-    while (stop < count && strcmp(name_of(holdings[stop].item), name) == 0) stop++;
+    const char *name = name_of(shards[first].item);
+    while (stop < count && strcmp(name_of(shards[stop].item), name) == 0) stop++;
     if (state->count + entries->count == TESS_MAX_ENTRIES) {
       return tess_fail(TESS_ERROR_UNSUPPORTED, "\"%s\" is past a state's limit of %d names", name,
                        TESS_MAX_ENTRIES);
     }
-    TESS_TRY(add_entry(&job, holdings + first, stop - first));
+    TESS_TRY(add_entry(&job, shards + first, stop - first));
   }
   return TESS_OK;
 }

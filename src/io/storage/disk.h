@@ -1,4 +1,4 @@
-/* Reads and writes that carry on until they are whole. They may run in any thread. */
+/* Reads and writes that continue until they are whole. They may run in any thread. */
 #ifndef TESS_IO_STORAGE_DISK_H
 #define TESS_IO_STORAGE_DISK_H
 

@@ -137,8 +137,8 @@ hid_t tess_hdf5_access(void) {
 
 tess_status tess_hdf5_select(hid_t space, const tess_entry *entry, tess_flat_range range) {
   if (is_scalar(entry)) return tess_hdf5_check(H5Sselect_all(space), "select a value");
-  tess_box boxes[TESS_MAX_STRETCH_BOXES];
-  const int count = tess_box_stretch(entry->shape, range.start, range.start + range.count, boxes);
+  tess_box boxes[TESS_MAX_RANGE_BOXES];
+  const int count = tess_range_boxes(entry->shape, range.start, range.start + range.count, boxes);
   for (int i = 0; i < count; i++) {
     hsize_t start[TESS_MAX_DIMS];
     hsize_t extents[TESS_MAX_DIMS];
