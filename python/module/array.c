@@ -54,6 +54,7 @@ FUNCTION(from_tile) {
   tess_tile_options options = {.size = sizeof options, .shape = &shape, .strides = strides.dims};
   PARSE_NEW("O&O&O&LL", POINTER(data), SHAPE(shape), SHAPE(strides), &options.on_device,
             &options.wrap);
+  if (!has_axes(&strides, shape.ndim, "`strides`")) return NULL;
   return HANDLE(tess_from_tile(new.ctx, new.dtype, new.shape, data, new.sharding, &options));
 }
 

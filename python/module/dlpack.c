@@ -78,10 +78,10 @@ FUNCTION(dlpack_import) {
                                    "an array has at most %d axes, and not %d", TESS_MAX_DIMS,
                                    tensor->ndim));
   }
-  return Py_BuildValue(
-      "OKiiiNNN", owner, (unsigned long long)((uintptr_t)tensor->data + tensor->byte_offset),
-      tensor->code, tensor->bits, tensor->lanes, tuple_of(tensor->ndim, tensor->shape),
-      strides_of(tensor), PyBool_FromLong(modern && modern->flags & READ_ONLY));
+  const unsigned long long address = (uintptr_t)tensor->data + tensor->byte_offset;
+  return Py_BuildValue("OKiiiNNN", owner, address, tensor->code, tensor->bits, tensor->lanes,
+                       tuple_of(tensor->ndim, tensor->shape), strides_of(tensor),
+                       PyBool_FromLong(modern && modern->flags & READ_ONLY));
 }
 
 typedef struct exported_tensor {

@@ -54,7 +54,7 @@ static inline void drop_memory(void *pointer) { PyMem_Free(*(void **)pointer); }
 /* Converters for "O&". Any list with a number for each axis is read as a tess_shape. None gives -1
  * axes, and then numbers_of gives NULL. */
 int to_pointer(PyObject *object, void *pointer);
-int to_shape(PyObject *object, void *shape);
+int to_shape(PyObject *object, void *result);
 #define POINTER(variable) to_pointer, &(variable)
 #define SHAPE(variable) to_shape, &(variable)
 
@@ -66,7 +66,7 @@ static inline const int64_t *numbers_of(const tess_shape *list) {
 bool has_axes(const tess_shape *list, int ndim, const char *what);
 
 /* A dict with the fields of tess_save_options. The result borrows its values. */
-int to_save_options(PyObject *settings, void *options);
+int to_save_options(PyObject *settings, void *result);
 
 PyObject *tuple_of(int count, const int64_t *numbers);
 /* None for NULL. A file's text may be any bytes. */

@@ -13,3 +13,18 @@ foreach(suite array checkpoint)
       ENVIRONMENT ${path} LABELS python)
   endforeach()
 endforeach()
+
+tessera_test(python.guest COMMAND ${python} ${here}/guest_test.py ENVIRONMENT ${path} LABELS python)
+tessera_test(python.dlpack COMMAND ${python} ${here}/dlpack_test.py Host
+  ENVIRONMENT ${path} LABELS python)
+tessera_test(python.gloo COMMAND ${python} ${here}/framework_test.py torch
+  ENVIRONMENT ${path} LABELS python)
+tessera_test(python.mpi4py RANKS 3 COMMAND ${python} ${here}/framework_test.py mpi4py
+  ENVIRONMENT ${path} LABELS python)
+
+if(TESSERA_HAS_CUDA AND TESSERA_EMULATED_GPU)
+  tessera_test(emulated.python.dlpack COMMAND ${python} ${here}/dlpack_test.py Device
+    LABELS python emulated-gpu ptx
+    ENVIRONMENT ${path} TESSERA_CUDA_MODULE=$<TARGET_FILE:tessera_emulated_cuda>
+    TESSERA_TEST_CUDART=$<TARGET_FILE:tessera_emulated_runtime> TESSERA_EMULATED_STREAMS=lazy)
+endif()
