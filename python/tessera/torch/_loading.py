@@ -1,0 +1,163 @@
+"""Matching a nested state dict with a file's entries, and filling it from them."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import torch
+from torch.distributed.tensor import DTensor
+
+from .._errors import MismatchError
+from .._file import Entry, File
+from . import _shards, _values
+from ._job import Job
+from ._names import VALUE_ENDING, Path, dotted, listed, name_of
+from ._shards import Shards, Target
+from ._tree import Leaf, Tree
+
+
+def new_tensor(entry: Entry) -> torch.Tensor:
+    return torch.empty(entry.shape, dtype=getattr(torch, entry.dtype), device="cpu")
+
+
+def _identity(tensor: torch.Tensor) -> Hashable:
+    """Alike for the names of a tied weight, even on a rank whose shard of it is empty."""
+    if _shards.lists_its_shards(tensor):
+        return id(tensor)
+    local = tensor._local_tensor if isinstance(tensor, DTensor) else tensor
+    return local.untyped_storage()._cdata, local.storage_offset(), local.stride(), tensor.shape
+
+
+class _Listing(NamedTuple):
+    label: str  # what messages call the file
+    entries: dict[str, Entry]
+    is_flat: bool  # its names are keys joined by dots
+
+
+class Loading:
+    """One load of a state. It may try several files, until one is sound."""
+
+    def __init__(
+        self,
+        job: Job,
+        state: Any,
+        matched: Literal["all", "named", "none"],
+        cast: bool,
+        allow_pickle: bool,
+    ) -> None:
+        """Collective. `matched` says beneath which top-level keys the file and state must agree."""
+        self._job, self._matched, self._cast, self._allow_pickle = job, matched, cast, allow_pickle
+        self._filled: list[Target] = []
+        self._values: list[tuple[Leaf, Any]] = []
+        self._kept: list[Path] = []
+        with job.host.together():
+            self._tree = Tree(state, job.rank, job.rank_count)
+            self._targets = {
+                leaf.path: Target(dotted(leaf.path), leaf.item)
+                for leaf in self._tree.leaves
+                if isinstance(leaf.item, torch.Tensor) and _shards.is_held(leaf.item)
+            }
+        self.context = job.context_for(target.shards for target in self._targets.values())
+        job.follow_torch(self.context)
+
+    def _kept_parts(self, entries: Mapping[str, Entry]) -> list[Path]:
+        """The optional PerRank parts that the file does not have for this number of ranks."""
+        optional = [path for path, part in self._tree.per_rank.items() if part.optional]
+        names = [name.removesuffix(VALUE_ENDING) + "/" for name in entries] if optional else []
+        starts = [(path, name_of(path) + "/") for path in optional]
+        return [path for path, start in starts if not any(n.startswith(start) for n in names)]
+
+    def _match(self, file: _Listing, leaves: list[Leaf]) -> dict[str, Leaf]:
+        spell = dotted if file.is_flat else name_of
+        found: dict[str, Leaf] = {}
+        missing: dict[str, Leaf] = {}
+        for leaf in leaves:
+            name = spell(leaf.path)
+            if not isinstance(leaf.item, torch.Tensor) and name not in file.entries:
+                name += VALUE_ENDING
+            if (found if name in file.entries else missing).setdefault(name, leaf) is not leaf:
+                raise MismatchError(f"two keys of the state are both read from {name!r}")
+        if missing and self._matched != "none":
+            # Hugging Face's files have only one of a tied weight's names.
+            filled = {_identity(leaf.item) for leaf in found.values() if leaf.path in self._targets}
+            lacking = [
+                name
+                for name, leaf in missing.items()
+                if leaf.path not in self._targets or _identity(leaf.item) not in filled
+            ]
+            if lacking:
+                per_rank = any(missing[name].per_rank for name in lacking)
+                hint = ". A PerRank loads on as many ranks as saved it, or may be `optional`."
+                raise MismatchError(
+                    f"{file.label} lacks {listed(lacking)}{hint if per_rank else ''}"
+                )
+        return found
+
+    def _check_nothing_is_left(
+        self, file: _Listing, found: dict[str, Leaf], kept: list[Path]
+    ) -> None:
+        """Collective. Refuses entries that no rank reads, beneath the keys that some rank has."""
+        flat = file.is_flat
+        separator = "." if flat else "/"
+        tops = {key if flat else name_of((key,)) for key in self._tree.top_keys}
+        has_top_tensors = any(len(path) == 1 for path in self._targets)
+        skipped = tuple(name_of((*path[:-1], "rank-")) for path in kept)
+        # One sum says of each entry whether it is read, in the high bits, and whether it is due.
+        marks = []
+        for name in file.entries:
+            top, beneath, _ = name.removesuffix(VALUE_ENDING).partition(separator)
+            is_top_tensor = flat or not (beneath or name.endswith(VALUE_ENDING))
+            is_due = self._matched == "all" or top in tops or (has_top_tensors and is_top_tensor)
+            marks.append((name in found or name.startswith(skipped)) << 32 | is_due)
+        totals = zip(file.entries, self._job.sum(marks), strict=True)
+        if left := [name for name, total in totals if 0 < total < 1 << 32]:
+            raise MismatchError(
+                f"{file.label} has {listed(left)}, which the state lacks. `load` with strict=False "
+                "leaves them unread. A new optimizer has no moments to fill: get its state from "
+                "torch.distributed.checkpoint.state_dict.get_state_dict, which makes them."
+            )
+
+    def _restore(self, file: File, entries: dict[str, Shards]) -> None:
+        with self._job.state_of(entries, self.context) as blocks:
+            blocks.restore(file, cast=self._cast)
+
+    def _value(self, name: str, old: Any, read: torch.Tensor) -> Any:
+        if name.endswith(VALUE_ENDING):
+            text = read.numpy().tobytes()
+            return _values.decode(name.removesuffix(VALUE_ENDING), text, self._allow_pickle)
+        # The file has a tensor where the state has none yet, or has a number.
+        return read.item() if isinstance(old, int | float) and read.ndim == 0 else read
+
+    def read(self, file: File, label: str) -> None:
+        """Collective, from any thread. Fills the tensors last, once all else has been read."""
+        together = self._job.host.together
+        with together():
+            entries = {entry.name: entry for entry in file.entries()}
+            listing = _Listing(label, entries, file.format.startswith("safetensors"))
+            kept = self._kept_parts(entries)
+            found = self._match(listing, self._tree.leaves_outside(kept))
+            targets = {
+                n: self._targets[at.path] for n, at in found.items() if at.path in self._targets
+            }
+            read = {
+                name: new_tensor(entries[name])
+                for name, leaf in found.items()
+                if not isinstance(leaf.item, torch.Tensor)
+            }
+        if self._matched != "none":
+            self._check_nothing_is_left(listing, found, kept)
+        self._restore(file, {name: _shards.whole(tensor) for name, tensor in read.items()})
+        with together():
+            values = [(found[n], self._value(n, found[n].item, read[n])) for n in read]
+        self._restore(file, {name: target.shards for name, target in targets.items()})
+        self._filled, self._values, self._kept = list(targets.values()), values, kept
+
+    def finish(self) -> None:
+        """Collective, from the caller's thread. Sets the values that were read."""
+        with self._job.host.together():
+            self._job.precede_torch(self.context)
+            for target in self._filled:
+                target.finish()
+            for leaf, value in self._values:
+                leaf.container[leaf.key] = value
+        with self._job.host.together():  # apart, since a load_state_dict may be collective
+            self._tree.finish_load(self._kept)

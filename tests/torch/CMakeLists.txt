@@ -1,0 +1,8 @@
+# tessera.torch needs a newer PyTorch than the other tests' reference, so it has its own interpreter.
+set(TESSERA_TORCH_PYTHON ${TESSERA_PYTHON} CACHE FILEPATH "A Python that has a current PyTorch")
+if(TARGET tessera_python)
+  foreach(name state example adapter)
+    tessera_test(torch.${name} LABELS torch ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
+      COMMAND ${TESSERA_TORCH_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
+  endforeach()
+endif()

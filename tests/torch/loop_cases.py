@@ -1,0 +1,78 @@
+"""What a training loop calls again and again: a manager, and a transfer."""
+
+import signal
+
+import tessera
+import tessera.torch as tt
+import torch
+from ranks import Case, numbers, placed
+from torch.distributed.tensor import Replicate, Shard
+
+
+class Managers(Case):
+    def state(self, step, axis=0):
+        return {"w": placed(numbers(9, 7) * step, self.line, Shard(axis)), "seen": [0] * step}
+
+    def steps(self):
+        return [int(path.stem[5:]) for path in sorted(self.path("steps").glob("step-*.h5"))]
+
+    def test_steps_are_kept_and_a_damaged_one_is_passed_over(self):
+        state = self.state(0)
+        with tt.Manager(state, self.path("steps"), every_steps=2, keep_last=2, keep_best=1) as run:
+            self.assertEqual(run.step, 0)
+            for step in range(1, 10):
+                state.update(self.state(step))
+                self.assertIsNone(run.end_step(step, metric=step))
+        self.assertEqual(self.steps(), [2, 6, 8])
+        self.flip_a_bit_of(self.path("steps/step-00000008.h5"), numbers(9, 7) * 8)
+        with tt.Manager(state := self.state(0, axis=1), self.path("steps")) as run:
+            self.assertEqual((run.step, state["seen"]), (6, [0] * 6))
+            self.assert_same(state["w"], numbers(9, 7) * 6)
+
+    def test_a_state_that_lacks_a_key_is_refused_and_the_folder_kept(self):
+        with tt.Manager(self.state(1), self.path("steps"), background=False) as run:
+            run.save(1)
+        with self.assertRaisesRegex(tessera.MismatchError, "has 'seen'"):
+            tt.Manager({"w": torch.zeros(9, 7)}, self.path("steps"))
+        self.assertEqual(self.steps(), [1])
+
+    def test_the_last_case_signals_one_rank_and_all_stop_after_a_durable_save(self):
+        # A signal stays caught for the life of the process, so no manager may run after this one.
+        with tt.Manager(self.state(1), self.path("steps")) as run:
+            self.assertIsNone(run.end_step(1))
+            if self.rank == 2:
+                signal.raise_signal(signal.SIGUSR1)
+            self.assertEqual(run.end_step(2), "SIGUSR1 reached rank 2")
+            self.assertEqual((run.durable_step, self.steps()), (2, [2]))
+
+
+class Transfers(Case):
+    def test_each_run_copies_the_values_as_they_are_then(self):
+        source = {"w": placed(numbers(7, 5), self.line, Shard(0)), "b": [numbers(3)]}
+        target = {
+            "w": placed(torch.zeros(7, 5), self.grid, Replicate(), Shard(1)),
+            "b": [placed(torch.zeros(3), self.line, Shard(0))],
+        }
+        with tt.Transfer(source, target) as transfer:
+            for scale in (1, 2):
+                source["w"].mul_(scale)
+                transfer.run()
+                self.assert_same(target["w"], numbers(7, 5) * scale)
+                self.assert_same(target["b"][0], numbers(3))
+            if self.rank == 1:
+                source["b"][0].data = torch.zeros(3)
+            with self.assertRaisesRegex(tessera.ArgumentError, "other memory"):
+                transfer.run()
+
+    def test_between_disjoint_ranks_with_a_cast(self):
+        trains, values = self.rank < 2, numbers(7, 5) / 3
+        source = {"w": placed(values, self.stages[0], Shard(0))} if trains else {}
+        empty = torch.zeros(7, 5, dtype=torch.bfloat16)
+        target = {} if trains else {"w": placed(empty, self.stages[1], Shard(1))}
+        with self.assertRaises(tessera.MismatchError):
+            tt.Transfer(source, target)
+        with self.assertRaisesRegex(tessera.MismatchError, "extra"):
+            tt.Transfer(source | {"extra": values}, target, cast=True)
+        tt.Transfer(source | {"extra": values}, target, cast=True, strict=False).run()
+        if not trains:
+            self.assert_same(target["w"], values.bfloat16())
