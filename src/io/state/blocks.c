@@ -144,6 +144,7 @@ tess_status tess_state_add_bytes(tess_state *state, const char *name, tess_bytes
   if (!name || !bytes) {
     return tess_fail(TESS_ERROR_ARGUMENT, "a variable of bytes, or its name, is NULL");
   }
+  TESS_CATCH(state->handle.context, catch_point.status);
   tess_block_set *set = tess_state_blocks(state);
   const tess_status status = tess_block_set_find(set, name)
                                  ? tess_fail(TESS_ERROR_ARGUMENT, "the name is taken")
