@@ -225,4 +225,117 @@ TEST(blocks_that_do_not_do_fail_on_every_rank_and_leave_the_file_as_it_was) {
   assert_int_equal(count_files("refused*"), 1);
 }
 
+enum { HEIGHT = 203, WIDTH = 701, CODES = 8 };
+
+/* The powers of two from 1 to 128, whose f8_e4m3 codes are 8 apart. */
+static uint8_t code_at(int64_t index) { return (uint8_t)(0x38 + 8 * (index % 11 % CODES)); }
+static float value_of_code_at(int64_t index) { return (float)(1 << index % 11 % CODES); }
+
+/* A rank's band of two matrices, in column-major order. "z" is c128, aligned only as a double is.
+ */
+typedef struct band {
+  tess_state *state;
+  tess_box box;
+  double *memory;
+  void *codes;
+} band;
+
+static void clear_band(const band *self) {
+  free(self->memory);
+  free(self->codes);
+}
+#define AUTO_BAND __attribute__((cleanup(clear_band))) const band
+
+static band band_along(int axis, tess_dtype dtype_of_codes) {
+  const tess_shape whole = TESS_SHAPE(HEIGHT, WIDTH);
+  tess_box box = {whole};
+  box.origin[axis] = whole.dims[axis] * rank / ranks;
+  box.shape.dims[axis] = whole.dims[axis] * (rank + 1) / ranks - box.origin[axis];
+  const int64_t count = tess_shape_count(box.shape);
+  const band made = {tess_state_create(ctx), box, TESS_NEW(double, 2 * count + 1),
+                     TESS_NEW(float, count)};
+  tess_block block = {sizeof block,
+                      TESS_C128,
+                      whole,
+                      box.shape,
+                      {box.origin[0], box.origin[1]},
+                      made.memory + 1,
+                      (int64_t[]){1, box.shape.dims[0]}};
+  assert_ok(tess_state_add_block(made.state, "z", &block));
+  block.dtype = dtype_of_codes;
+  block.data = made.codes;
+  assert_ok(tess_state_add_block(made.state, "q", &block));
+  return made;
+}
+
+static int64_t index_in_whole(const band *self, int64_t place) {
+  const int64_t rows = self->box.shape.dims[0];
+  return (self->box.origin[0] + place % rows) * WIDTH + self->box.origin[1] + place / rows;
+}
+
+static void fill_band(const band *self) {
+  for (int64_t i = 0; i < tess_shape_count(self->box.shape); i++) {
+    const int64_t index = index_in_whole(self, i);
+    self->memory[1 + 2 * i] = (double)index;
+    self->memory[2 + 2 * i] = -0.5 - (double)index;
+    ((uint8_t *)self->codes)[i] = code_at(index);
+  }
+}
+
+static void check_band(const band *self, tess_dtype dtype_of_codes) {
+  for (int64_t i = 0; i < tess_shape_count(self->box.shape); i++) {
+    const int64_t index = index_in_whole(self, i);
+    assert_true(self->memory[1 + 2 * i] == (double)index);
+    assert_true(self->memory[2 + 2 * i] == -0.5 - (double)index);
+    assert_true(dtype_of_codes == TESS_F32 ? ((float *)self->codes)[i] == value_of_code_at(index)
+                                           : ((uint8_t *)self->codes)[i] == code_at(index));
+  }
+}
+
+TEST(complex_and_fp8_blocks_restore_on_fewer_ranks_and_are_read_without_a_context) {
+  TESS_AUTO_FREE char *path = tess_format("%s", path_of("bands.h5"));
+  AUTO_BAND saved = band_along(1, TESS_F8_E4M3);
+  fill_band(&saved);
+  tess_bytes queue = {"a\0b", 3};
+  if (rank == ranks - 1) assert_ok(tess_state_add_bytes(saved.state, "queue", &queue));
+  assert_ok(tess_save(saved.state, path, NULL));
+
+  if (shrink_job((ranks + 1) / 2)) {
+    for (int casts = 0; casts < 2; casts++) {
+      const tess_dtype dtype = casts ? TESS_F32 : TESS_F8_E4M3;
+      AUTO_BAND restored = band_along(0, dtype);
+      tess_bytes found = {0};
+      assert_ok(tess_state_add_bytes(restored.state, "queue", &found));
+      assert_ok(tess_restore(restored.state, path,
+                             TESS_OPTIONS(tess_restore_options, .exact = 1, .cast = casts)));
+      check_band(&restored, dtype);
+      assert_int_equal(found.length, 3);
+      assert_memory_equal(found.data, "a\0b", 3);
+    }
+  }
+  regrow_job();
+
+  AUTO_BAND read = band_along(0, TESS_F32);
+  tess_file_box box = {sizeof box, .shape = &read.box.shape, .origin = read.box.origin,
+                       .strides = (int64_t[]){1, read.box.shape.dims[0]}};
+  tess_file *file = tess_file_open_local(path, NULL);
+  assert_ok(tess_file_read_box(file, tess_file_find(file, "z"), &box, read.memory + 1));
+  box.dtype = TESS_F32;
+  assert_ok(tess_file_read_box(file, tess_file_find(file, "q"), &box, read.codes));
+  tess_release(file);
+  check_band(&read, TESS_F32);
+}
+
+TEST(complex_and_fp8_blocks_are_transferred_and_cast_both_ways) {
+  AUTO_BAND columns = band_along(1, TESS_F8_E4M3);
+  AUTO_BAND widened = band_along(0, TESS_F32);
+  AUTO_BAND narrowed = band_along(1, TESS_F8_E4M3);
+  const tess_transfer_options casts = {sizeof casts, .cast = 1};
+  fill_band(&columns);
+  assert_ok(tess_transfer_run(tess_transfer_create(columns.state, widened.state, &casts)));
+  check_band(&widened, TESS_F32);
+  assert_ok(tess_transfer_run(tess_transfer_create(widened.state, narrowed.state, &casts)));
+  check_band(&narrowed, TESS_F8_E4M3);
+}
+
 SUITE_MAIN
