@@ -30,6 +30,9 @@ typedef struct tess_link {
   /* NULL, or the argument of a second connection between the same ranks. A thread of Tessera's may
    * then call the callbacks with it at any time, even while they are running with `argument`. */
   void *background_argument;
+  /* NULL, or the number of the GPU that the program has already chosen for this rank. It is used in
+   * place of the rank's place on its node, and is read only during tess_init_link. */
+  const int *gpu;
 } tess_link;
 
 /* Collective over the link's ranks. The struct is copied, and its arguments must last until

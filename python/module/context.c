@@ -58,9 +58,11 @@ FUNCTION(init) {
   tess_link link = {.size = sizeof link, .all_gather = all_gather, .exchange = exchange};
   tess_init_options options = {.size = sizeof options, .return_faults = 1};
   PyObject *foreground, *background;
-  PARSE("LLOO(zzLdLLL)", &link.rank, &link.rank_count, &foreground, &background, &options.device,
-        &options.transport, &options.threads, &options.timeout, &options.scratch_bytes,
-        &options.reproducible, &options.check);
+  int gpu; /* or -1 */
+  PARSE("LLOO(izzLdLLL)", &link.rank, &link.rank_count, &foreground, &background, &gpu,
+        &options.device, &options.transport, &options.threads, &options.timeout,
+        &options.scratch_bytes, &options.reproducible, &options.check);
+  link.gpu = gpu == -1 ? NULL : &gpu;
   link.argument = foreground;
   link.background_argument = background == Py_None ? NULL : background;
   tess_context *ctx = WITHOUT_GIL(tess_init_link(&link, &options));

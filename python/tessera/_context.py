@@ -4,6 +4,7 @@ import contextlib
 import json
 import operator
 import os
+import sys
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -326,6 +327,7 @@ def init(
     *,
     background: bool | Link = True,
     device: str | None = None,
+    gpu: int | None = None,
     transport: str | None = None,
     threads: int = 0,
     timeout: float | None = None,
@@ -339,9 +341,16 @@ def init(
     process alone. By default it is torch.distributed's world if that has been initialised, else
     mpi4py's if mpi4py.MPI has been imported, else this process. Tessera's messages never mix with
     the group's own. `background` opens a second connection, for saves that commit themselves; with
-    a `Link`, pass a second one. The other options are those of tess_init_options, and each
-    defaults to its TESSERA_ variable.
+    a `Link`, pass a second one.
+
+    `gpu` is by default PyTorch's current one if PyTorch has started CUDA, else the one numbered by
+    the rank's place on its node. It counts modulo the visible GPUs, and a process keeps the GPU of
+    its open contexts. The other options are those of tess_init_options, and each defaults to its
+    TESSERA_ variable.
     """
+    if gpu is None:
+        cuda = sys.modules.get("torch.cuda")
+        gpu = cuda.current_device() if cuda and cuda.is_initialized() else -1
     timeout = timeout or float(os.environ.get("TESSERA_TIMEOUT") or 0)
-    options = device, transport, threads, timeout, scratch_bytes, reproducible, check
+    options = gpu, device, transport, threads, timeout, scratch_bytes, reproducible, check
     return Context(Links(group, background, timeout), options)

@@ -340,7 +340,8 @@ tess_context *tess_context_open(const tess_startup *startup, const tess_init_opt
 
 static tess_comm_link *open_callback_link(const void *callbacks) {
   tess_comm_link *link = tess_callback_link_open(callbacks);
-  link->place_in_job = tess_launcher_place(link->rank_count);
+  const int *gpu = ((const tess_link *)callbacks)->gpu;
+  link->place_in_job = gpu ? *gpu : tess_launcher_place(link->rank_count);
   return link;
 }
 

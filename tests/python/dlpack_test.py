@@ -223,6 +223,12 @@ class Device(unittest.TestCase):
         assert_array_equal(read_on_another_stream(y.local, True), VALUES**2)
         self.assertEqual(self.ctx.counters()["device_waits"], waits)
 
+    def test_the_gpu_can_be_chosen(self):
+        self.ctx.close()
+        with tessera.init(device="cuda", gpu=3) as ctx:
+            self.assertEqual(ctx.array(VALUES).local.__dlpack_device__(), (CUDA, 3))
+        self.assertRaisesRegex(tessera.ArgumentError, "GPU -2", tessera.init, gpu=-2)
+
     def test_memory_of_another_gpu_is_refused(self):
         with self.assertRaisesRegex(tessera.ArgumentError, "on cuda:5.* cuda:0"):
             self.ctx.from_local(Producer(4096, (CUDA, 5)))

@@ -150,6 +150,9 @@ tess_status tess_callbacks_read(tess_link *callbacks, const tess_link *given) {
     return tess_fail(TESS_ERROR_ARGUMENT, "a link of several ranks needs `%s`",
                      callbacks->exchange ? "all_gather" : "exchange");
   }
+  if (callbacks->gpu && *callbacks->gpu < 0) {
+    return tess_fail(TESS_ERROR_ARGUMENT, "the link names GPU %d", *callbacks->gpu);
+  }
   if (callbacks->background_argument && callbacks->background_argument == callbacks->argument) {
     return tess_fail(TESS_ERROR_ARGUMENT,
                      "the link's `background_argument` must differ from its `argument`");
