@@ -68,7 +68,8 @@ class Entry:
         # The file is read forwards, into memory that runs backwards along a reversed axis.
         flips = [slice(None, None, 1 if indices.step > 0 else -1) for indices in ranges]
         rising = [indices[flip] for indices, flip in zip(ranges, flips, strict=True)]
-        self.read_into(values[*flips, ...], [r.start for r in rising], [r.step for r in rising])
+        forwards: tuple[Any, ...] = (*flips, ...)
+        self.read_into(values[forwards], [r.start for r in rising], [r.step for r in rising])
         return values.reshape(shape)[()]
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
