@@ -25,6 +25,11 @@ class ExitStatus(unittest.TestCase):
     def test_other_faults_still_give_one(self):
         self.assertEqual(status_of("memory", TESSERA_LOST_PEER_STATUS="76"), 1)
 
+    def test_a_slow_launcher_gives_the_status_of_a_killed_rank(self):
+        late = '"$0" death || { status=$?; sleep 1; exit $status; }'
+        command = [os.environ["TESSERA_MPIEXEC"], "-n", "2", "sh", "-c", late, FAULT]
+        self.assertEqual(subprocess.run(command, timeout=120, check=False).returncode, 137)
+
     def test_a_lost_peer_gives_it_even_if_the_abort_hangs(self):
         self.assertEqual(status_of("stuck-abort", ranks=1, TESSERA_LOST_PEER_STATUS="255"), 255)
 

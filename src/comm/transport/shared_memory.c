@@ -13,6 +13,7 @@
 #include <sys/random.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "core/integer.h"
@@ -76,6 +77,14 @@ static bool is_gone(const node_peer *peer) {
   return fcntl(peer->file, F_GETLK, &holder) == 0 && holder.l_type == F_UNLCK;
 }
 
+/* A launcher that ends the job for a rank's death gives that rank's status, such as 137, unless an
+ * abort reaches it first. */
+static void let_launcher_end_job(void) {
+  enum { GRACE_SECONDS = 5 };
+  struct timespec left = {.tv_sec = GRACE_SECONDS};
+  while (nanosleep(&left, &left) != 0 && errno == EINTR) continue;
+}
+
 /* A launcher need not end the job when one rank dies, so a sleeping wait looks for itself. */
 static bool has_reached(tess_shared_memory *shared, int rank, _Atomic uint64_t *counter,
                         uint64_t count) {
@@ -83,7 +92,11 @@ static bool has_reached(tess_shared_memory *shared, int rank, _Atomic uint64_t *
   if (!tess_doorbell_is_armed(doorbell_of(shared, own_rank(shared)))) return false;
   const bool gone = is_gone(peer_of(shared, rank));
   if (!gone || atomic_load_explicit(counter, memory_order_acquire) >= count) return false;
-  if (shared->comm->fault) tess_comm_look_for_faults(shared->comm); /* a notice gives the cause */
+  if (shared->comm->fault) {
+    tess_comm_look_for_faults(shared->comm); /* a notice gives the cause */
+  } else if (shared->comm->link->abort) {
+    let_launcher_end_job();
+  }
   tess_fatal(TESS_ERROR_COMMUNICATION, "rank %d has died%s", rank,
              shared->comm->fault ? ", or has left after a fault" : "");
 }
