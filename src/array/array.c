@@ -181,10 +181,12 @@ tess_strided tess_array_strided(const tess_array *array) {
 }
 
 tess_move_side tess_array_side(const tess_array *array) {
-  return (tess_move_side){.buffer = array->buffer,
-                          .tile = tess_array_strided(array),
-                          .flat = !array->strided && array->buffer->space == TESS_SPACE_DEVICE,
-                          .pooled = !array->wrapped};
+  tess_move_side side = {.buffer = array->buffer,
+                         .tile.data = array->data,
+                         .flat = !array->strided && array->buffer->space == TESS_SPACE_DEVICE,
+                         .pooled = !array->wrapped};
+  memcpy(side.tile.strides, array->layout.strides, sizeof side.tile.strides);
+  return side;
 }
 
 void tess_copy_between(tess_device *device, int64_t element_size, const tess_copy *box,

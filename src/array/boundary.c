@@ -8,6 +8,11 @@ static bool is_inside(const tess_array *array) {
   return array->group == tess_group_of(tess_context_of(array));
 }
 
+/* The usual case, which every call on an array asks about. */
+static bool needs_no_fetch(const tess_array *array) {
+  return is_inside(array) && !array->lineage.alone;
+}
+
 /* The ranks that make this call together, of those that have the array. */
 static tess_group *joined_for(const tess_array *array) {
   return tess_group_joined(tess_group_of(tess_context_of(array)), array->group);
@@ -121,9 +126,12 @@ static tess_array *fetch(tess_array *array, bool may_move) {
   return fetched;
 }
 
-tess_array *tess_array_fetch(tess_array *array) { return fetch(array, true); }
+tess_array *tess_array_fetch(tess_array *array) {
+  return needs_no_fetch(array) ? array : fetch(array, true);
+}
 
 tess_array *tess_array_fetch_operand(tess_array *array) {
+  if (needs_no_fetch(array)) return array;
   return fetch(array, !tess_context_of(array)->scope->forbids_reshards);
 }
 
@@ -156,6 +164,7 @@ tess_status tess_array_join_group(const tess_array *array) {
 }
 
 tess_status tess_array_check_read(tess_array *array) {
+  if (needs_no_fetch(array)) return TESS_OK;
   take_over_constant(array);
   if (is_left_by_micro_batch(array)) {
     return tess_fail(TESS_ERROR_UNSUPPORTED,

@@ -102,8 +102,8 @@ static void skip_released_bases(tess_provenance *provenance) {
 tess_array *tess_provenance_link(tess_array *result, tess_array *base, tess_derivation derivation) {
   /* A result that is wrapped lies in the same memory, and so does follow its base. */
   if (!result || result->wrapped) return result;
+  tess_provenance_note_write(result->provenance);
   tess_provenance *provenance = provenance_of(result);
-  tess_provenance_note_write(provenance);
   provenance->base = provenance_of(base);
   provenance->base->references++;
   provenance->base_writes = provenance->base->writes;

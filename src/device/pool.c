@@ -1,6 +1,7 @@
 /* The block allocator behind every pool. */
 #include "device/pool.h"
 
+#define XXH_INLINE_ALL /* the hash of one word is then a few instructions */
 #include <xxhash.h>
 
 #include "core/integer.h"
@@ -100,6 +101,13 @@ static bool prepare(tess_pool *pool, tess_pool_block *block) {
   return true;
 }
 
+/* Taking and giving back one block in a loop splits and joins another, so one record is kept. */
+static tess_pool_block *copy_record(tess_pool *pool, const tess_pool_block *block) {
+  tess_pool_block *copy = pool->spare ? TESS_TAKE(pool->spare) : TESS_NEW(tess_pool_block, 1);
+  *copy = *block;
+  return copy;
+}
+
 tess_pool_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
   bytes = tess_round_up(bytes, TESS_BLOCK_ALIGNMENT);
   tess_pool_block *block = best_fit(pool, bytes);
@@ -107,7 +115,7 @@ tess_pool_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
   if (!block) return NULL;
   remove_free(pool, block);
   if (block->bytes > bytes) {
-    tess_pool_block *rest = tess_duplicate(block, 1, sizeof *block);
+    tess_pool_block *rest = copy_record(pool, block);
     rest->data += bytes;
     rest->bytes -= bytes;
     rest->fresh_bytes = tess_least(block->fresh_bytes, rest->bytes);
@@ -127,26 +135,27 @@ tess_pool_block *tess_pool_take(tess_pool *pool, int64_t bytes, bool grows) {
   return block;
 }
 
-static void absorb_next(tess_pool_block *block) {
+static void absorb_next(tess_pool *pool, tess_pool_block *block) {
   tess_pool_block *after = block->after;
   block->bytes += after->bytes;
   block->fresh_bytes =
       after->fresh_bytes + (after->fresh_bytes == after->bytes ? block->fresh_bytes : 0);
   block->after = after->after;
   if (block->after) block->after->before = block;
-  free(after);
+  if (pool->spare) free(pool->spare);
+  pool->spare = after;
 }
 
 void tess_pool_give(tess_pool *pool, tess_pool_block *block) {
   pool->live_bytes -= block->bytes;
   if (block->after && block->after->free) {
     remove_free(pool, block->after);
-    absorb_next(block);
+    absorb_next(pool, block);
   }
   if (block->before && block->before->free) {
     block = block->before;
     remove_free(pool, block);
-    absorb_next(block);
+    absorb_next(pool, block);
   }
   add_free(pool, block);
 }
@@ -179,5 +188,6 @@ tess_pool *tess_pool_create(tess_segment_source source) {
 void tess_pool_free(tess_pool *pool) {
   if (!pool) return;
   tess_pool_trim(pool);
+  free(pool->spare);
   free(pool);
 }

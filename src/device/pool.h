@@ -43,6 +43,7 @@ typedef struct tess_pool {
   uint64_t turns;
   int64_t visits; /* to the tree's blocks: the work that the pool has done */
   int64_t live_bytes, peak_bytes, reserved_bytes;
+  tess_pool_block *spare; /* a record that stands for no memory, or NULL */
 } tess_pool;
 
 tess_pool *tess_pool_create(tess_segment_source source);

@@ -36,6 +36,7 @@ struct tess_executor {
   bool advancing;
   uint64_t *groups; /* hashes of those that a native collective has been begun for */
   int64_t group_count;
+  tess_move *spare; /* the record of a move between two tiles, for the next one; or NULL */
 };
 
 static tess_stage_work work_of(const tess_move *move, int stage) {
@@ -63,9 +64,14 @@ static void conclude(tess_move *move) {
 }
 
 static void destroy_move(void *self) {
-  conclude(self);
-  free(((tess_move *)self)->name);
-  free(self);
+  tess_move *move = self;
+  conclude(move);
+  free(move->name);
+  if (move->block_count == 2 && !move->executor->spare) {
+    move->executor->spare = move;
+  } else {
+    free(move);
+  }
 }
 
 /* NCCL and MPI add in an order that follows each group's hardware, so twin groups' sums of more
@@ -86,13 +92,14 @@ static bool would_round_parts(const tess_move *move) {
 static bool suits_native(const tess_move_environment *environment, const tess_move *move) {
   const tess_collective_group *group = &move->plan->group;
   tess_shared_memory *shared = environment->comm->shared_memory;
+  bool all_near = shared && move->source_pooled;
   if (group->size < 2 || !move->flat) return false;
+  if (all_near && environment->comm->local_count == environment->comm->rank_count) return false;
   /* A native sum takes its terms in an order of its own, which may vary along the tile. */
   const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
   if (rounds && environment->settings->reproducible) return false;
   if (environment->device->backend && !environment->comm->network->on_device) return false;
   if (would_part_replicas(move) || would_round_parts(move)) return false;
-  bool all_near = shared && move->source_pooled;
   bool any_data = false;
   for (int i = 0; i < group->size; i++) {
     all_near = all_near && tess_shared_memory_reaches(shared, group->ranks[i]);
@@ -189,12 +196,13 @@ static void announce(const tess_move_observer *observer, tess_move *move) {
 static tess_move *create_move(tess_executor *executor, const tess_plan *plan, int64_t source_count,
                               int64_t target_count) {
   const int64_t block_count = source_count + target_count;
-  tess_move *move = tess_allocate(1, sizeof *move + (size_t)block_count * sizeof *move->blocks);
-  move->handle = tess_handle_make(destroy_move);
-  move->executor = executor;
-  move->plan = plan;
-  move->source_count = source_count;
-  move->block_count = block_count;
+  tess_move *move = block_count == 2 ? TESS_TAKE(executor->spare) : NULL;
+  if (!move) move = tess_allocate(1, sizeof *move + (size_t)block_count * sizeof *move->blocks);
+  *move = (tess_move){.handle = tess_handle_make(destroy_move),
+                      .executor = executor,
+                      .plan = plan,
+                      .source_count = source_count,
+                      .block_count = block_count};
   return move;
 }
 
@@ -298,5 +306,6 @@ void tess_executor_free(tess_executor *executor) {
   executor->environment.comm->progress = NULL;
   tess_stage_runner_free(executor->runner);
   free(executor->groups);
+  free(executor->spare);
   free(executor);
 }

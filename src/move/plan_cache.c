@@ -1,12 +1,9 @@
 /* The plan cache: a hash table that starts again when it is full. */
 #include "move/plan_cache.h"
 
-#include <string.h>
-#include <xxhash.h>
-
 #include "core/shape.h"
 
-enum { BUCKETS = 4096, MOST_PLANS = 8192, MOST_PIECES = 1 << 20 };
+enum { BUCKET_BITS = 12, BUCKETS = 1 << BUCKET_BITS, MOST_PLANS = 8192, MOST_PIECES = 1 << 20 };
 
 typedef struct entry {
   uint64_t hash;
@@ -64,12 +61,21 @@ static char *label_of(const entry *move) {
   return tess_format("%s from %s to %s", tess_shape_text(move->shape).text, from, to);
 }
 
+/* Multiplicative hashing, whose high bits are the good ones. Every move pays for it. */
+static uint64_t hash_of(const tess_sharding *source, const tess_sharding *target,
+                        const tess_shape *shape) {
+  const uint64_t golden_ratio = UINT64_C(0x9e3779b97f4a7c15);
+  uint64_t hash = source->hash * golden_ratio + target->hash;
+  for (int axis = 0; axis < shape->ndim; axis++) {
+    hash = hash * golden_ratio + (uint64_t)shape->dims[axis];
+  }
+  return hash * golden_ratio;
+}
+
 const tess_plan *tess_plan_between(tess_plan_cache *cache, const tess_sharding *source,
                                    const tess_sharding *target, tess_shape shape) {
-  uint64_t key[2 + TESS_MAX_DIMS] = {source->hash, target->hash};
-  memcpy(key + 2, shape.dims, sizeof shape.dims);
-  const uint64_t hash = XXH3_64bits(key, (size_t)(2 + shape.ndim) * sizeof *key);
-  entry **bucket = &cache->buckets[hash % BUCKETS];
+  const uint64_t hash = hash_of(source, target, &shape);
+  entry **bucket = &cache->buckets[hash >> (64 - BUCKET_BITS)];
   for (const entry *known = *bucket; known; known = known->next) {
     if (known->hash == hash && tess_shape_equal(known->shape, shape) &&
         is_same(known->source, source) && is_same(known->target, target)) {

@@ -334,7 +334,7 @@ static void list_combines(tess_round *round, const tess_piece *run, int64_t *rec
     }
     *TESS_APPEND(round->combines) = (tess_combine){
         boxes[box].shape, tess_strided_at(&target, ndim, origin, size), NULL, term_count};
-    before += tess_shape_count(boxes[box].shape) * size;
+    if (box + 1 < count) before += tess_shape_count(boxes[box].shape) * size;
   }
 }
 

@@ -98,14 +98,18 @@ void tess_scopes_end(tess_context *ctx) {
   }
 }
 
-tess_scope tess_scope_open(tess_context *ctx) {
-  if (!ctx) return (tess_scope){0};
-  TESS_CATCH(ctx, (tess_scope){0});
+static inline tess_scope open_level(tess_context *ctx) {
   tess_scope_level *level = ctx->spare_scopes ? ctx->spare_scopes : TESS_NEW(tess_scope_level, 1);
   ctx->spare_scopes = level->outer;
   begin_level(level, ctx->scope, ++ctx->serial);
   ctx->scope = level;
   return (tess_scope){ctx, level->id};
+}
+
+tess_scope tess_scope_open(tess_context *ctx) {
+  if (!ctx) return (tess_scope){0};
+  TESS_CATCH(ctx, (tess_scope){0});
+  return open_level(ctx);
 }
 
 static tess_group *group_asked_for(tess_context *ctx, const tess_scope_options *modes) {
@@ -167,7 +171,7 @@ tess_array *tess_scope_yield(tess_scope scope, tess_array *result) {
 }
 
 tess_frame tess_frame_open(tess_context *ctx, const char *operation) {
-  tess_frame frame = {.scope = tess_scope_open(ctx), .operation = operation};
+  tess_frame frame = {.scope = open_level(ctx), .operation = operation};
   if (ctx->frame_depth++ > 0) return frame;
   frame.outer_route = tess_context_route_faults(ctx, operation);
   frame.outer_call = tess_failures_enter_call();
@@ -191,7 +195,7 @@ void tess_frame_close(tess_frame *frame) {
   tess_scope_close(frame->scope);
   tess_context *ctx = frame->scope.context;
   if (--ctx->frame_depth > 0) return;
-  const tess_catch_point *point = tess_catcher();
+  const tess_catch_point *point = ctx->fault ? tess_catcher() : NULL;
   if (ctx->device) tess_device_release_workspace(ctx->device);
   tess_context_end_span(ctx);
   tess_failures_leave_call(frame->outer_call);

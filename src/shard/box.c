@@ -54,6 +54,10 @@ static tess_box leading_box(tess_shape shape, int64_t start, int64_t stop) {
 }
 
 int tess_range_boxes(tess_shape shape, int64_t start, int64_t stop, tess_box *boxes) {
+  if (start == 0 && stop > 0 && stop == tess_shape_count(shape)) {
+    boxes[0] = (tess_box){.shape = shape};
+    return 1;
+  }
   int count = 0;
   for (; start < stop; count++) {
     boxes[count] = leading_box(shape, start, stop);
