@@ -1,6 +1,6 @@
 /* Conway's Life in plain MPI, with Tessera only to checkpoint it: mpirun -n 3 guest life.h5
  *
- * The program has its own communicator, its own way to deal rows, and its own buffer with ghost
+ * The program has its own communicator, its own way to split rows, and its own buffer with ghost
  * cells. Each run carries on from the file, on any number of ranks, for 50 more generations. */
 #include <inttypes.h>
 #include <stdio.h>

@@ -104,7 +104,7 @@ TESS_API tess_array *tess_broadcast_to(tess_array *x, tess_shape shape);
 TESS_API tess_array *tess_reshape(tess_array *x, tess_shape shape);
 TESS_API tess_array *tess_slice(tess_array *x, int axis, int64_t start, int64_t stop, int64_t step);
 
-/* Any dtype. The result is split as the first array is, and dealt afresh along the axis. */
+/* Any dtype. The result is split as the first array is, and evenly along the axis. */
 TESS_API tess_array *tess_concatenate(tess_array *const *arrays, int count, int axis);
 
 /* NumPy's take, of any dtype, by i32 or i64 indices of any shape. Negative indices count from the

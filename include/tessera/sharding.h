@@ -23,7 +23,7 @@ TESS_API int tess_mesh_coordinate(const tess_mesh *mesh, const char *axis, int r
 
 typedef struct tess_sharding_options {
   size_t size;
-  const int *devices; /* ranks, in the order that tiles are dealt; by default all, in order */
+  const int *devices; /* ranks, in the order that tiles are assigned; by default all, in order */
   int64_t device_count;
   tess_memory_kind memory_kind;
   const int64_t *origins; /* concrete only: ndim numbers for each shard */
@@ -32,7 +32,7 @@ typedef struct tess_sharding_options {
 /* The whole array on one rank. */
 TESS_API tess_sharding *tess_sharding_single(tess_context *ctx, int device);
 
-/* Equal tiles, dealt in row-major order of their grid. With k devices to a tile, k consecutive
+/* Equal tiles, assigned in row-major order of their grid. With k devices to a tile, k consecutive
  * devices hold replicas. */
 TESS_API tess_sharding *tess_sharding_even(tess_context *ctx, tess_shape shape, tess_shape shard,
                                            const tess_sharding_options *options);
@@ -51,7 +51,7 @@ TESS_API tess_sharding *tess_sharding_opaque(tess_context *ctx,
  * replicate. "data,_ partial(model)" and "partial(model,max)" mark a pending reduction. */
 TESS_API tess_sharding *tess_sharding_named(tess_mesh *mesh, const char *spec);
 
-/* Over all ranks: one array axis dealt as evenly as possible, or a copy on each. */
+/* Over all ranks: one array axis split as evenly as possible, or a copy on each. */
 TESS_API tess_sharding *tess_sharding_split(tess_context *ctx, int axis);
 TESS_API tess_sharding *tess_sharding_replicated(tess_context *ctx);
 

@@ -61,7 +61,7 @@ PAIR_LOOP(both, uint8_t, tess_logical_and_bool(a, b))
 static pair_loop *const loops[][TESS_MIN + 1] = {[TESS_BOOL] = {either, either, both},
                                                  INTEGERS(SLOT) FLOATS(SLOT)};
 
-static const void *read_term(const stretch *part, const tess_strided *term, tess_dtype dtype,
+static const void *read_term(const element_range *part, const tess_strided *term, tess_dtype dtype,
                              void *scratch) {
   const tess_dtype wide = tess_dtype_widened(dtype);
   if (dtype == wide) return LEVEL(gather)(part, term, tess_dtype_size(dtype), scratch);
@@ -70,8 +70,8 @@ static const void *read_term(const stretch *part, const tess_strided *term, tess
   return scratch;
 }
 
-static void combine_stretch(const stretch *part, const tess_combine *box, tess_dtype dtype,
-                            pair_loop *loop, bool streams) {
+static void combine_range(const element_range *part, const tess_combine *box, tess_dtype dtype,
+                          pair_loop *loop, bool streams) {
   const tess_dtype wide = tess_dtype_widened(dtype);
   const int64_t size = tess_dtype_size(dtype);
   void *target = LEVEL(locate)(part, &box->target, size);
@@ -104,9 +104,9 @@ void LEVEL(combine)(tess_queue *queue, tess_dtype dtype, tess_reduction reductio
     bool streams = bytes >= STREAM_BYTES && total > 0;
     for (int k = 0; k < box->term_count; k++) streams &= box->target.data != box->terms[k].data;
     const int64_t lead = streams ? bytes_to_next_line(box->target.data) / size : 0;
-    for (stretch part = {&box->shape, 0, 0}; part.start < total; part.start += part.count) {
+    for (element_range part = {&box->shape, 0, 0}; part.start < total; part.start += part.count) {
       part.count = tess_least(part.start < lead ? lead : CHUNK, total - part.start);
-      combine_stretch(&part, box, dtype, loop, streams);
+      combine_range(&part, box, dtype, loop, streams);
     }
   }
   if (bytes >= STREAM_BYTES) stream_finish();

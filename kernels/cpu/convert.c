@@ -178,7 +178,7 @@ void LEVEL(convert)(tess_queue *queue, const tess_convert *call) {
   chunk_buffer gathered;
   const int64_t length = chunk_length(from_size);
   for (int64_t start = 0; start < total; start += length) {
-    const stretch part = {&call->shape, start, tess_least(length, total - start)};
+    const element_range part = {&call->shape, start, tess_least(length, total - start)};
     const void *source = LEVEL(gather)(&part, &call->source, from_size, &gathered);
     LEVEL(cast)(call->to, (char *)call->result + start * to_size, call->from, source, part.count);
   }

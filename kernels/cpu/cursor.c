@@ -1,4 +1,4 @@
-/* Gathers and scatters stretches of strided operands. */
+/* Gathers and scatters ranges of strided operands. */
 #include "kernels/cpu/cursor.h"
 
 #include "core/integer.h"
@@ -54,7 +54,7 @@ static bool is_row_major(const tess_shape *shape, const int64_t *strides) {
   return true;
 }
 
-void *LEVEL(locate)(const stretch *part, const tess_strided *operand, int64_t size) {
+void *LEVEL(locate)(const element_range *part, const tess_strided *operand, int64_t size) {
   char *data = operand->data;
   if (is_row_major(part->shape, operand->strides)) return data + part->start * size;
   cursor at;
@@ -62,7 +62,7 @@ void *LEVEL(locate)(const stretch *part, const tess_strided *operand, int64_t si
   return cursor_stride(&at) == 1 && cursor_run(&at) >= part->count ? data + at.offset * size : NULL;
 }
 
-const void *LEVEL(gather)(const stretch *part, const tess_strided *operand, int64_t size,
+const void *LEVEL(gather)(const element_range *part, const tess_strided *operand, int64_t size,
                           void *scratch) {
   const void *in_place = LEVEL(locate)(part, operand, size);
   if (in_place || !operand->data) return in_place;
@@ -79,7 +79,7 @@ const void *LEVEL(gather)(const stretch *part, const tess_strided *operand, int6
   return scratch;
 }
 
-void LEVEL(scatter)(const stretch *part, const tess_strided *operand, int64_t size,
+void LEVEL(scatter)(const element_range *part, const tess_strided *operand, int64_t size,
                     const void *elements) {
   cursor at;
   LEVEL(cursor_start)(&at, part->shape, operand->strides, part->start);

@@ -1,4 +1,4 @@
-/* Strided operands, taken a stretch of their row-major order at a time, so that the arithmetic only
+/* Strided operands, taken a range of their row-major order at a time, so that the arithmetic only
  * ever sees contiguous elements. */
 #ifndef TESS_KERNELS_CPU_CURSOR_H
 #define TESS_KERNELS_CPU_CURSOR_H
@@ -45,19 +45,19 @@ static inline void fill_run(void *target, const void *element, int64_t size, int
 }
 
 /* The elements [start, start + count) of a shape. */
-typedef struct stretch {
+typedef struct element_range {
   const tess_shape *shape;
   int64_t start, count;
-} stretch;
+} element_range;
 
 /* Where they lie if they are contiguous, and otherwise NULL. */
-void *LEVEL(locate)(const stretch *part, const tess_strided *operand, int64_t size);
+void *LEVEL(locate)(const element_range *part, const tess_strided *operand, int64_t size);
 
 /* The same, but scattered ones are gathered into `scratch`. */
-const void *LEVEL(gather)(const stretch *part, const tess_strided *operand, int64_t size,
+const void *LEVEL(gather)(const element_range *part, const tess_strided *operand, int64_t size,
                           void *scratch);
 
-void LEVEL(scatter)(const stretch *part, const tess_strided *operand, int64_t size,
+void LEVEL(scatter)(const element_range *part, const tess_strided *operand, int64_t size,
                     const void *elements);
 
 #endif

@@ -64,8 +64,8 @@ static const formula formulas[TESS_FORMULA_COUNT] = {TESS_UNARY_FORMULAS(
     UNARY_SLOT) TESS_BINARY_FORMULAS(BINARY_SLOT) TESS_PREDICATE_FORMULAS(PREDICATE_SLOT)};
 
 /* Less than a group is padded to one. */
-static const number *read_input(const stretch *part, const tess_strided *input, tess_dtype dtype,
-                                number *scratch) {
+static const number *read_input(const element_range *part, const tess_strided *input,
+                                tess_dtype dtype, number *scratch) {
   const bool is_short = part->count < GROUP;
   if (!is_half(dtype) && !is_short) return LEVEL(gather)(part, input, sizeof(number), scratch);
   chunk_buffer stored;
@@ -93,7 +93,7 @@ void TYPED(map)(tess_queue *queue, const tess_map *call) {
     fill_run(scratch[i], &constant, sizeof constant, tess_clamp(total, GROUP, CHUNK));
   }
 
-  for (stretch part = {&call->shape, 0, 0}; part.start < total; part.start += part.count) {
+  for (element_range part = {&call->shape, 0, 0}; part.start < total; part.start += part.count) {
     const int64_t left = total - part.start;
     part.count = left < GROUP ? left : tess_least(CHUNK, left / GROUP * GROUP);
     for (int i = 0; i < input_count; i++) {

@@ -38,7 +38,7 @@ void LEVEL(select)(tess_queue *queue, const tess_select *call) {
   chunk_buffer scratch[2];
   const int64_t length = chunk_length(size);
   for (int64_t start = 0; start < total; start += length) {
-    const stretch part = {&call->shape, start, tess_least(length, total - start)};
+    const element_range part = {&call->shape, start, tess_least(length, total - start)};
     const void *sides[] = {&zeros, &zeros};
     for (int i = 0; i < 2; i++) {
       if (operands[i]->data) sides[i] = LEVEL(gather)(&part, operands[i], size, &scratch[i]);

@@ -226,7 +226,7 @@ const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *
   return tess_scope_adopt(ctx, tess_sharding_from_spec(spec));
 }
 
-const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_sharding *sharding) {
+const tess_sharding *tess_sharding_reduced(tess_context *ctx, const tess_sharding *sharding) {
   if (!sharding->spec.partial) return sharding;
   tess_spec spec = sharding->spec;
   spec.partial = 0;

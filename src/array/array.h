@@ -83,7 +83,7 @@ tess_status tess_array_await(tess_array *array);
 tess_status tess_array_ready(tess_array *array);
 
 /* Collective. Does any pending reduction, and keeps the result in place of the terms. */
-void tess_array_settle(tess_array *array);
+void tess_array_finish_reduction(tess_array *array);
 
 /* Local. The array itself if this rank's tile is contiguous, or else a copy. A wrapped array is
  * copied on every rank or on none. */
@@ -115,7 +115,7 @@ void tess_array_move_to_map(tess_array *source, const tess_tile_map *map, tess_b
 /* Local. Shardings that last as long as the innermost scope and their argument: of a spec; with no
  * reduction pending; in memory that kernels can reach; and in another kind of memory. */
 const tess_sharding *tess_sharding_in_scope(tess_context *ctx, const tess_spec *spec);
-const tess_sharding *tess_sharding_settled(tess_context *ctx, const tess_sharding *sharding);
+const tess_sharding *tess_sharding_reduced(tess_context *ctx, const tess_sharding *sharding);
 const tess_sharding *tess_sharding_reachable(tess_context *ctx, const tess_sharding *sharding);
 const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding *sharding,
                                           tess_memory_kind memory_kind);

@@ -107,7 +107,7 @@ static tess_array *gather(tess_array *array, bool may_move) {
     tess_array_forbid_move(array, whole);
     return NULL;
   }
-  tess_array_settle(array);
+  tess_array_finish_reduction(array);
   return tess_array_move(array, whole);
 }
 

@@ -29,7 +29,7 @@ void tess_array_generate(tess_array *array, tess_sequence sequence, double value
 /* Values are made plain, and where kernels can write them. */
 static tess_array *create_plain(tess_context *ctx, tess_dtype dtype, tess_shape shape,
                                 const tess_sharding *sharding) {
-  const tess_sharding *plain = tess_sharding_reachable(ctx, tess_sharding_settled(ctx, sharding));
+  const tess_sharding *plain = tess_sharding_reachable(ctx, tess_sharding_reduced(ctx, sharding));
   return tess_array_create_together(ctx, dtype, shape, plain);
 }
 
@@ -132,7 +132,7 @@ tess_array *tess_from_host(tess_context *ctx, tess_dtype dtype, tess_shape shape
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, .dtype = dtype, .shape = &shape, .sharding = sharding));
   const tess_sharding *effective = tess_sharding_effective(sharding);
   tess_array *plain =
-      tess_array_create_together(ctx, dtype, shape, tess_sharding_settled(ctx, effective));
+      tess_array_create_together(ctx, dtype, shape, tess_sharding_reduced(ctx, effective));
   tess_lineage_infer(plain, sharding);
   if (plain->count > 0) {
     const tess_strided whole = tess_strided_row_major((void *)values, shape);

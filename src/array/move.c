@@ -96,12 +96,12 @@ tess_array *tess_array_move(tess_array *array, const tess_sharding *sharding) {
   return result;
 }
 
-void tess_array_settle(tess_array *array) {
+void tess_array_finish_reduction(tess_array *array) {
   if (!array->sharding->spec.partial) return;
   tess_context *ctx = tess_context_of(array);
   const tess_scope scope = tess_scope_open(ctx);
   tess_array_arrive(array);
-  tess_array_assign(array, tess_array_move(array, tess_sharding_settled(ctx, array->sharding)));
+  tess_array_assign(array, tess_array_move(array, tess_sharding_reduced(ctx, array->sharding)));
   tess_scope_close(scope);
 }
 

@@ -36,7 +36,7 @@ static tess_status give_tile(tess_array *array, tess_tile *tile, bool writes,
   TESS_TRY(tess_array_await(array));
   if (writes) TESS_TRY(tess_array_check_write(array));
   if (array->sharding->spec.partial) TESS_TRY(tess_array_join_group(array));
-  tess_array_settle(array);
+  tess_array_finish_reduction(array);
   if (!tile) return tess_fail(TESS_ERROR_ARGUMENT, "%s has no tile to fill", operation);
   if (writes) {
     tess_array_own(array, true);
@@ -61,7 +61,7 @@ tess_array *tess_array_share(tess_array *array) { return array ? tess_array_alia
 /* Collective. A rank that has nowhere to put the values still sends the others its own. */
 static void download(tess_array *array, void *values) {
   tess_context *ctx = tess_context_of(array);
-  tess_array_settle(array);
+  tess_array_finish_reduction(array);
   if (tess_shape_count(array->shape) == 0) return;
   const tess_sharding *replicated =
       tess_sharding_in_scope(ctx, &(tess_spec){.mesh = ctx->all_ranks});

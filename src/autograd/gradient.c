@@ -5,9 +5,9 @@
 
 const tess_sharding *tess_node_plain(const tess_node *node) {
   tess_context *ctx = node->handle.context;
-  const tess_sharding *settled = tess_sharding_settled(ctx, node->sharding);
-  if (settled->spec.memory_kind == TESS_MEMORY_DEVICE) return settled;
-  return tess_sharding_placed(ctx, settled, TESS_MEMORY_DEFAULT);
+  const tess_sharding *reduced = tess_sharding_reduced(ctx, node->sharding);
+  if (reduced->spec.memory_kind == TESS_MEMORY_DEVICE) return reduced;
+  return tess_sharding_placed(ctx, reduced, TESS_MEMORY_DEFAULT);
 }
 
 static const tess_sharding *with_partial(tess_context *ctx, const tess_sharding *sharding,
@@ -144,7 +144,7 @@ tess_array *tess_node_final_gradient(tess_node *node) {
   tess_node_absorb(node);
   tess_array *gradient = node->gradient;
   if (node->is_linear || gradient->dtype == node->dtype) return gradient;
-  tess_array_settle(gradient);
+  tess_array_finish_reduction(gradient);
   replace(gradient, converted(gradient, node->dtype));
   return gradient;
 }
@@ -192,7 +192,7 @@ tess_array *tess_grad(tess_array *parameter) {
   TESS_TRY_HANDLE(TESS_CHECK_CALL(ctx, &parameter, 1));
   TESS_TRY_HANDLE(tess_array_check_read(parameter));
   TESS_TRY_HANDLE(tess_array_join_group(parameter));
-  const tess_sharding *sharding = tess_sharding_settled(ctx, parameter->sharding);
+  const tess_sharding *sharding = tess_sharding_reduced(ctx, parameter->sharding);
   tess_array *gradient = tess_parameter_gradient(parameter);
   if (!gradient) {
     gradient = tess_array_create(ctx, parameter->dtype, parameter->shape,

@@ -19,7 +19,7 @@ tess_strided tess_strided_of(void *data, const tess_layout *layout);
 tess_strided tess_strided_row_major(void *data, tess_shape shape);
 bool tess_strided_is_contiguous(const tess_strided *tile, tess_shape shape);
 
-/* Copies between the row-major stretch [start, stop) of a strided box and packed memory. */
+/* Copies between the row-major range [start, stop) of a strided box and packed memory. */
 typedef struct tess_packing {
   tess_shape shape;
   tess_strided box;

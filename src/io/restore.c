@@ -85,9 +85,9 @@ static void assign_values(const restoring *job, const char *values) {
 /* A partial is filled as if its reduction were done, in the same buffer. */
 static tess_entry_source source_of(const restoring *job, int64_t slot) {
   const tess_array *target = target_of(job, slot);
-  const tess_sharding *settled = tess_sharding_settled(tess_context_of(target), target->sharding);
+  const tess_sharding *reduced = tess_sharding_reduced(tess_context_of(target), target->sharding);
   tess_array *view =
-      tess_array_view(target, target->shape, settled, target->data, target->layout.strides);
+      tess_array_view(target, target->shape, reduced, target->data, target->layout.strides);
   return (tess_entry_source){job->entries[slot], tess_retain(view), job->slots[slot].shape,
                              job->slots[slot].holder};
 }

@@ -270,7 +270,7 @@ static tess_status commit_in_background(void *argument) {
 
 static void announce_end(void *argument, tess_status status, const char *message) {
   tess_saving *saving = argument;
-  saving->settled = true;
+  saving->has_outcome = true;
   const tess_save_options *options = &saving->options;
   if (options->on_end) options->on_end(status, message, options->end_argument);
 }
@@ -306,9 +306,9 @@ tess_status tess_saving_finish(tess_saving *saving) {
 
 /* Once one rank's thread has the outcome, the others' are about to. */
 static tess_status poll_thread(tess_saving *saving) {
-  int64_t settled = saving->settled;
-  tess_comm_all_reduce(saving->ctx->comm, &settled, 1, TESS_MAX);
-  return settled ? tess_saving_finish(saving) : TESS_OK;
+  int64_t has_outcome = saving->has_outcome;
+  tess_comm_all_reduce(saving->ctx->comm, &has_outcome, 1, TESS_MAX);
+  return has_outcome ? tess_saving_finish(saving) : TESS_OK;
 }
 
 /* Moves are begun in one order on all ranks, among the program's own, so the slowest channel sets

@@ -31,10 +31,10 @@ typedef struct tess_saving {
   bool sealed, written, ended;
 
   /* A save that commits itself. While it has a task, the task's thread has all of the above to
-   * itself but for `ended`, and sets `settled` once every rank has the outcome. */
+   * itself but for `ended`, and sets `has_outcome` once every rank has the outcome. */
   tess_comm *background;
   tess_background_task *task;
-  _Atomic bool settled;
+  _Atomic bool has_outcome;
 } tess_saving;
 TESS_DEFINE_AUTO(tess_saving, tess_drop)
 

@@ -94,7 +94,7 @@ static tess_status start_from_state(tess_saving *saving, tess_state *state) {
   for (int64_t i = 0; i < state->count; i++) {
     tess_array *array = state->members[i].array;
     if (!array) continue;
-    tess_array_settle(array);
+    tess_array_finish_reduction(array);
     snapshots[i] = snapshot(saving, array);
   }
   TESS_AUTO_FREE int64_t *starts = TESS_NEW(int64_t, state->count + 1);

@@ -177,7 +177,7 @@ static tess_status check_apart(const entry_pair *pairs, int64_t count) {
 
 /* A source's pending reduction is done before each run. */
 static const tess_sharding *sharding_of(const tess_array *array) {
-  return tess_sharding_settled(tess_context_of(array), array->sharding);
+  return tess_sharding_reduced(tess_context_of(array), array->sharding);
 }
 
 /* Returns the number of the entry's first block. */
@@ -281,7 +281,7 @@ static tess_status check_arrays(const transfer_side *side,
 
 static tess_status prepare_to_read(tess_array *array) {
   TESS_TRY(tess_array_ready(array));
-  tess_array_settle(array);
+  tess_array_finish_reduction(array);
   return TESS_OK;
 }
 

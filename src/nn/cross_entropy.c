@@ -45,11 +45,11 @@ static tess_status cross_entropy_gradient(tess_node *node, tess_array *gradient)
 /* The log sums of whole rows from those of their parts, which are held as a pending maximum. A row
  * whose greatest logit is infinite gets NaN, as in PyTorch, even if it has only one part. */
 static tess_array *join_log_sums(tess_array *parts, const tess_sharding *as_sum) {
-  const tess_sharding *plain = tess_sharding_settled(tess_context_of(parts), parts->sharding);
+  const tess_sharding *plain = tess_sharding_reduced(tess_context_of(parts), parts->sharding);
   tess_array *own = tess_tile_as(parts, parts->shape, plain);
-  tess_array *most = tess_settled(parts);
+  tess_array *most = tess_reduced(parts);
   const tess_array *share = tess_exp(tess_sub(own, most));
-  return tess_add(most, tess_log(tess_settled(tess_tile_as(share, share->shape, as_sum))));
+  return tess_add(most, tess_log(tess_reduced(tess_tile_as(share, share->shape, as_sum))));
 }
 
 tess_array *tess_cross_entropy(tess_array *logits, tess_array *targets) {
@@ -79,7 +79,7 @@ tess_array *tess_cross_entropy(tess_array *logits, tess_array *targets) {
 
   log_sums = join_log_sums(log_sums, picked->sharding);
   const tess_reducing all = {TESS_SUM, (1U << shape.ndim) - 1};
-  tess_array *total = tess_reduce_terms(tess_sub(log_sums, tess_settled(picked)), all, NULL);
+  tess_array *total = tess_reduce_terms(tess_sub(log_sums, tess_reduced(picked)), all, NULL);
   tess_array *loss = tess_div_scalar(total, (double)tess_shape_count(shape));
   tess_node *node = TESS_RECORD_PLAIN(loss, cross_entropy_gradient);
   tess_node_save(node, logits);

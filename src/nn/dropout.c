@@ -18,7 +18,7 @@ tess_array *tess_dropout(tess_array *x, double probability, uint64_t seed) {
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_dropout takes a probability from 0 to 1, not %g",
                        probability);
   }
-  TESS_TRY_HANDLE(tess_operand_settle(x));
+  TESS_TRY_HANDLE(tess_operand_finish_reduction(x));
   const tess_memory_kind memory = tess_compute_memory(x->sharding->spec.memory_kind);
   tess_array *draws = tess_array_create_together(ctx, TESS_F32, x->shape,
                                                  tess_sharding_placed(ctx, x->sharding, memory));

@@ -100,7 +100,8 @@ tess_array *tess_layer_norm(tess_array *x, tess_array *scale, tess_array *shift,
     return TESS_REFUSE(TESS_ERROR_ARGUMENT, "tess_layer_norm takes an epsilon of 0 or more, not %g",
                        epsilon);
   }
-  for (int i = 0; i < TESS_COUNT(operands); i++) TESS_TRY_HANDLE(tess_operand_settle(operands[i]));
+  for (int i = 0; i < TESS_COUNT(operands); i++)
+    TESS_TRY_HANDLE(tess_operand_finish_reduction(operands[i]));
   return TESS_YIELD(tess_axis_is_split(x, last) ? normalize_split_rows(x, scale, shift, epsilon)
                                                 : normalize_whole_rows(operands, epsilon));
 }

@@ -56,7 +56,7 @@ static tess_array *over_split_axis(tess_array *x, int axis) {
   const uint32_t bit = 1U << axis;
   tess_array *wide = tess_cast_terms(tess_in_grid(x), tess_dtype_widened(x->dtype));
   tess_array *most = tess_reduce_terms(wide, (tess_reducing){TESS_MAX, bit, bit}, NULL);
-  tess_array *powers = tess_exp(tess_sub(wide, tess_settled(most)));
+  tess_array *powers = tess_exp(tess_sub(wide, tess_reduced(most)));
   return tess_cast_terms(tess_div(powers, tess_sum_keeping(powers, bit)), x->dtype);
 }
 
@@ -64,7 +64,7 @@ tess_array *tess_softmax(tess_array *x, int axis) {
   TESS_OPERATION(x);
   TESS_TRY_HANDLE(tess_operands_check(__func__, TESS_DOMAIN_FLOAT, operands, 1));
   TESS_TRY_HANDLE(tess_axis_resolve(x->shape, &axis));
-  TESS_TRY_HANDLE(tess_operand_settle(x));
+  TESS_TRY_HANDLE(tess_operand_finish_reduction(x));
   return TESS_YIELD(tess_axis_is_split(x, axis) ? over_split_axis(x, axis)
                                                 : over_whole_axis(x, axis));
 }

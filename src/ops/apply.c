@@ -63,7 +63,7 @@ static tess_status apply_gradient(tess_node *node, tess_array *gradient) {
   const int count = node->input_count;
   const tess_array *result = node->saved[count];
   const tess_array *dy = tess_array_contiguous(
-      tess_array_move(gradient, tess_sharding_settled(ctx, result->sharding)));
+      tess_array_move(gradient, tess_sharding_reduced(ctx, result->sharding)));
   tess_array *parts[TESS_MAX_INPUTS] = {0};
   tess_tile inputs[TESS_MAX_INPUTS], part_tiles[TESS_MAX_INPUTS] = {0};
   for (int i = 0; i < count; i++) {
@@ -134,7 +134,7 @@ static tess_status prepare_inputs(tess_array **inputs, int count, tess_array **t
   for (int i = 0; i < count; i++) {
     inputs[i] = tess_array_fetch_operand(inputs[i]);
     if (!inputs[i]) return tess_passed_null();
-    TESS_TRY(tess_operand_settle(inputs[i]));
+    TESS_TRY(tess_operand_finish_reduction(inputs[i]));
     tiles[i] = tess_array_contiguous(inputs[i]);
   }
   return TESS_OK;

@@ -100,7 +100,7 @@ tess_array *tess_broadcast(tess_array *x, int root) {
   TESS_TRY_HANDLE(tess_group_check_member(ctx, root));
   x = tess_array_fetch(x);
   if (!x) return NULL;
-  tess_array_settle(x);
+  tess_array_finish_reduction(x);
   tess_box box;
   if (!tess_sharding_box(x->sharding, x->shape, root, &box)) {
     tess_fail(TESS_ERROR_ARGUMENT, "rank %d holds no tile to broadcast", root);

@@ -148,12 +148,12 @@ static tess_array *product_of(tess_array *a, tess_array *b, tess_array *bias,
   bias = operands[2].array;
   if (tess_mesh_span(rule.base.mesh, result_spec(&rule, terms).partial) == 1) {
     tess_array *whole = multiply(&rule, operands, terms, dtype, bias);
-    return bias ? tess_settled(whole) : whole;
+    return bias ? tess_reduced(whole) : whole;
   }
   const bool widens = tess_needs_wide_terms(rule.ctx, dtype);
   tess_array *sum =
       multiply(&rule, operands, terms, widens ? tess_dtype_widened(dtype) : dtype, NULL);
-  if (widens || bias) tess_array_settle(sum);
+  if (widens || bias) tess_array_finish_reduction(sum);
   if (bias) sum = tess_add(sum, tess_cast_terms(bias, sum->dtype));
   return tess_cast_terms(sum, dtype);
 }
@@ -176,7 +176,7 @@ static tess_status give_factor(tess_node *node, int factor, tess_array *gradient
  * Moves run in the order that they begin, so a later gather would wait for that gradient. */
 static tess_status contract_gradient(tess_node *node, tess_array *gradient) {
   const tess_contraction *terms = node->details;
-  tess_array_settle(gradient);
+  tess_array_finish_reduction(gradient);
   if (node->inputs[0] && node->inputs[1]) {
     const tess_operand factors[] = {{gradient, terms->result}, {node->saved[1], terms->b}};
     tess_rule rule;

@@ -190,7 +190,7 @@ static tess_status clip_gradient(tess_node *node, tess_array *gradient) {
 
 tess_array *tess_clip(tess_array *x, double least, double most) {
   TESS_OPERATION(x);
-  TESS_TRY_HANDLE(tess_operand_settle(x));
+  TESS_TRY_HANDLE(tess_operand_finish_reduction(x));
   tess_array *values = tess_array_alias(x);
   tess_array *raised =
       bound(__func__, (expression){TESS_FORMULA_maximum, true, least}, -INFINITY, values);

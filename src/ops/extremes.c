@@ -25,7 +25,7 @@ static tess_status extreme_gradient(tess_node *node, tess_array *gradient) {
 /* Narrowing keeps the order of values, so it can be done to each term of a pending extreme. */
 static tess_array *narrow_terms(tess_array *wide, tess_dtype dtype) {
   if (!wide || wide->dtype == dtype) return wide;
-  const tess_sharding *plain = tess_sharding_settled(tess_context_of(wide), wide->sharding);
+  const tess_sharding *plain = tess_sharding_reduced(tess_context_of(wide), wide->sharding);
   const tess_array *terms = tess_cast_terms(tess_tile_as(wide, wide->shape, plain), dtype);
   return tess_tile_as(terms, wide->shape, wide->sharding);
 }
@@ -38,7 +38,7 @@ static tess_array *extreme(const char *operation, tess_array *x, tess_axes axes,
   tess_array *result = narrow_terms(tess_reduce_terms(x, how, NULL), x->dtype);
   tess_lineage_reduce(result, x, how.axes);
   /* The gradient reads the result, and would otherwise reduce the tape's copy a second time. */
-  if (tess_tape_wants(operands, 1)) tess_settled(result);
+  if (tess_tape_wants(operands, 1)) tess_reduced(result);
   tess_node *node = TESS_RECORD(result, extreme_gradient, &how.axes);
   tess_node_save(node, x);
   tess_node_save(node, result);
@@ -67,7 +67,7 @@ static tess_array *globally(tess_array *places, const tess_array *tile, uint32_t
 /* Each tile that has the extreme puts its own first place forward, and the least of those wins. */
 static tess_array *first_of_tiles(tess_array *terms, const tess_extremes *found, uint32_t axes) {
   tess_context *ctx = tess_context_of(terms);
-  tess_array *best = tess_array_move(terms, tess_sharding_settled(ctx, terms->sharding));
+  tess_array *best = tess_array_move(terms, tess_sharding_reduced(ctx, terms->sharding));
   tess_array *nowhere = tess_array_create(ctx, TESS_I64, terms->shape, found->indices->sharding);
   tess_array_generate(nowhere, TESS_SEQUENCE_CONSTANT, 0x1p63, 0);
   if (found->tile->count == 0) return nowhere;
@@ -87,7 +87,7 @@ static tess_array *place_of_extreme(const char *operation, tess_array *x, tess_a
   tess_array *terms = tess_reduce_terms(x, how, &found);
   if (!terms) return NULL;
   tess_array *places = found.indices;
-  if (terms->sharding->spec.partial) places = tess_settled(first_of_tiles(terms, &found, how.axes));
+  if (terms->sharding->spec.partial) places = tess_reduced(first_of_tiles(terms, &found, how.axes));
   tess_lineage_reduce(places, x, how.axes);
   tess_lineage_follow(places, operands, 1);
   return TESS_YIELD(places);

@@ -48,15 +48,15 @@ tess_array *tess_sum_in_fixed_point(const tess_array *pending, tess_summands sum
                          .exponents = (int64_t *)exponents->data,
                          .digits = (int64_t *)digits->data};
   take_parts(ctx, call, &summands);
-  tess_array_settle(exponents);
+  tess_array_finish_reduction(exponents);
 
   call.pass = TESS_FIXED_DIGITS;
   call.exponents = (int64_t *)exponents->data;
   take_parts(ctx, call, &summands);
-  tess_array_settle(digits);
+  tess_array_finish_reduction(digits);
 
   tess_array *sum = tess_array_create(ctx, pending->dtype, pending->shape,
-                                      tess_sharding_settled(ctx, pending->sharding));
+                                      tess_sharding_reduced(ctx, pending->sharding));
   call.pass = TESS_FIXED_RESULT;
   call.dtype = sum->dtype;
   call.lanes = (tess_lanes){sum->count, 0, 1};

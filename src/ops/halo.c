@@ -147,7 +147,7 @@ tess_array *tess_halo(tess_array *x, const tess_halo_options *options) {
     return NULL;
   }
   for (int axis = 0; axis < TESS_MAX_DIMS; axis++) TESS_TRY_HANDLE(check_axis(x, &asked, axis));
-  tess_array_settle(x);
+  tess_array_finish_reduction(x);
 
   tess_spec spec = x->sharding->spec;
   tess_shape shape = x->shape;

@@ -78,10 +78,10 @@ static tess_status check_move(const tess_array *operand, const tess_sharding *sh
   return tess_array_forbid_move(operand, sharding);
 }
 
-tess_status tess_operand_settle(tess_array *operand) {
+tess_status tess_operand_finish_reduction(tess_array *operand) {
   if (!operand->sharding->spec.partial) return TESS_OK;
-  TESS_TRY(check_move(operand, tess_sharding_settled(tess_context_of(operand), operand->sharding)));
-  tess_array_settle(operand);
+  TESS_TRY(check_move(operand, tess_sharding_reduced(tess_context_of(operand), operand->sharding)));
+  tess_array_finish_reduction(operand);
   return TESS_OK;
 }
 

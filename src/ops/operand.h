@@ -66,7 +66,7 @@ tess_array *tess_operand_source(tess_array *operand, const tess_sharding *shardi
  * move something between ranks. */
 
 /* Does a pending reduction, which the operand then remembers. */
-tess_status tess_operand_settle(tess_array *operand);
+tess_status tess_operand_finish_reduction(tess_array *operand);
 
 /* A new handle in that sharding, from a prefetched copy if there is one. */
 tess_array *tess_operand_move(tess_array *operand, const tess_sharding *sharding);

@@ -102,8 +102,8 @@ static tess_array *wide_sum(tess_array *x, uint32_t axes, uint32_t kept_axes) {
   return sum;
 }
 
-tess_array *tess_settled(tess_array *result) {
-  if (result) tess_array_settle(result);
+tess_array *tess_reduced(tess_array *result) {
+  if (result) tess_array_finish_reduction(result);
   return result;
 }
 
@@ -114,12 +114,12 @@ bool tess_needs_wide_terms(const tess_context *ctx, tess_dtype dtype) {
 /* The sum is done before the division, so a mean of integers is exact under any sharding. */
 static tess_array *wide_mean(tess_array *x, uint32_t axes, uint32_t kept_axes) {
   if (!x) return NULL;
-  return tess_div_scalar(tess_settled(wide_sum(x, axes, kept_axes)),
+  return tess_div_scalar(tess_reduced(wide_sum(x, axes, kept_axes)),
                          (double)reduced_count(x->shape, axes));
 }
 
 tess_array *tess_sum_keeping(tess_array *x, uint32_t axes) {
-  return tess_settled(wide_sum(x, axes, axes));
+  return tess_reduced(wide_sum(x, axes, axes));
 }
 
 tess_array *tess_mean_keeping(tess_array *x, uint32_t axes) { return wide_mean(x, axes, axes); }
@@ -147,7 +147,7 @@ tess_array *tess_sum(tess_array *x, tess_axes axes) {
   TESS_TRY_HANDLE(check_sum(__func__, TESS_DOMAIN_NUMBER, x, axes, &mask));
   tess_array *sum = wide_sum(x, mask, 0);
   /* A rank's term may overflow 16 bits, or lose what the others cancel, where the sum does not. */
-  if (tess_dtype_widened(x->dtype) != x->dtype) tess_settled(sum);
+  if (tess_dtype_widened(x->dtype) != x->dtype) tess_reduced(sum);
   return TESS_YIELD(tess_cast_terms(sum, x->dtype));
 }
 
@@ -163,7 +163,7 @@ tess_array *tess_variance(tess_array *x, tess_axes axes) {
   TESS_OPERATION(x);
   uint32_t mask;
   TESS_TRY_HANDLE(check_sum(__func__, TESS_DOMAIN_FLOAT, x, axes, &mask));
-  TESS_TRY_HANDLE(tess_operand_settle(x));
+  TESS_TRY_HANDLE(tess_operand_finish_reduction(x));
   tess_array *wide = tess_cast_terms(tess_in_grid(x), tess_dtype_widened(x->dtype));
   tess_array *squares = tess_square(tess_sub(wide, tess_mean_keeping(wide, mask)));
   return TESS_YIELD(tess_cast_terms(wide_mean(squares, mask, 0), x->dtype));
@@ -183,7 +183,7 @@ tess_array *tess_norm(tess_array *x, tess_axes axes) {
   uint32_t mask;
   TESS_TRY_HANDLE(check_sum(__func__, TESS_DOMAIN_FLOAT, x, axes, &mask));
   const tess_reducing how = {.axes = mask, .squares = true};
-  tess_array *norm = tess_sqrt(tess_settled(tess_reduce_terms(x, how, NULL)));
+  tess_array *norm = tess_sqrt(tess_reduced(tess_reduce_terms(x, how, NULL)));
   tess_node *node = TESS_RECORD(norm, norm_gradient, &mask);
   tess_node_save(node, x);
   tess_node_save(node, norm);

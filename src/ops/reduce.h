@@ -25,14 +25,14 @@ tess_status tess_reduce_check(const char *operation, tess_array *x, tess_axes ax
                               tess_reducing *how);
 
 /* Does the pending reduction of an operation's own result, which no scope forbids. */
-tess_array *tess_settled(tess_array *result);
+tess_array *tess_reduced(tess_array *result);
 
 /* Whether a sum of that dtype has to be done before its terms are rounded to the dtype. Only bf16
  * may stay pending in 16 bits: it cannot overflow where f32 does not, and it halves the traffic of
  * tensor parallelism. Reproducible mode gives that up. */
 bool tess_needs_wide_terms(const tess_context *ctx, tess_dtype dtype);
 
-/* Tracked and settled, in the wide dtype, with the reduced axes kept. */
+/* Tracked and reduced, in the wide dtype, with the reduced axes kept. */
 tess_array *tess_sum_keeping(tess_array *x, uint32_t axes);
 tess_array *tess_mean_keeping(tess_array *x, uint32_t axes);
 

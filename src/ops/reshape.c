@@ -1,6 +1,6 @@
 /* Reshaping. The two shapes fall into groups of axes with as many elements. A group's splits go to
  * its first axis in the result. Where their cuts fall on whole rows there, nothing moves; otherwise
- * that axis is dealt afresh, and each rank fetches its stretch of the group. */
+ * that axis is split afresh, and each rank fetches its range of the group. */
 #include <tessera/ops.h>
 
 #include "array/provenance.h"
@@ -117,7 +117,7 @@ static void list_boxes(recutting *work, int index, tess_placed_box placed) {
 
 static tess_array *recut(tess_array *x, const grouping *all, tess_shape shape, tess_spec spec) {
   tess_context *ctx = tess_context_of(x);
-  TESS_TRY_HANDLE(tess_operand_settle(x));
+  TESS_TRY_HANDLE(tess_operand_finish_reduction(x));
   spec.partial = 0;
   spec.memory_kind = tess_compute_memory(spec.memory_kind);
   tess_array *result =

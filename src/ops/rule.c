@@ -55,7 +55,7 @@ static void find_rows(tess_rule *rule, const tess_operand *operands, int count) 
 tess_status tess_rule_choose(tess_rule *rule, const tess_operand *operands, int count,
                              bool keeps_partial) {
   for (int i = 0; i < count && !keeps_partial; i++)
-    TESS_TRY(tess_operand_settle(operands[i].array));
+    TESS_TRY(tess_operand_finish_reduction(operands[i].array));
   const tess_array *lead = lead_of(operands, count);
   const tess_spec *spec = &lead->sharding->spec;
   *rule = (tess_rule){.ctx = tess_context_of(lead),

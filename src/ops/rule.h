@@ -39,8 +39,9 @@ typedef struct tess_rule {
   int row_count;
 } tess_rule;
 
-/* Collective. Settles the operands and chooses the splits. With `keeps_partial` they are left as
- * they are: they must all have one mesh and one pending reduction, which the result then has too.
+/* Collective. Finishes pending reductions and chooses the splits. With `keeps_partial` they are
+ * left as they are: they must all have one mesh and one pending reduction, which the result then
+ * has too.
  */
 tess_status tess_rule_choose(tess_rule *rule, const tess_operand *operands, int count,
                              bool keeps_partial);
@@ -54,7 +55,7 @@ tess_status tess_rule_place(const tess_rule *rule, tess_operand *operands, int c
 /* Collective. Starts what tess_rule_place would do for one operand, which keeps the copy. */
 tess_status tess_rule_prefetch(const tess_rule *rule, const tess_operand *operand);
 
-/* Choosing and placing in one, for operands that are settled. */
+/* Choosing and placing in one, for operands with no reduction pending. */
 tess_status tess_rule_apply(tess_rule *rule, tess_operand *operands, int count);
 
 /* Local. Passes a micro-batch's rows on to a result that tess_rule_result did not make. */

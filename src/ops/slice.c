@@ -152,7 +152,7 @@ tess_array *tess_concatenate(tess_array *const *given, int count, int axis) {
   details[0] = axis;
   tess_shape shape;
   TESS_TRY_HANDLE(joined_shape(arrays, count, axis, starts, &shape));
-  for (int i = 0; i < count; i++) TESS_TRY_HANDLE(tess_operand_settle(arrays[i]));
+  for (int i = 0; i < count; i++) TESS_TRY_HANDLE(tess_operand_finish_reduction(arrays[i]));
 
   tess_spec spec = tess_grid_of(arrays[0]->sharding);
   spec.splits[axis].cuts = NULL;

@@ -7,7 +7,7 @@
 /* Room for the parts + 1 cuts of a split. */
 int64_t *tess_cuts_create(tess_context *ctx, int parts);
 
-/* The same cuts, written out even if they are dealt. */
+/* The same cuts, written out even if they follow from the extent. */
 int64_t *tess_cuts_of(tess_context *ctx, const tess_mesh *mesh, const tess_split *split,
                       int64_t extent);
 
@@ -15,11 +15,11 @@ int64_t *tess_cuts_of(tess_context *ctx, const tess_mesh *mesh, const tess_split
 tess_split tess_split_without(tess_context *ctx, const tess_mesh *mesh, const tess_split *split,
                               uint32_t mesh_axes);
 
-/* With each part dealt over one more mesh axis. */
+/* With each part split over one more mesh axis. */
 tess_split tess_split_within(tess_context *ctx, const tess_mesh *mesh, const tess_split *split,
                              int mesh_axis);
 
-/* The grid that an operation sees. Irregular tiles are dealt afresh along the first axis. */
+/* The grid that an operation sees. Irregular tiles are split evenly along the first axis. */
 tess_spec tess_grid_of(const tess_sharding *sharding);
 
 /* Whether that grid cuts the axis into more than one part. */

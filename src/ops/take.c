@@ -76,7 +76,7 @@ static tess_array *view_of_part(const tess_array *array, int part) {
 static tess_array *reduce_parts(const tess_array *terms) {
   tess_context *ctx = tess_context_of(terms);
   tess_array *result = tess_array_create(ctx, terms->dtype, terms->shape,
-                                         tess_sharding_settled(ctx, terms->sharding));
+                                         tess_sharding_reduced(ctx, terms->sharding));
   result->lineage = terms->lineage;
   for (int part = 0; part < parts_of(terms->dtype); part++) {
     tess_array_move_into(view_of_part(result, part), view_of_part(terms, part));

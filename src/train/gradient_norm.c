@@ -84,6 +84,6 @@ tess_array *tess_gradient_norm(tess_context *ctx, tess_array *const *gradients,
                            .source = doubles->data,
                            .result = total->data};
   TESS_LAUNCH(ctx, reduce, &add);
-  tess_array_settle(total);
+  tess_array_finish_reduction(total);
   return tess_sqrt(total);
 }

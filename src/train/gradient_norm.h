@@ -4,7 +4,7 @@
 
 #include "array/array.h"
 
-/* The stretch of this rank's tile that it answers for. Replicas deal their tile among them, so each
+/* The range of this rank's tile that it answers for. Replicas split their tile among them, so each
  * element counts once and the work is shared. */
 typedef struct tess_share {
   int64_t first, count;

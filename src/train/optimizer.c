@@ -71,7 +71,7 @@ tess_status tess_optimizer_add(tess_optimizer *optimizer, const char *name, tess
   TESS_TRY(check_new_entry(optimizer, name, parameter));
   TESS_TRY(tess_array_ready(parameter));
   TESS_TRY(tess_array_join_group(parameter));
-  tess_array_settle(parameter);
+  tess_array_finish_reduction(parameter);
   TESS_TRY(tess_track(parameter));
 
   tess_parameter_entry entry = {tess_format("%s", name), {tess_retain(parameter)}, weight_decay};

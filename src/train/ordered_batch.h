@@ -1,6 +1,6 @@
-/* A batch in reproducible mode. The micro-batches are dealt to the ranks in rounds, each rank works
- * through its own as a group of one, in lockstep with the others, and what they give is added in
- * their order. */
+/* A batch in reproducible mode. The micro-batches are assigned to the ranks in rounds, each rank
+ * works through its own as a group of one, in lockstep with the others, and what they give is added
+ * in their order. */
 #ifndef TESS_TRAIN_ORDERED_BATCH_H
 #define TESS_TRAIN_ORDERED_BATCH_H
 

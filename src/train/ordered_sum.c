@@ -1,4 +1,4 @@
-/* An all-to-all of the terms, and then additions at each stretch's owner. */
+/* An all-to-all of the terms, and then additions at each range's owner. */
 #include "train/ordered_sum.h"
 
 #include <tessera/ops.h>

@@ -1,5 +1,5 @@
 /* Sums of one term from each micro-batch, added in the micro-batches' order whichever ranks
- * computed them. Each rank owns a stretch of every sum, and is sent that stretch of each term. */
+ * computed them. Each rank owns a range of every sum, and is sent that range of each term. */
 #ifndef TESS_TRAIN_ORDERED_SUM_H
 #define TESS_TRAIN_ORDERED_SUM_H
 

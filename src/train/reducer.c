@@ -44,7 +44,7 @@ static tess_array *begin_sum(tess_reducer *reducer, tess_array *terms) {
   if (*slot) tess_move_wait(*slot);
   tess_drop(*slot);
   tess_array *sum =
-      tess_array_move_begin(terms, tess_sharding_settled(tess_context_of(terms), terms->sharding));
+      tess_array_move_begin(terms, tess_sharding_reduced(tess_context_of(terms), terms->sharding));
   *slot = tess_retain(sum->arriving);
   return sum;
 }
@@ -111,10 +111,10 @@ static void send_bucket(tess_reducer *reducer, tess_bucket *bucket) {
     const tess_array *gradient = bucket->members[i].gradient;
     char *data = gradient->count ? sums->data + offset * tess_dtype_size(sums->dtype) : NULL;
     offset += room_for(gradient);
-    const tess_sharding *settled = tess_sharding_settled(ctx, gradient->sharding);
+    const tess_sharding *reduced = tess_sharding_reduced(ctx, gradient->sharding);
     const tess_layout layout = tess_layout_row_major(gradient->layout.shape);
     give_back(bucket->members[i],
-              tess_array_view(sums, gradient->shape, settled, data, layout.strides));
+              tess_array_view(sums, gradient->shape, reduced, data, layout.strides));
   }
   tess_scope_close(scope);
   free(bucket->members);

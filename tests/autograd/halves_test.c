@@ -67,7 +67,7 @@ MESH_TEST(a_bf16_activation_travels_in_16_bits_by_default) {
   if (getenv("TESSERA_REPRODUCIBLE")) return;
   tess_array *a = ones(TESS_BF16, TESS_SHAPE(24, 5), "_,x");
   bytes_moved();
-  settled(tess_matmul(a, ones(TESS_BF16, TESS_SHAPE(5), "x")));
+  reduced(tess_matmul(a, ones(TESS_BF16, TESS_SHAPE(5), "x")));
   EXPECT_MOVED(price_of(TESS_SHAPE(24), "partial(x)", "") / 2);
 }
 

@@ -18,9 +18,9 @@ MESH_TEST(a_replicated_parameters_gradient_stays_partial_until_it_is_read) {
   for (int i = 0; i < COUNT(batches); i++)
     assert_ok(tess_backward(twice_through(batches[i], weight)));
   EXPECT_MOVED(0);
-  tess_array *gradient = settled(tess_grad(weight));
+  tess_array *gradient = reduced(tess_grad(weight));
   EXPECT_MOVED(price_of(shape, "partial(x)", ""));
-  settled(tess_grad(weight));
+  reduced(tess_grad(weight));
   EXPECT_MOVED(0);
 
   tess_array *whole = tess_reshard(tess_concatenate(batches, COUNT(batches), 0), spec(""));
@@ -61,7 +61,7 @@ MESH_TEST(a_split_parameter_is_gathered_for_each_use_and_its_gradient_scattered_
   EXPECT_MOVED(gather + scatter);
   assert_true(counters_now().live_bytes - live <
               whole / tess_mesh_axis_size(mesh, "x") + whole / 4);
-  settled(tess_grad(weight));
+  reduced(tess_grad(weight));
   EXPECT_MOVED(0);
 }
 
@@ -72,7 +72,7 @@ static void expect_two_all_reduces(tess_array *x, tess_array *(*block)(tess_arra
   tess_array *loss = total(tess_square(tess_add(x, block(tess_tanh(x)))));
   EXPECT_MOVED(all_reduce);
   assert_ok(tess_backward(loss));
-  settled(tess_grad(x));
+  reduced(tess_grad(x));
   EXPECT_MOVED(all_reduce);
 }
 

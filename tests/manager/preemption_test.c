@@ -6,8 +6,10 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "harness/test_folder.h"
 #include "manager/manager.h"
+
+/* Last, since the parameters of the library's inline functions would hide its `ctx` and `rank`. */
+#include "harness/test_folder.h"
 
 #define OPTIONS(...) TESS_OPTIONS(tess_preemption_options, __VA_ARGS__)
 

@@ -64,7 +64,7 @@ static void hold_to_budget(void) {
   const int64_t live = counters_now().live_bytes;
   tess_array *result = op->family->run(&c, arrays);
   EXPECT(!(op->traits & IS_VIEW) || beside > 0 || counters_now().live_bytes <= live, "it copied");
-  if (is_pending(result)) settled(result);
+  if (is_pending(result)) reduced(result);
   expect_within(forward + beside, "forward");
   if (limit->result) expect_tiles(result, spec(limit->result));
   const serial expected = op->family->reference(&c);
@@ -74,7 +74,7 @@ static void hold_to_budget(void) {
   bytes_moved();
   EXPECT(tess_backward(total(result)) == TESS_OK, "%s", tess_last_error());
   for (int i = 0; i < count; i++) {
-    if (c.operands[i].dtype == TESS_F32) settled(tess_grad(arrays[i]));
+    if (c.operands[i].dtype == TESS_F32) reduced(tess_grad(arrays[i]));
   }
   expect_within(backward + beside, "backward");
 }

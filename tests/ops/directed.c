@@ -68,7 +68,7 @@ void expect_moved(int line, int64_t bytes) {
   EXPECT(moved == bytes, "line %d: %" PRId64 " bytes moved, and not %" PRId64, line, moved, bytes);
 }
 
-tess_array *settled(tess_array *array) {
+tess_array *reduced(tess_array *array) {
   tess_tile tile;
   EXPECT(tess_array_tile(array, &tile) == TESS_OK, "%s", tess_last_error());
   return array;

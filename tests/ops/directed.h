@@ -38,6 +38,6 @@ int64_t price_of(tess_shape shape, const char *from, const char *to);
 void expect_moved(int line, int64_t bytes);
 
 /* Reads this rank's tile, which does any pending reduction and nothing else. */
-tess_array *settled(tess_array *array);
+tess_array *reduced(tess_array *array);
 
 #endif

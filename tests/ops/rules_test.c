@@ -36,7 +36,7 @@ MESH_TEST(even_and_concrete_tiles_stay_where_they_are) {
     tess_array *x = tess_iota(ctx, TESS_F32, shape, shardings[i]), *w = iota(TESS_SHAPE(5, 5), "");
     bytes_moved();
     expect_tiles(tess_softmax(tess_matmul(tess_mul(x, tess_tanh(x)), w), 1), shardings[i]);
-    settled(tess_max(x, TESS_AXES(1)));
+    reduced(tess_max(x, TESS_AXES(1)));
     EXPECT_MOVED(0);
   }
 }
@@ -110,9 +110,9 @@ MESH_TEST(a_partial_is_reduced_once_and_remembers) {
   tess_array *a = column_sums();
   bytes_moved();
   tess_array *squared = tess_mul(a, a), *shifted = tess_add_scalar(a, 1), *root = tess_sqrt(a);
-  settled(squared);
-  settled(shifted);
-  settled(root);
+  reduced(squared);
+  reduced(shifted);
+  reduced(root);
   EXPECT_MOVED(price_of(TESS_SHAPE(3), "partial(x)", ""));
   assert_false(is_pending(a));
   EXPECT_VALUES(shifted, 19, 23, 27);

@@ -1,8 +1,8 @@
-/* What `tessera bench` measures. Each case races at one size, which counts the global f32 data. */
+/* What `tessera bench` measures. Each case runs at one size, which counts the global f32 data. */
 #ifndef TESS_CLI_BENCH_CASES_H
 #define TESS_CLI_BENCH_CASES_H
 
-#include "bench/race.h"
+#include "bench/benchmark.h"
 
 typedef tess_status bench_case(bench_session *session, const char *name, int64_t bytes);
 

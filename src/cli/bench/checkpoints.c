@@ -186,7 +186,7 @@ static tess_status fill(store *s, int64_t bytes) {
 
 typedef enum activity { SAVING, RESTORING, STALLING } activity;
 
-static tess_status race_on(bench_session *session, bench_race *race, activity what) {
+static tess_status measure_on(bench_session *session, bench_benchmark *benchmark, activity what) {
   static const bench_contender contenders[][3] = {
       [SAVING] = {{"Tessera", save, check_checkpoint, remove_files},
                   {"raw disk", write_raw, check_raw_file, remove_files},
@@ -196,24 +196,25 @@ static tess_status race_on(bench_session *session, bench_race *race, activity wh
                      {"raw disk, O_DIRECT", read_direct, check_copy, drop_cached_pages}},
       [STALLING] = {{"Tessera", save_in_background, check_checkpoint, remove_files},
                     {"memcpy", copy_share, check_copy}}};
-  store *s = race->work;
-  TESS_TRY(fill(s, race->bytes));
-  memcpy(race->contenders, contenders[what], (s->has_direct ? 3 : 2) * sizeof(bench_contender));
+  store *s = benchmark->work;
+  TESS_TRY(fill(s, benchmark->bytes));
+  memcpy(benchmark->contenders, contenders[what],
+         (s->has_direct ? 3 : 2) * sizeof(bench_contender));
   if (what == RESTORING) {
     TESS_TRY(save(s));
     TESS_TRY(tess_agree(s->ctx, write_raw(s)));
     TESS_TRY(clear_arrays(s));
   }
-  return bench_run(session, race);
+  return bench_run(session, benchmark);
 }
 
 static tess_status measure(bench_session *session, const char *name, int64_t bytes, int axis,
                            activity what) {
   const int64_t side = bench_side(bytes / ARRAYS);
   store s = {session->ctx, TESS_SHAPE(side, side), tess_sharding_split(session->ctx, axis)};
-  bench_race race = {name, ARRAYS * side * side * (int64_t)sizeof(float), 1, &s};
+  bench_benchmark benchmark = {name, ARRAYS * side * side * (int64_t)sizeof(float), 1, &s};
   TESS_TRY(make_folder(&s, session->folder));
-  const tess_status status = race_on(session, &race, what);
+  const tess_status status = measure_on(session, &benchmark, what);
   free(s.share);
   free(s.copy);
   if (tess_rank(s.ctx) == 0 && remove_files(&s) == TESS_OK) rmdir(s.folder);

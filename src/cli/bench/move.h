@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "bench/race.h"
+#include "bench/benchmark.h"
 
 typedef enum bench_move_kind {
   BENCH_ROWS_TO_COLUMNS,

@@ -67,24 +67,24 @@ static tess_status set_up(bench_move *m, const bench_baselines *baselines) {
   return m->result ? baselines->equip(m) : tess_last_status();
 }
 
-static tess_status race_at(bench_session *session, const char *name, int64_t side,
-                           bench_move_kind kind) {
+static tess_status measure_at(bench_session *session, const char *name, int64_t side,
+                              bench_move_kind kind) {
   tess_context *ctx = session->ctx;
   const bench_baselines *baselines = session->baselines;
   bench_move m = {ctx, kind, tess_rank(ctx), tess_rank_count(ctx), (int)side};
   const int64_t bytes = side * side * (int64_t)sizeof(float);
   const int64_t runs = (SAMPLE_BYTES + bytes / 2) / bytes;
-  const bench_race race = {name,
-                           bytes,
-                           runs > MOST_RUNS ? MOST_RUNS : runs + (runs == 0),
-                           &m,
-                           {{"Tessera", run_tessera, check_tessera},
-                            baselines->copy,
-                            baselines->exchanges[kind][0],
-                            baselines->exchanges[kind][1]},
-                           .warms_up = true};
+  const bench_benchmark benchmark = {name,
+                                     bytes,
+                                     runs > MOST_RUNS ? MOST_RUNS : runs + (runs == 0),
+                                     &m,
+                                     {{"Tessera", run_tessera, check_tessera},
+                                      baselines->copy,
+                                      baselines->exchanges[kind][0],
+                                      baselines->exchanges[kind][1]},
+                                     .warms_up = true};
   tess_status status = set_up(&m, baselines);
-  if (status == TESS_OK) status = bench_run(session, &race);
+  if (status == TESS_OK) status = bench_run(session, &benchmark);
   baselines->unequip(&m);
   free(m.source);
   free(m.expected);
@@ -93,27 +93,27 @@ static tess_status race_at(bench_session *session, const char *name, int64_t sid
 }
 
 tess_status bench_rows_to_columns(bench_session *session, const char *name, int64_t bytes) {
-  return race_at(session, name, bench_side(bytes), BENCH_ROWS_TO_COLUMNS);
+  return measure_at(session, name, bench_side(bytes), BENCH_ROWS_TO_COLUMNS);
 }
 
 tess_status bench_uneven(bench_session *session, const char *name, int64_t bytes) {
-  return race_at(session, name, bench_side(bytes) - 1, BENCH_ROWS_TO_COLUMNS);
+  return measure_at(session, name, bench_side(bytes) - 1, BENCH_ROWS_TO_COLUMNS);
 }
 
 tess_status bench_transpose(bench_session *session, const char *name, int64_t bytes) {
-  return race_at(session, name, bench_side(bytes), BENCH_TRANSPOSE);
+  return measure_at(session, name, bench_side(bytes), BENCH_TRANSPOSE);
 }
 
 tess_status bench_all_gather(bench_session *session, const char *name, int64_t bytes) {
-  return race_at(session, name, bench_side(bytes), BENCH_ALL_GATHER);
+  return measure_at(session, name, bench_side(bytes), BENCH_ALL_GATHER);
 }
 
 tess_status bench_reduce_scatter(bench_session *session, const char *name, int64_t bytes) {
-  return race_at(session, name, bench_side(bytes), BENCH_REDUCE_SCATTER);
+  return measure_at(session, name, bench_side(bytes), BENCH_REDUCE_SCATTER);
 }
 
 tess_status bench_all_reduce(bench_session *session, const char *name, int64_t bytes) {
-  return race_at(session, name, bench_side(bytes), BENCH_ALL_REDUCE);
+  return measure_at(session, name, bench_side(bytes), BENCH_ALL_REDUCE);
 }
 
 /* The loader finds the module where it found the library. */

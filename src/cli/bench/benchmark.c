@@ -1,5 +1,5 @@
-/* Timing a race, and printing its row. */
-#include "bench/race.h"
+/* Timing a benchmark, and printing its row. */
+#include "bench/benchmark.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -19,42 +19,42 @@ void bench_pause(double seconds) {
   paused += MPI_Wtime() - start;
 }
 
-static tess_status run_often(tess_context *ctx, const bench_race *race,
+static tess_status run_often(tess_context *ctx, const bench_benchmark *benchmark,
                              const bench_contender *contender, int64_t runs) {
   tess_status mine = TESS_OK;
   for (int64_t i = 0; i < runs && mine == TESS_OK; i++) {
     const tess_scope scope = tess_scope_open(ctx);
-    mine = contender->run(race->work);
+    mine = contender->run(benchmark->work);
     tess_scope_close(scope);
   }
   return mine;
 }
 
 /* The time of one run on the slowest rank. */
-static tess_status take_sample(tess_context *ctx, const bench_race *race,
+static tess_status take_sample(tess_context *ctx, const bench_benchmark *benchmark,
                                const bench_contender *contender, double *seconds) {
-  if (contender->prepare) TESS_TRY(tess_agree(ctx, contender->prepare(race->work)));
-  if (race->warms_up) TESS_TRY(tess_agree(ctx, run_often(ctx, race, contender, 1)));
+  if (contender->prepare) TESS_TRY(tess_agree(ctx, contender->prepare(benchmark->work)));
+  if (benchmark->warms_up) TESS_TRY(tess_agree(ctx, run_often(ctx, benchmark, contender, 1)));
   TESS_TRY(tess_barrier(ctx));
   paused = 0;
   const double start = MPI_Wtime();
-  const tess_status mine = run_often(ctx, race, contender, race->runs_per_sample);
+  const tess_status mine = run_often(ctx, benchmark, contender, benchmark->runs_per_sample);
   TESS_TRY(tess_barrier(ctx));
-  *seconds = (MPI_Wtime() - start - paused) / (double)race->runs_per_sample;
+  *seconds = (MPI_Wtime() - start - paused) / (double)benchmark->runs_per_sample;
   MPI_Allreduce(MPI_IN_PLACE, seconds, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
   return tess_agree(ctx, mine);
 }
 
-static tess_status check_result(tess_context *ctx, const bench_race *race,
+static tess_status check_result(tess_context *ctx, const bench_benchmark *benchmark,
                                 const bench_contender *contender) {
   double seconds;
-  TESS_TRY(take_sample(ctx, race, contender, &seconds));
+  TESS_TRY(take_sample(ctx, benchmark, contender, &seconds));
   const tess_scope scope = tess_scope_open(ctx);
   const tess_status status =
-      tess_agree(ctx, contender->check ? contender->check(race->work) : TESS_OK);
+      tess_agree(ctx, contender->check ? contender->check(benchmark->work) : TESS_OK);
   tess_scope_close(scope);
   if (status == TESS_OK) return TESS_OK;
-  return tess_fail(status, "%s of %" PRId64 " bytes, by %s: %s", race->name, race->bytes,
+  return tess_fail(status, "%s of %" PRId64 " bytes, by %s: %s", benchmark->name, benchmark->bytes,
                    contender->name, tess_last_error());
 }
 
@@ -68,27 +68,31 @@ typedef struct results {
   double medians[BENCH_MOST_CONTENDERS], bests[BENCH_MOST_CONTENDERS];
 } results;
 
-static void print_json(const bench_race *race, const results *times) {
+static void print_json(const bench_benchmark *benchmark, const results *times) {
   json_t *medians = json_object(), *bests = json_object();
   for (int i = 0; i < times->count; i++) {
-    json_object_set_new(medians, race->contenders[i].name, json_real(times->medians[i]));
-    json_object_set_new(bests, race->contenders[i].name, json_real(times->bests[i]));
+    json_object_set_new(medians, benchmark->contenders[i].name, json_real(times->medians[i]));
+    json_object_set_new(bests, benchmark->contenders[i].name, json_real(times->bests[i]));
   }
-  cli_print_json(json_pack("{ss sI so so}", "case", race->name, "bytes", (json_int_t)race->bytes,
-                           "median_seconds", medians, "best_seconds", bests));
+  cli_print_json(json_pack("{ss sI so so}", "case", benchmark->name, "bytes",
+                           (json_int_t)benchmark->bytes, "median_seconds", medians, "best_seconds",
+                           bests));
 }
 
-static void print_row(bench_session *session, const bench_race *race, const results *times) {
-  if (!session->last_race || strcmp(session->last_race, race->name) != 0) {
-    printf("\n| %-18s |", race->name);
-    for (int i = 0; i < times->count; i++) printf(" %*s |", i ? 18 : 9, race->contenders[i].name);
+static void print_row(bench_session *session, const bench_benchmark *benchmark,
+                      const results *times) {
+  if (!session->last_case || strcmp(session->last_case, benchmark->name) != 0) {
+    printf("\n| %-18s |", benchmark->name);
+    for (int i = 0; i < times->count; i++)
+      printf(" %*s |", i ? 18 : 9, benchmark->contenders[i].name);
     printf("\n|%.20s|", "--------------------");
     for (int i = 0; i < times->count; i++) printf("%.*s:|", i ? 19 : 10, "-------------------");
     putchar('\n');
   }
-  session->last_race = race->name;
-  const bool small = race->bytes < 1 << 20;
-  printf("| %14.4g %s |", ldexp((double)race->bytes, small ? -10 : -20), small ? "KiB" : "MiB");
+  session->last_case = benchmark->name;
+  const bool small = benchmark->bytes < 1 << 20;
+  printf("| %14.4g %s |", ldexp((double)benchmark->bytes, small ? -10 : -20),
+         small ? "KiB" : "MiB");
   for (int i = 0; i < times->count; i++) {
     const double seconds = times->medians[i];
     const double value = seconds * (seconds < 1e-3 ? 1e6 : 1e3);
@@ -99,15 +103,16 @@ static void print_row(bench_session *session, const bench_race *race, const resu
   putchar('\n');
 }
 
-tess_status bench_run(bench_session *session, const bench_race *race) {
+tess_status bench_run(bench_session *session, const bench_benchmark *benchmark) {
   results times = {0};
-  while (times.count < BENCH_MOST_CONTENDERS && race->contenders[times.count].name) {
-    TESS_TRY(check_result(session->ctx, race, &race->contenders[times.count++]));
+  while (times.count < BENCH_MOST_CONTENDERS && benchmark->contenders[times.count].name) {
+    TESS_TRY(check_result(session->ctx, benchmark, &benchmark->contenders[times.count++]));
   }
   double samples[BENCH_MOST_CONTENDERS][BENCH_MOST_REPEATS];
   for (int64_t repeat = 0; repeat < session->repeats; repeat++) {
     for (int i = 0; i < times.count; i++) {
-      TESS_TRY(take_sample(session->ctx, race, &race->contenders[i], &samples[i][repeat]));
+      TESS_TRY(
+          take_sample(session->ctx, benchmark, &benchmark->contenders[i], &samples[i][repeat]));
     }
   }
   for (int i = 0; i < times.count; i++) {
@@ -115,7 +120,7 @@ tess_status bench_run(bench_session *session, const bench_race *race) {
     times.medians[i] = samples[i][session->repeats / 2];
     times.bests[i] = samples[i][0];
   }
-  session->json ? print_json(race, &times) : print_row(session, race, &times);
+  session->json ? print_json(benchmark, &times) : print_row(session, benchmark, &times);
   fflush(stdout);
   return TESS_OK;
 }

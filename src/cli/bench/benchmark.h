@@ -1,7 +1,7 @@
-/* A race: Tessera and its baselines take turns at one piece of work, and each one's median time is
- * reported. Every call here is collective. */
-#ifndef TESS_CLI_BENCH_RACE_H
-#define TESS_CLI_BENCH_RACE_H
+/* A benchmark: Tessera and its baselines take turns at one piece of work, and each one's median
+ * time is reported. Every call here is collective. */
+#ifndef TESS_CLI_BENCH_BENCHMARK_H
+#define TESS_CLI_BENCH_BENCHMARK_H
 
 #include <tessera/tessera.h>
 
@@ -13,7 +13,7 @@ typedef struct bench_session {
   const char *folder;                      /* for checkpoints */
   const struct bench_baselines *baselines; /* for moves */
   bool json;
-  const char *last_race; /* whose table is being printed */
+  const char *last_case; /* whose table is being printed */
 } bench_session;
 
 /* Only `run` is timed. `prepare` and `check` may be NULL. */
@@ -24,7 +24,7 @@ typedef struct bench_contender {
   tess_status (*prepare)(void *work);
 } bench_contender;
 
-typedef struct bench_race {
+typedef struct bench_benchmark {
   const char *name;
   int64_t bytes;
   int64_t runs_per_sample;
@@ -33,9 +33,9 @@ typedef struct bench_race {
   /* An untimed run comes before each sample. Baselines share their buffers, so without it all but
    * the first would start with them in the cache. */
   bool warms_up;
-} bench_race;
+} bench_benchmark;
 
-tess_status bench_run(bench_session *session, const bench_race *race);
+tess_status bench_run(bench_session *session, const bench_benchmark *benchmark);
 
 /* Local. Sleeps within a run, and leaves that time out. */
 void bench_pause(double seconds);
