@@ -11,6 +11,7 @@ tessera_suite(link SOURCES link_test.c LIBRARIES tessera_test_tiles RANKS 3 LINK
 tessera_link_program(callbacks SOURCES callbacks_test.c LIBRARIES tessera_test_tiles)
 tessera_test(callbacks COMMAND ${socket_launch} 9 1 $<TARGET_FILE:test_callbacks_link> LABELS link)
 tessera_unit(mpi_unused PUBLIC SOURCES mpi_unused_test.c LIBRARIES MPI::MPI_C)
+tessera_unit(thread_ranks PUBLIC SOURCES thread_ranks_test.c)
 tessera_link_program(lost_peer SOURCES lost_peer.c)
 tessera_test(lost_peer COMMAND ${TESSERA_PYTHON} ${CMAKE_CURRENT_SOURCE_DIR}/lost_peer_test.py
   LABELS link)

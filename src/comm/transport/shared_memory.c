@@ -73,6 +73,7 @@ static int own_rank(tess_shared_memory *shared) { return shared->comm->rank; }
 static const struct flock WHOLE_FILE = {.l_type = F_WRLCK};
 
 static bool is_gone(const node_peer *peer) {
+  if (peer->identity.process == getpid()) return false; /* a process does not see its own locks */
   struct flock holder = WHOLE_FILE;
   return fcntl(peer->file, F_GETLK, &holder) == 0 && holder.l_type == F_UNLCK;
 }
