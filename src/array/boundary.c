@@ -206,6 +206,32 @@ tess_status tess_array_check_write(const tess_array *array) {
   return allowed ? TESS_OK : tess_refuse_write(tess_context_of(array));
 }
 
+tess_status tess_array_check_lift(const tess_array *array) {
+  TESS_TRY(tess_array_check_write(array));
+  if (is_whole_throughout(array, array->group)) return TESS_OK;
+  return tess_fail(TESS_ERROR_UNSUPPORTED,
+                   "groups in lockstep can restore only arrays that are replicated over the group");
+}
+
+void tess_array_lift(tess_array *array, tess_lifted_arrays *lifted) {
+  tess_group *all = tess_group_of(tess_context_of(array));
+  const tess_sharding *whole = replicated_over(all, array->sharding);
+  *TESS_APPEND(*lifted) = (tess_lifted_array){array, array->sharding, array->group};
+  array->sharding = tess_retain(whole);
+  array->group = all;
+}
+
+/* Last first, since one array may have been lifted twice. */
+void tess_arrays_lower(tess_lifted_arrays *lifted) {
+  for (int64_t i = lifted->count - 1; i >= 0; i--) {
+    tess_array *array = lifted->items[i].array;
+    tess_drop(array->sharding);
+    array->sharding = lifted->items[i].sharding;
+    array->group = lifted->items[i].group;
+  }
+  free(lifted->items);
+}
+
 /* One rank in lockstep has nothing to split, and its results may not show which rank it is. */
 static bool is_alone(const tess_group *group) {
   return group->lockstep && group->mesh->device_count == 1;

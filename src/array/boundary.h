@@ -36,6 +36,20 @@ tess_status tess_array_check_read(tess_array *array);
 tess_status tess_array_check_write(const tess_array *array);
 tess_status tess_refuse_write(tess_context *ctx);
 
+/* For a call on all ranks that gives the same values to an array of each group in lockstep. Once
+ * the scope runs on all of them, lifting makes the array a replicated one of theirs, and lowering
+ * gives it back. The check is made in the group: the array must be its own, and whole. All local.
+ */
+typedef struct tess_lifted_array {
+  tess_array *array;
+  const tess_sharding *sharding;
+  struct tess_group *group;
+} tess_lifted_array;
+typedef TESS_VECTOR(tess_lifted_array) tess_lifted_arrays;
+tess_status tess_array_check_lift(const tess_array *array);
+void tess_array_lift(tess_array *array, tess_lifted_arrays *lifted);
+void tess_arrays_lower(tess_lifted_arrays *lifted);
+
 /* Local. Groups in lockstep all ask for one sharding, which cannot lie in each of them. It then
  * stands for one that is replicated over the group. Any other sharding stands for itself. */
 const tess_sharding *tess_sharding_effective(const tess_sharding *asked);

@@ -189,6 +189,23 @@ static tess_status tell_guards(const tess_state *state, const tess_matching *mat
   return TESS_OK;
 }
 
+/* Groups in lockstep restore together, each into arrays of its own. A guard's owner, such as an
+ * optimiser, would change outside them. */
+static tess_status run_on_all(const tess_state *state, tess_lifted_arrays *lifted) {
+  tess_context *ctx = state->handle.context;
+  if (!tess_group_of(ctx)->lockstep) return tess_scope_run_on_all(ctx);
+  tess_status mine = state->guard_count > 0 ? tess_refuse_write(ctx) : TESS_OK;
+  for (int64_t i = 0; mine == TESS_OK && i < state->count; i++) {
+    if (state->members[i].array) mine = tess_array_check_lift(state->members[i].array);
+  }
+  TESS_TRY(tess_comm_agree(ctx->comm, mine));
+  TESS_TRY(tess_scope_run_on_all(ctx));
+  for (int64_t i = 0; i < state->count; i++) {
+    if (state->members[i].array) tess_array_lift(state->members[i].array, lifted);
+  }
+  return TESS_OK;
+}
+
 tess_status tess_file_restore(tess_file *file, tess_state *state,
                               const tess_restore_options *options) {
   if (!state) return tess_passed_null();
@@ -197,7 +214,8 @@ tess_status tess_file_restore(tess_file *file, tess_state *state,
     return tess_fail(TESS_ERROR_ARGUMENT, "the file and the state belong to different contexts");
   }
   TESS_ENTER(state->handle.context);
-  if (tess_group_of(state->handle.context)->outer) return tess_refuse_write(state->handle.context);
+  __attribute__((cleanup(tess_arrays_lower))) tess_lifted_arrays lifted = {0};
+  TESS_TRY(run_on_all(state, &lifted));
   restoring job = {.file = file, .state = state};
   __attribute__((cleanup(tess_bytes_discard))) tess_state *const with_bytes = state;
   tess_status mine = TESS_READ_OPTIONS(tess_restore_options, &job.options, options);

@@ -48,6 +48,17 @@ static tess_status into_its_own_arrays(outside *arrays, tess_array *sum) {
   return tess_array_tile_mutable(sum, &(tess_tile){0});
 }
 
+/* The file has four ones. The array must go on being this rank's own, so the sum is added to it. */
+static tess_status restoring_its_own_array(outside *arrays, tess_array *sum) {
+  (void)arrays;
+  tess_array *own = tess_zeros(ctx, TESS_F64, TESS_SHAPE(4), tess_sharding_split(ctx, 0));
+  tess_state *state = tess_state_create(ctx);
+  TESS_TRY(tess_state_add(state, "total", own));
+  TESS_TRY(tess_restore(state, in_folder("total.h5"), NULL));
+  assert_close(item_of(tess_sum(own, TESS_ALL_AXES)), 4, 0);
+  return tess_reshard_into(own, tess_add(own, sum));
+}
+
 static tess_status by_keeping(outside *arrays, tess_array *sum) {
   return tess_keep(arrays->kept = tess_exp(sum));
 }
@@ -110,6 +121,8 @@ TEST(every_write_to_an_outer_array_is_refused_even_if_the_function_ignores_that)
 TEST(a_loss_function_may_write_to_its_own_arrays_and_keep_a_constant) {
   outside arrays = make_outside();
   arrays.write = into_its_own_arrays;
+  assert_close(item_of(run_writing(&arrays)), 13.5, 1e-15);
+  arrays.write = restoring_its_own_array;
   assert_close(item_of(run_writing(&arrays)), 13.5, 1e-15);
   arrays.write = keeping_a_constant;
   assert_close(item_of(run_writing(&arrays)), 13.5, 1e-15);
