@@ -50,7 +50,7 @@ def _cast(shards: Shards, dtype: torch.dtype) -> Shards:
     if not shards.dtype.is_floating_point:
         return shards
     blocks = [Block(origin, tensor.detach().to(dtype)) for origin, tensor in shards.blocks]
-    return Shards(dtype, shards.shape, blocks)
+    return shards._replace(dtype=dtype, blocks=blocks)
 
 
 def entries_to_save(
@@ -81,7 +81,7 @@ def entries_to_save(
                 shared[name] = Holding(entries[name], item if isinstance(item, DTensor) else None)
 
     differing = find_differing(job, shared)
-    if drifted := [name for name, holders in differing.items() if holders.layout]:
+    if drifted := [name for name, holders in differing.items() if holders.layout is not None]:
         raise ArgumentError(
             f"the replicas of {listed(drifted)} differ between ranks, so nothing was saved. "
             "Those of a DTensor must be equal in every bit."

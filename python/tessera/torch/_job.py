@@ -66,7 +66,7 @@ class Job:
     def context_for(self, entries: Iterable[Shards]) -> Context:
         """Collective. The context on the GPUs if any rank has a tensor on one."""
         on_gpu = any(block.tensor.is_cuda for shards in entries for block in shards.blocks)
-        if not self.sum([int(on_gpu)])[0]:
+        if not any(self.host.all_gather(b"gpu" if on_gpu else b"")):
             return self.host
         if self._on_gpu is None:
             self._on_gpu = init(self._group, device="cuda")

@@ -17,7 +17,7 @@ from torch.distributed.tensor import DTensor
 
 from .._errors import ArgumentError
 from ._job import Job
-from ._shards import Shards, cuts_of
+from ._shards import Shards
 
 _HASH_BYTES = 5  # so that the sum over four million ranks fits in 63 bits
 _PIECE_WORDS = {"cpu": 1 << 16, "cuda": 1 << 22}
@@ -35,9 +35,13 @@ class Holding(NamedTuple):
 class Holders:
     """The ranks that have a name."""
 
-    layout: str  # "" for a plain tensor or a value
+    layout: list[list[int]] | None  # a DTensor's cuts, without any rank's own part
     first: int
     count: int
+
+    @property
+    def parts(self) -> int:
+        return math.prod(count for _, _, count in self.layout or ())
 
 
 @functools.cache
@@ -67,14 +71,12 @@ def _hash(shards: Shards) -> int:
     return int.from_bytes(hashlib.blake2b(repr(facts).encode(), digest_size=_HASH_BYTES).digest())
 
 
-def _layout(name: str, holding: Holding) -> str:
-    if holding.dtensor is None:
-        return ""
-    return str([cut[:3] for cut in cuts_of(name, holding.dtensor)])
+def _layout(shards: Shards) -> list[tuple[int, ...]] | None:
+    return None if shards.cuts is None else [cut[:3] for cut in shards.cuts]
 
 
 def _find_holders(job: Job, held: dict[str, Holding]) -> dict[str, Holders]:
-    catalogue = json.dumps([(name, _layout(name, held[name])) for name in sorted(held)]).encode()
+    catalogue = json.dumps([(name, _layout(held[name].shards)) for name in sorted(held)]).encode()
     digest = hashlib.sha256(catalogue).digest()
     alike: dict[bytes, list[int]] = {}
     for rank, each in enumerate(job.host.all_gather(digest)):
@@ -93,17 +95,13 @@ def _find_holders(job: Job, held: dict[str, Holding]) -> dict[str, Holders]:
     return holders
 
 
-def _term(job: Job, name: str, holding: Holding, holders: Holders) -> int:
+def _term(job: Job, holding: Holding, holders: Holders) -> int:
     """This rank's share of a sum that is zero if each part's replicas are equal.
 
     Of k replicas, the first gives 1 - k times its hash, and each other gives its hash once.
     """
-    cuts = () if holding.dtensor is None else cuts_of(name, holding.dtensor)
-    parts = math.prod(count for _, _, count, _ in cuts)
-    replicas = holders.count // parts
-    if replicas <= 1:
-        return 0
-    if holding.dtensor is None or parts == 1:
+    replicas = holders.count // holders.parts
+    if holding.dtensor is None or holders.parts == 1:
         is_first = job.rank == holders.first
     else:
         mesh = holding.dtensor.device_mesh
@@ -118,8 +116,12 @@ def find_differing(job: Job, held: dict[str, Holding]) -> dict[str, Holders]:
     """Collective. The names whose replicas are not all equal, alike on every rank."""
     if job.rank_count == 1:
         return {}
-    holders = _find_holders(job, held)
+    holders = {
+        n: each for n, each in _find_holders(job, held).items() if each.count >= 2 * each.parts
+    }
+    if not holders:
+        return {}
     with job.host.together():
-        terms = [_term(job, n, held[n], each) if n in held else 0 for n, each in holders.items()]
+        terms = [_term(job, held[n], each) if n in held else 0 for n, each in holders.items()]
     sums = job.sum(terms)
     return {name: holders[name] for name, total in zip(holders, sums, strict=True) if total}

@@ -17,6 +17,7 @@ Ranges: TypeAlias = list[tuple[int, int]]  # a start and a length each
 # the number of parts, and this rank's part.
 Cuts: TypeAlias = tuple[tuple[int, int, int, int], ...]
 
+_SPLITS = Shard, _StridedShard
 _NEUTRAL = {"sum": 0.0, "product": 1.0, "avg": None, "max": None, "min": None}
 
 
@@ -31,6 +32,7 @@ class Shards(NamedTuple):
     dtype: torch.dtype
     shape: Index
     blocks: list[Block]
+    cuts: Cuts | None = None  # for a DTensor
 
 
 def whole(tensor: torch.Tensor) -> Shards:
@@ -86,14 +88,14 @@ def _boxes(shape: Index, cuts: Cuts) -> tuple[Index, list[tuple[Index, tuple[sli
     return tuple(sum(length for _, length in ranges) for ranges in held), boxes
 
 
-def cuts_of(name: str, tensor: DTensor) -> Cuts:
+def _cuts_of(name: str, tensor: DTensor) -> Cuts:
     cuts = []
-    mesh = tensor.device_mesh
+    mesh, ndim = tensor.device_mesh, tensor._local_tensor.ndim
     coordinate = mesh.get_coordinate() or ()
     for axis, (placement, index) in enumerate(zip(tensor.placements, coordinate, strict=True)):
-        if isinstance(placement, Shard | _StridedShard):
-            factor = int(getattr(placement, "split_factor", 1))
-            cuts.append((placement.dim % tensor.ndim, factor, mesh.size(axis), index))
+        if isinstance(placement, _SPLITS):
+            factor = int(placement.split_factor) if isinstance(placement, _StridedShard) else 1
+            cuts.append((placement.dim % ndim, factor, mesh.size(axis), index))
         elif not isinstance(placement, Replicate | Partial):
             raise UnsupportedError(f"{name!r} has the unknown placement {placement}")
     return tuple(cuts)
@@ -101,7 +103,8 @@ def cuts_of(name: str, tensor: DTensor) -> Cuts:
 
 def _of_dtensor(name: str, tensor: DTensor) -> Shards:
     shape, local = tuple(tensor.shape), tensor._local_tensor
-    local_shape, boxes = _boxes(shape, cuts_of(name, tensor))
+    cuts = _cuts_of(name, tensor)
+    local_shape, boxes = _boxes(shape, cuts)
     if local.shape != local_shape and (boxes or local.numel()):
         raise ArgumentError(
             f"{name!r} has a local shape of {tuple(local.shape)}, but {tensor.placements} gives "
@@ -109,8 +112,10 @@ def _of_dtensor(name: str, tensor: DTensor) -> Shards:
             "`shape` and `stride`."
         )
     if len(boxes) == 1:
-        return Shards(local.dtype, shape, [Block(boxes[0][0], local)])
-    return Shards(local.dtype, shape, [Block(at, local.detach()[place]) for at, place in boxes])
+        return Shards(local.dtype, shape, [Block(boxes[0][0], local)], cuts)
+    return Shards(
+        local.dtype, shape, [Block(at, local.detach()[place]) for at, place in boxes], cuts
+    )
 
 
 def lists_its_shards(tensor: object) -> bool:
