@@ -170,6 +170,7 @@ def async_save(
 
         job.saving = job.state_of(entries)
         job.saving.save_begin(path, step=step, self_commit=True, on_end=on_end)
+        job.precede_torch(job.saving.context)  # The next step must not overtake the snapshot.
         return future
 
 
