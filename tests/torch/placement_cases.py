@@ -4,6 +4,7 @@ import itertools
 import json
 import unittest
 import warnings
+from types import SimpleNamespace
 
 import h5py
 import safetensors.torch
@@ -12,6 +13,7 @@ import tessera.torch as tt
 import torch
 import torch.distributed as dist
 from ranks import Case, numbers, placed
+from tessera.torch._shards import _of_dtensor
 from torch import nn
 from torch.distributed._shard import sharded_tensor
 from torch.distributed.checkpoint.state_dict import get_state_dict
@@ -77,6 +79,24 @@ class Placements(Case):
             self.assert_same(parameter, saved["model"][name])
             for key, moment in saved["optimizer"]["state"][name].items():
                 self.assert_same(state["optimizer"]["state"][name][key], moment)
+
+    def test_fsdp2_chunks_the_uneven_shards_of_tensor_parallelism(self):
+        """DTensor cuts these elsewhere. It takes six ranks, so each is acted in turn."""
+        for data, model in itertools.product(range(3), range(2)):
+            local = numbers(13).chunk(2)[model].chunk(3)[data]
+            mesh = SimpleNamespace(size=(3, 2).__getitem__, get_coordinate=(data, model).__iter__)
+            placements = _StridedShard(0, split_factor=2), Shard(0)
+            tensor = SimpleNamespace(
+                shape=(13,), _local_tensor=local, device_mesh=mesh, placements=placements
+            )
+            (block,) = _of_dtensor("weight", tensor).blocks
+            self.assertEqual(block.origin, (local[0].item() - 1,))
+
+    def test_an_unread_entry_beneath_a_key_with_a_dot_is_a_mismatch(self):
+        path = self.path("model.safetensors")
+        tt.save({"a.b": {"x": numbers(2), "y": numbers(2)}, "a.c": {"x": numbers(2)}}, path)
+        with self.assertRaisesRegex(tessera.MismatchError, "has 'a.b.y', which"):
+            tt.load({"a.b": {"x": numbers(2)}}, path)
 
     def test_a_pending_reduction_is_done_by_a_save_and_holds_after_a_load(self):
         def terms(operation):

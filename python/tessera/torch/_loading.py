@@ -99,6 +99,7 @@ class Loading:
         flat = file.is_flat
         separator = "." if flat else "/"
         tops = {key if flat else name_of((key,)) for key in self._tree.top_keys}
+        dotted_tops = tuple(top + "." for top in tops if flat and "." in top)
         has_top_tensors = any(len(path) == 1 for path in self._targets)
         skipped = tuple(name_of((*path[:-1], "rank-")) for path in kept)
         # One sum says of each entry whether it is read, in the high bits, and whether it is due.
@@ -107,6 +108,7 @@ class Loading:
             top, beneath, _ = name.removesuffix(VALUE_ENDING).partition(separator)
             is_top_tensor = flat or not (beneath or name.endswith(VALUE_ENDING))
             is_due = self._matched == "all" or top in tops or (has_top_tensors and is_top_tensor)
+            is_due = is_due or name.startswith(dotted_tops)
             marks.append((name in found or name.startswith(skipped)) << 32 | is_due)
         totals = zip(file.entries, self._job.sum(marks), strict=True)
         if left := [name for name, total in totals if 0 < total < 1 << 32]:

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
@@ -88,6 +89,22 @@ def _boxes(shape: Index, cuts: Cuts) -> tuple[Index, list[tuple[Index, tuple[sli
     return tuple(sum(length for _, length in ranges) for ranges in held), boxes
 
 
+@functools.cache
+def _in_fsdp_order(cuts: Cuts) -> Cuts:
+    """The cuts as FSDP2 makes them: it chunks what tensor parallelism has left on the rank.
+
+    It calls that a _StridedShard and then a Shard, which for some uneven lengths DTensor itself
+    cuts at other places.
+    """
+    ordered: list[tuple[int, int, int, int]] = []
+    for axis, factor, count, index in reversed(cuts):
+        if factor > 1 and factor == math.prod(cut[2] for cut in ordered if cut[0] == axis):
+            ordered.append((axis, 1, count, index))
+        else:
+            ordered.insert(0, (axis, factor, count, index))
+    return tuple(ordered)
+
+
 def _cuts_of(name: str, tensor: DTensor) -> Cuts:
     cuts = []
     mesh, ndim = tensor.device_mesh, tensor._local_tensor.ndim
@@ -105,6 +122,14 @@ def _of_dtensor(name: str, tensor: DTensor) -> Shards:
     shape, local = tuple(tensor.shape), tensor._local_tensor
     cuts = _cuts_of(name, tensor)
     local_shape, boxes = _boxes(shape, cuts)
+    fsdp_shape, fsdp_boxes = _boxes(shape, _in_fsdp_order(cuts))
+    if local.shape == fsdp_shape and fsdp_boxes != boxes:
+        if local_shape == fsdp_shape:
+            raise UnsupportedError(
+                f"{name!r} could have been cut in two ways, since FSDP2 and DTensor disagree on "
+                f"{tensor.placements} of {shape}. Pad it to a multiple of the ranks."
+            )
+        local_shape, boxes = fsdp_shape, fsdp_boxes
     if local.shape != local_shape and (boxes or local.numel()):
         raise ArgumentError(
             f"{name!r} has a local shape of {tuple(local.shape)}, but {tensor.placements} gives "
