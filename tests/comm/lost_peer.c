@@ -7,8 +7,8 @@
 #include <string.h>
 #include <tessera/tessera.h>
 
-#include "runtime/context.h"
 #include "harness/socket_link.h"
+#include "runtime/context.h"
 
 static tess_link sockets;
 static long callbacks_left = -1;
