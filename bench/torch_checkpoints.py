@@ -117,13 +117,16 @@ def extra_mebibytes(run: Action) -> float:
 
 
 def save_and_load(work: str, rows: State, target: State, loaded: str) -> None:
-    save = seconds(lambda: tt.save(rows, ours), clear)
+    def forget() -> None:
+        tt.save({"other": 0}, ours)  # since Tessera keeps the plan of the last save
+        clear()
+
+    first = seconds(lambda: tt.save(rows, ours), forget)
+    later = seconds(lambda: tt.save(rows, ours), clear)
     load = filling(target, lambda: tt.load(target, ours), drop_pages)
-    row(
-        f"{work}: durable save",
-        save,
-        seconds(lambda: state_dict_saver.save(rows, checkpoint_id=theirs), clear),
-    )
+    stock = seconds(lambda: state_dict_saver.save(rows, checkpoint_id=theirs), clear)
+    row(f"{work}: first durable save", first, stock)
+    row(f"{work}: each later one", later, stock)
     stock = filling(
         target, lambda: state_dict_loader.load(target, checkpoint_id=theirs), drop_pages
     )

@@ -12,6 +12,10 @@ from ._errors import ArgumentError, CommunicationError
 
 Messages: TypeAlias = Sequence[tuple[int, memoryview]]  # each has a peer, and is never empty
 
+# A length and the first bytes, so that gathering as little as a digest takes one round.
+_HEAD_BYTES = 32
+_HEAD = struct.Struct(f"q{_HEAD_BYTES}s")
+
 
 @runtime_checkable
 class Link(Protocol):
@@ -138,15 +142,21 @@ class Links:
     def all_gather(self, mine: bytes) -> list[bytes]:
         if self.main is None:
             return [mine]
-        sizes = memoryview(bytearray(8 * self.main.rank_count))
-        try:
-            self.main.all_gather(memoryview(bytearray(struct.pack("q", len(mine)))), sizes)
-            width = max(1, *sizes.cast("q"))
-            parts = memoryview(bytearray(width * self.main.rank_count))
-            self.main.all_gather(memoryview(bytearray(mine.ljust(width))), parts)
-        except Exception as error:
-            raise CommunicationError(f"the link's all_gather failed: {error}") from error
-        return [bytes(parts[rank * width :][:size]) for rank, size in enumerate(sizes.cast("q"))]
+        heads = list(_HEAD.iter_unpack(_gather(self.main, _HEAD.pack(len(mine), mine))))
+        width = max(size for size, _ in heads)
+        if width <= _HEAD_BYTES:
+            return [head[:size] for size, head in heads]
+        parts = _gather(self.main, mine.ljust(width))
+        return [bytes(parts[rank * width :][:size]) for rank, (size, _) in enumerate(heads)]
+
+
+def _gather(link: Link, mine: bytes) -> memoryview:
+    everyone = memoryview(bytearray(len(mine) * link.rank_count))
+    try:
+        link.all_gather(memoryview(bytearray(mine)), everyone)
+    except Exception as error:
+        raise CommunicationError(f"the link's all_gather failed: {error}") from error
+    return everyone
 
 
 def _warn_if_launched() -> None:

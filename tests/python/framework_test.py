@@ -67,6 +67,7 @@ def over_torch():
         if rank != 1:
             with tessera.init(outer_ranks) as part:
                 check.assertEqual(part.all_gather(bytes([rank])), [b"\0", b"\2"])
+                check.assertEqual(part.all_gather(b"long" * 9 * rank), [b"", b"long" * 18])
         distributed.barrier(distributed.new_group())
 
         # Gloo's own waits cannot be interrupted.

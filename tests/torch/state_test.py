@@ -5,6 +5,7 @@ import sys
 import ranks  # which skips the test, unless the others can be imported
 
 # isort: split
+from cost_cases import *  # noqa: F403
 from dcp_cases import *  # noqa: F403
 from loop_cases import *  # noqa: F403
 from placement_cases import *  # noqa: F403

@@ -21,6 +21,8 @@ from ._tree import Leaf, Tree
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+_VALUE_STEP = 32  # bytes, which hold any float
+
 
 def holds_only_tensors(path: PathLike) -> bool:
     return os.fspath(path).endswith((".safetensors", ".json"))
@@ -29,6 +31,20 @@ def holds_only_tensors(path: PathLike) -> bool:
 def value_entry(name: str, value: Any, allow_pickle: bool) -> Shards:
     text = bytearray(_values.encode(name, value, allow_pickle))
     return _shards.whole(torch.frombuffer(text, dtype=torch.uint8))
+
+
+def _value_in_old_place(job: Job, name: str, value: Any, allow_pickle: bool) -> Shards:
+    """A state is kept only while its addresses and shapes stay, which a new number must not upset.
+
+    So the JSON is padded with spaces, and written over the last save's if it has that length.
+    """
+    text = _values.encode(name, value, allow_pickle)
+    text += b" " * (-len(text) % _VALUE_STEP)
+    memory = job.values.get(name)
+    if memory is None or len(memory) != len(text):
+        memory = job.values[name] = bytearray(len(text))
+    memory[:] = text
+    return _shards.whole(torch.frombuffer(memory, dtype=torch.uint8))
 
 
 def _name_leaves(tree: Tree, tensors_only: bool) -> dict[str, Leaf]:
@@ -70,10 +86,12 @@ def entries_to_save(
 
     entries: dict[str, Shards] = {}
     shared: dict[str, Holding] = {}
+    job.values = {name: text for name, text in job.values.items() if name + VALUE_ENDING in leaves}
     with job.host.together():
         for name, (_, item, _, _, per_rank) in leaves.items():
             if not isinstance(item, torch.Tensor):
-                entries[name] = value_entry(name.removesuffix(VALUE_ENDING), item, allow_pickle)
+                label = name.removesuffix(VALUE_ENDING)
+                entries[name] = _value_in_old_place(job, label, item, allow_pickle)
             else:
                 shards = _shards.shards_of(name, item)
                 entries[name] = _cast(shards, dtype) if dtype else shards
@@ -128,7 +146,7 @@ def save(
             dtype=dtype,
             allow_pickle=allow_pickle,
         )
-        with job.state_of(entries) as blocks:
+        with job.state_to_save(entries) as blocks:
             blocks.save(path, step=step, shard_bytes=shard_bytes)
 
 
@@ -168,9 +186,9 @@ def async_save(
             else:
                 future.set_result(None)
 
-        job.saving = job.state_of(entries)
-        job.saving.save_begin(path, step=step, self_commit=True, on_end=on_end)
-        job.precede_torch(job.saving.context)  # The next step must not overtake the snapshot.
+        with job.state_to_save(entries) as blocks:
+            blocks.save_begin(path, step=step, self_commit=True, on_end=on_end)
+            job.saving = future
         return future
 
 

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from typing import Literal, TypeAlias
 
 import numpy
@@ -16,9 +17,11 @@ from .._context import Context, init
 from .._dlpack import Memory
 from .._errors import ArgumentError
 from .._state import State
-from ._shards import Shards
+from ._shards import Index, Shards
 
 Group: TypeAlias = ProcessGroup | Literal["self"] | None
+# A name, a global shape, an origin, and the fields of a Memory that follow its owner.
+_Place: TypeAlias = tuple[str, Index, Index, int, _dtypes.DType, Index, Index, int | None]
 
 _dtype_of = functools.cache(_dtypes.dtype)
 
@@ -36,16 +39,23 @@ class Job:
         self.global_ranks = (
             distributed.get_process_group_ranks(group) if isinstance(group, ProcessGroup) else [0]
         )
-        self.saving: State | None = None  # in the background
+        self.saving: Future[None] | None = None  # the background save of `_saved`
+        self.values: dict[str, bytearray] = {}  # the JSON of the last save, by name
+        self._saved: State | None = None
+        self._saved_places: list[_Place] = []
+        self._in_use: object = None  # keeps the tensors alive while a call on `_saved` may run
         self._terms = self.host.mesh("ranks=-1").sharding("_ partial(ranks)")
 
     @contextlib.contextmanager
     def turn(self) -> Iterator["Job"]:
         """Keeps other threads out of a call of several steps, and ends the last background save."""
         with self._lock:
-            saving, self.saving = self.saving, None
-            if saving is not None:
-                saving.close()
+            if self.saving is not None and self._saved is not None:
+                if self.saving.exception() is None:
+                    self._saved.save_wait()
+                else:
+                    self._forget_saved()  # which warns, in case nobody looks at the future
+            self.saving = None
             yield self
 
     def sum(self, terms: list[int]) -> list[int]:
@@ -76,11 +86,42 @@ class Job:
         """Collective. A state of blocks that lie in the tensors' own memory."""
         context = context or self.context_for(entries.values())
         with self.host.together():
-            state = State(context)
-            for name, shards in entries.items():
-                _add(state, name, shards, context.gpu)
+            state = _state_at(context, _places(entries, context.gpu), list(entries.values()))
             self.follow_torch(context)
         return state
+
+    @contextlib.contextmanager
+    def state_to_save(
+        self, entries: Mapping[str, Shards], context: Context | None = None
+    ) -> Iterator[State]:
+        """Collective. The same for one save, but it is kept with its schedule and file layout.
+
+        It holds addresses and no tensors, and serves again only if the tensors that are to be saved
+        then lie at those very addresses. Each rank decides alone: the library plans anew if any
+        rank's state is new.
+        """
+        context = context or self.context_for(entries.values())
+        with self.host.together():
+            places, state = _places(entries, context.gpu), self._saved
+            if state is None or state.context is not context or places != self._saved_places:
+                self._forget_saved()
+                state = _state_at(context, places, None)
+                self._saved, self._saved_places = state, places
+            self.follow_torch(context)
+        self._in_use = entries
+        try:
+            yield state
+            self.precede_torch(context)  # A snapshot may still be reading the tensors.
+        except BaseException:
+            self._forget_saved()
+            raise
+        self._in_use = None
+
+    def _forget_saved(self) -> None:
+        saved, self._saved = self._saved, None
+        if saved is not None:
+            saved.close()
+        self._in_use = None
 
     @staticmethod
     def follow_torch(context: Context) -> None:
@@ -99,21 +140,29 @@ def memory_of(tensor: torch.Tensor) -> Memory:
     return Memory(tensor, tensor.data_ptr(), dtype, tuple(tensor.shape), tensor.stride(), gpu)
 
 
-def _add(state: State, name: str, shards: Shards, own_gpu: int | None) -> None:
-    if not shards.blocks and shards.shape:  # An empty block still declares the entry.
-        nothing = (0,) * len(shards.shape)
-        state.add_block(
-            name,
-            Memory(None, 0, _dtype_of(shards.dtype), nothing, nothing, None),
-            shards.shape,
-            nothing,
-        )
-    for origin, tensor in shards.blocks:
-        memory = memory_of(tensor)
-        if memory.gpu not in (None, own_gpu):
-            place = "the CPU" if own_gpu is None else f"cuda:{own_gpu}"
-            raise ArgumentError(f"{name!r} is on {tensor.device}, but this rank uses {place}")
-        state.add_block(name, memory, shards.shape, origin)
+def _places(entries: Mapping[str, Shards], own_gpu: int | None) -> list[_Place]:
+    places: list[_Place] = []
+    for name, shards in entries.items():
+        shape = shards.shape
+        if not shards.blocks and shape:  # An empty block still declares the entry.
+            zeros = (0,) * len(shape)
+            places.append((name, shape, zeros, 0, _dtype_of(shards.dtype), zeros, zeros, None))
+        for origin, tensor in shards.blocks:
+            gpu = tensor.get_device() if tensor.is_cuda else None
+            if gpu is not None and gpu != own_gpu:
+                own = "the CPU" if own_gpu is None else f"cuda:{own_gpu}"
+                raise ArgumentError(f"{name!r} is on {tensor.device}, but this rank uses {own}")
+            address, dtype = tensor.data_ptr(), _dtype_of(tensor.dtype)
+            extents = tuple(tensor.shape)
+            places.append((name, shape, origin, address, dtype, extents, tensor.stride(), gpu))
+    return places
+
+
+def _state_at(context: Context, places: list[_Place], owner: object) -> State:
+    state = State(context)
+    for name, shape, origin, address, dtype, extents, strides, gpu in places:
+        state.add_block(name, Memory(owner, address, dtype, extents, strides, gpu), shape, origin)
+    return state
 
 
 _jobs: dict[tuple[Group, str], Job] = {}

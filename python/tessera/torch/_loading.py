@@ -147,9 +147,11 @@ class Loading:
             }
         if self._matched != "none":
             self._check_nothing_is_left(listing, found, kept)
-        self._restore(file, {name: _shards.whole(tensor) for name, tensor in read.items()})
-        with together():
-            values = [(found[n], self._value(n, found[n].item, read[n])) for n in read]
+        values = []
+        if any(self._job.host.all_gather(b"values" if read else b"")):
+            self._restore(file, {name: _shards.whole(tensor) for name, tensor in read.items()})
+            with together():
+                values = [(found[n], self._value(n, found[n].item, read[n])) for n in read]
         self._restore(file, {name: target.shards for name, target in targets.items()})
         self._filled, self._values, self._kept = list(targets.values()), values, kept
 

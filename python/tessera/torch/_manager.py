@@ -89,7 +89,7 @@ class Manager:
         """Saves the state as that step, unless it is the step last saved or resumed."""
         with self._job.turn() as job:
             entries = entries_to_save(job, self._state, allow_pickle=self._allow_pickle)
-            with job.state_of(entries, self._context) as blocks:
+            with job.state_to_save(entries, self._context) as blocks:
                 self._folder.save(step, metric, state=blocks)
 
     def wait(self) -> None:
