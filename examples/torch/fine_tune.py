@@ -3,6 +3,7 @@
     torchrun --nproc-per-node 2 fine_tune.py HuggingFaceTB/SmolLM2-135M-Instruct text.txt run
 
 Run it again, on any number of ranks, to resume. run/export is then a folder for from_pretrained.
+Under srun or mpirun, first export MASTER_ADDR and MASTER_PORT, where the first rank will listen.
 """
 
 import argparse
@@ -26,6 +27,15 @@ parser.add_argument("folder", type=Path)
 parser.add_argument("--steps", type=int, default=100)
 parser.add_argument("--length", type=int, default=128, help="tokens in each rank's sequence")
 arguments = parser.parse_args()
+
+# torchrun's variables, from mpirun's or else srun's. An inner launcher inherits the outer one's.
+for name, *others in (
+    ("RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID"),
+    ("WORLD_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_NTASKS"),
+    ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID"),
+):
+    for other in filter(os.environ.__contains__, others):
+        os.environ.setdefault(name, os.environ[other])
 
 device = torch.device("cpu")
 if torch.cuda.is_available():

@@ -22,6 +22,7 @@ import torch
 import transformers
 
 SCRIPT = Path(__file__).parents[2] / "examples/torch/fine_tune.py"
+RECORDER = Path(__file__).with_name("record_example.py")
 
 
 def make_tiny_model(folder):
@@ -43,8 +44,9 @@ def make_tiny_model(folder):
 class Example(unittest.TestCase):
     def launch(self, count, steps):
         command = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={count}"]
-        command += ["--standalone", "--local-addr=127.0.0.1", SCRIPT, self.model]
-        command += [self.root / "text", self.root / "run", f"--steps={steps}", "--length=8"]
+        command += ["--standalone", "--local-addr=127.0.0.1", RECORDER, self.root / f"{count}.pt"]
+        command += [SCRIPT, self.model, self.root / "text", self.root / "run"]
+        command += [f"--steps={steps}", "--length=8"]
         environment = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
         job = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment)
         self.enterContext(job)
@@ -66,12 +68,20 @@ class Example(unittest.TestCase):
         second = self.launch(3, step)
         self.assertIn(f"starting after step {step}, on 3 ranks", second.communicate()[0])
         self.assertEqual(second.returncode, 0)
+        held, resumed = (torch.load(self.root / f"{count}.pt") for count in (2, 3))
+        self.assertEqual(resumed.keys(), held.keys())
+        for name, tensor in held.items():
+            self.assertTrue(torch.equal(resumed[name], tensor), name)
+        for key in ("step", "exp_avg", "exp_avg_sq"):
+            self.assertTrue(held[f"optimizer/model.norm.weight/{key}"].all(), key)
+
         load = transformers.AutoModelForCausalLM.from_pretrained
         exported, report = load(self.root / "run/export", output_loading_info=True)
         self.assertFalse(any(report.values()), report)
         with h5py.File(self.root / f"run/step-{step:08}.h5") as file:
             for name, tensor in exported.state_dict().items():
                 saved = torch.from_numpy(file["model"][name][()])
+                self.assertTrue(torch.equal(held[f"model/{name}"], saved), name)
                 self.assertTrue(torch.equal(tensor, saved.bfloat16()), name)
             before = load(self.model).lm_head.weight.float()
             self.assertFalse(
