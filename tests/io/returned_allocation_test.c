@@ -2,7 +2,7 @@
  * lives through all of them. Every rank must come back with success or an error, and be able to
  * finalise, and the folder must be sound. HDF5's own allocations are spared, since it may crash.
  *
- * One site in SITE_STRIDE, by default 2, fails once on each rank. */
+ * One site in SITE_STRIDE, by default 1, fails once on each rank. */
 #include <mpi.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -15,7 +15,7 @@
 enum { MOST_SITES = 1 << 14 };
 
 static uint64_t seen[MOST_SITES];
-static int seen_count, stride = 2;
+static int seen_count, stride = 1;
 
 static bool at_a_new_site(const allocation *next) {
   if (next->by_hdf5 || next->site == 0) return false;

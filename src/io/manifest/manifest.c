@@ -28,6 +28,7 @@ tess_entry *tess_manifest_add(tess_manifest *manifest, const char *name) {
 tess_entry *tess_manifest_copy(tess_manifest *manifest, const tess_entry *entry) {
   tess_entry *added = TESS_PUSH(manifest->entries, manifest->count);
   *added = *entry;
+  added->name = added->sharding = added->obstacle = NULL; /* a fault below frees what it has */
   added->name = copy_text(entry->name);
   added->sharding = copy_text(entry->sharding);
   added->obstacle = copy_text(entry->obstacle);
