@@ -85,7 +85,7 @@ TEST(a_wrong_spec_is_refused_with_the_word_and_the_choices) {
   assert_refused(!tess_sharding_split(ctx, 8), "0 to 7, not 8");
 }
 
-TEST(extents_are_dealt_larger_tiles_first_and_nest) {
+TEST(extents_are_split_larger_tiles_first_and_nest) {
   IMAGINE(ctx, 4);
   tess_mesh *mesh = tess_mesh_create(ctx, "x=2,y=2");
   expect_shards(ctx, tess_sharding_split(ctx, 0), TESS_SHAPE(10), "0:3 3:6 6:8 8:10");

@@ -82,7 +82,7 @@ class PlanCommand(unittest.TestCase):
             (["--shape", "8"], "does not fit shape [8]"),
             (["--mesh", "x=-1,y=2"], "give --ranks"),
             (["--ranks", "6"], "does not fit 6 ranks"),
-            (["--dtype", "f8"], "f8"),
+            (["--dtype", "f8"], '"f8" is not a dtype'),
             (["--to", "opaque"], "cannot be priced"),
         ]:
             result = plan(*TRANSPOSE, *flags)
