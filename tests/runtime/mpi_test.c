@@ -42,6 +42,7 @@ TEST(a_begun_move_finishes_if_all_ranks_call_mpi_on_one_side_of_the_wait) {
 }
 
 TEST(tracking_a_begun_move_does_not_wait_for_the_other_ranks) {
+  if (getenv("TESSERA_CHECK")) skip(); /* under which every collective call waits for all ranks */
   tess_array *x = tess_iota(ctx, TESS_F32, TESS_SHAPE(100, 101), tess_sharding_split(ctx, 0));
   if (rank != 0) MPI_Barrier(MPI_COMM_WORLD);
   tess_array *columns = tess_reshard_begin(x, tess_sharding_split(ctx, 1));
