@@ -29,7 +29,7 @@ archive=${2:-$build/tessera-bundle.tar.gz}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 root=$work/tessera-bundle
-mkdir -p "$root"/{bin,lib,source,mpi/{bin,components,empty,etc,share}}
+mkdir -p "$root"/{bin,lib,python,source,mpi/{bin,components,empty,etc,share}}
 
 copy_tessera() {
   cp "$build"/bin/tessera* "$root/bin"
@@ -48,6 +48,13 @@ copy_tessera() {
   done
 }
 
+# The build's package is made of links. Its command and its CUDA module are packed already.
+copy_python_package() {
+  [[ -f $build/python/tessera/_core.abi3.so ]] || return 0
+  tar -C "$build/python" --dereference --exclude={bin,__pycache__,libtessera-cuda.so} -cf - tessera |
+    tar -C "$root/python" -xf -
+}
+
 mpi_path() { "$(dirname "$mpiexec")/ompi_info" --path "$1" --parsable | cut -d: -f3-; }
 
 copy_open_mpi() {
@@ -64,6 +71,7 @@ copy_open_mpi() {
 
 compiled_files() {
   find "$root"/{bin,lib,tests/bin,mpi/bin,mpi/components} -type f -print0
+  find "$root/python" -name '*.so' -print0
 }
 
 copy_libraries() {
@@ -77,9 +85,10 @@ copy_libraries() {
 }
 
 copy_tessera
+copy_python_package
 copy_open_mpi
 copy_libraries
-compiled_files | xargs -0 strip --strip-debug
+compiled_files | xargs -0 strip --strip-unneeded
 tar -C "$work" --owner=0 --group=0 -czf "$work/archive" tessera-bundle
 bytes=$(stat -c %s "$work/archive")
 ((bytes < most_bytes)) || die "the archive has $bytes bytes, and must stay under $most_bytes"

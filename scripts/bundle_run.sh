@@ -107,7 +107,22 @@ phase_bench() {
   grep '^target ' bench.log >>"$out/summary.txt"
 }
 
+# Python and PyTorch are the host's. The test skips itself if PyTorch is missing or too old.
+attempt_torch() {
+  # shellcheck disable=SC2053 # it is a pattern
+  [[ torch.device == $only ]] || return 0
+  if [[ ! -d $TESSERA_BUNDLE/python/tessera ]] ||
+    ! python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+    report skipped torch.device "it needs the Python package, and Python 3.11 on this host"
+    return
+  fi
+  attempt torch.device env PYTHONPATH="$TESSERA_BUNDLE/python" TESSERA_DEVICE=$device \
+    TESSERA_CUDA_MODULE="$TESSERA_BUNDLE/lib/libtessera-cuda.so" \
+    python3 -B "$TESSERA_BUNDLE/source/tests/torch/device_test.py" $device
+}
+
 phase_suites() {
+  attempt_torch &
   if [[ $device == cpu ]]; then
     attempt_cases 'gpu.@(suite.!(io_device.*)|training.*)' '' # that one compares the two devices
   else

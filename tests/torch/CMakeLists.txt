@@ -5,6 +5,11 @@ if(TARGET tessera_python)
     tessera_test(torch.${name} LABELS torch ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
       COMMAND ${TESSERA_TORCH_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
   endforeach()
+  foreach(device cpu cuda)
+    tessera_test(torch.device.${device} LABELS torch
+      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python TESSERA_DEVICE=${device}
+      COMMAND ${TESSERA_TORCH_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/device_test.py ${device})
+  endforeach()
   tessera_test(torch.slurm LABELS torch slurm
     ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/tests/slurm
     COMMAND ${PROJECT_SOURCE_DIR}/scripts/slurm/local.sh
