@@ -28,6 +28,7 @@ struct tess_stage_runner {
   /* Neighbours read a round's packed messages while the next round is packed, so such rounds take
    * turns in two halves of the scratch. This is where the second begins, or 0. */
   int64_t second_half;
+  int64_t outgrown_bytes; /* of pinned scratch, since the host last waited for the GPU */
 
   peer_list readers, owners;
   bool *listed; /* by rank; all false between calls */
@@ -86,13 +87,21 @@ static void release_all(tess_stage_runner *runner) {
   if (runner->round.near == TESS_ROUTE_IN_PLACE) owners->peers.count = 0;
 }
 
-static void reserve(tess_device *device, tess_buffer **buffer, tess_space space, int64_t bytes) {
+/* Pinned memory is free again only once the GPU has passed it. The host waits for that only if the
+ * buffers that were outgrown would take the new one past the cap. */
+static void reserve(tess_stage_runner *runner, tess_buffer **buffer, tess_space space,
+                    int64_t bytes) {
+  tess_device *device = runner->environment->device;
   if (*buffer && (*buffer)->bytes >= bytes) return;
   if (*buffer) {
     tess_device_follow(device, device->compute, tess_device_record(device, device->communication));
+    if (space == TESS_SPACE_PINNED) runner->outgrown_bytes += (*buffer)->bytes;
     tess_drop(TESS_TAKE(*buffer));
-    if (space == TESS_SPACE_PINNED)
-      tess_device_reclaim(device); /* or both would count against the cap */
+    if (space == TESS_SPACE_PINNED &&
+        runner->outgrown_bytes + bytes > runner->environment->settings->scratch_bytes) {
+      tess_device_reclaim(device);
+      runner->outgrown_bytes = 0;
+    }
   }
   *buffer = tess_buffer_create(device, space, bytes);
   if (bytes == 0) return;
@@ -101,6 +110,7 @@ static void reserve(tess_device *device, tess_buffer **buffer, tess_space space,
 }
 
 void tess_stage_release_scratch(tess_stage_runner *runner) {
+  runner->outgrown_bytes = 0;
   tess_drop(TESS_TAKE(runner->scratch));
   if (runner->mirror) tess_drop(TESS_TAKE(runner->mirror));
   if (runner->cast_buffer) tess_drop(TESS_TAKE(runner->cast_buffer));
@@ -126,10 +136,10 @@ static void reserve_scratch(tess_stage_runner *runner) {
   tess_round *round = &runner->round;
   const int64_t bytes = tess_round_pack(round, NULL, NULL);
   runner->second_half = round->packed.count > 0 && round->count > 1 ? bytes : 0;
-  reserve(device, &runner->scratch, round->staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE,
+  reserve(runner, &runner->scratch, round->staged ? TESS_SPACE_PINNED : TESS_SPACE_DEVICE,
           runner->second_half + bytes);
   if (!round->work.pageable) return;
-  if (!round->staged) reserve(device, &runner->mirror, TESS_SPACE_PINNED, bytes);
+  if (!round->staged) reserve(runner, &runner->mirror, TESS_SPACE_PINNED, bytes);
   /* The last stage's kernels may still be reading where the host is about to pack. */
   runner->awaited = tess_device_record(device, device->communication);
 }
@@ -146,7 +156,7 @@ void tess_stage_start(tess_stage_runner *runner, const tess_stage_work *work) {
     offer_to_all(runner, work->source->buffer, &work->source->tile);
   list_peers(runner, work->stage->receives, work->stage->receive_count, &runner->owners);
   if (work->casts && environment->device->backend) {
-    reserve(environment->device, &runner->cast_buffer, TESS_SPACE_DEVICE,
+    reserve(runner, &runner->cast_buffer, TESS_SPACE_DEVICE,
             tess_least(environment->settings->scratch_bytes / 8, MOST_CAST_BYTES));
     round->on_device.cast_buffer = runner->cast_buffer;
   }
