@@ -143,6 +143,7 @@ TEST(a_reshard_of_an_array_into_itself_or_its_alias_changes_nothing) {
 TEST(offloading_frees_device_memory_and_loses_nothing) {
   const tess_memory_kind kinds[] = {TESS_MEMORY_PINNED_HOST, TESS_MEMORY_UNPINNED_HOST};
   for (int i = 0; i < TESS_COUNT(kinds); i++) {
+    assert_ok(tess_barrier(ctx)); /* a move that an earlier test left under way holds buffers */
     const int64_t before = counters_now().live_bytes;
     tess_array *x = tess_iota(ctx, TESS_F32, TESS_SHAPE(40, 50), split(0));
     tess_array *away = tess_reshard(x, tess_sharding_in_memory(split(0), kinds[i]));
