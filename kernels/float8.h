@@ -37,7 +37,7 @@ TESS_INLINE float tess_f32_from_signed_float8(tess_float8_format format, uint32_
   uint32_t bits = (size << (23 - format.mantissa_bits)) + ((127 - format.bias) << 23);
   bits = size >> format.mantissa_bits ? bits : tess_bits_of_f32(subnormal);
   const uint32_t special = size == TESS_E5M2_INFINITY ? 0x7f800000 : 0x7fc00000;
-  bits = (size > format.greatest) | (code == format.greatest + 1) ? special : bits;
+  bits = ((size > format.greatest) | (code == format.greatest + 1)) ? special : bits;
   return tess_f32_of_bits(bits | (code & TESS_FLOAT8_SIGN) << 24);
 }
 
@@ -51,7 +51,7 @@ TESS_INLINE uint32_t tess_signed_float8_from_f32(tess_float8_format format, floa
       (size - ((127 - format.bias) << 23) + under_half + (size >> dropped & 1)) >> dropped;
   code = size < (128 - format.bias) << 23 ? subnormal : code;
   code = code < beyond ? code : beyond;
-  code = (size > 0x7f800000) & (beyond < 0x7f) ? 0x7f : code; /* a NaN, not E5M2's infinity */
+  code = ((size > 0x7f800000) & (beyond < 0x7f)) ? 0x7f : code; /* a NaN, not E5M2's infinity */
   const bool is_unsigned_zero = (code == 0) & (beyond == TESS_FLOAT8_SIGN);
   return is_unsigned_zero ? 0 : code | (tess_bits_of_f32(value) >> 24 & TESS_FLOAT8_SIGN);
 }
