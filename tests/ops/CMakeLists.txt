@@ -13,11 +13,13 @@ tessera_suite(ops PUBLIC SOURCES reference_test.c budget_test.c rules_test.c edg
 tessera_test(ops.return_faults RANKS 3 COMMAND $<TARGET_FILE:test_ops>
   ENVIRONMENT TEST_RETURN_FAULTS=1)
 
-# Python loads the library, so a sanitizer's runtime has to be there first.
+# Python loads the library, so a sanitizer's runtime has to be there first. It looks for C++'s
+# runtime as it starts, and needs that for PyTorch's exceptions.
 if(TESSERA_SANITIZE)
   execute_process(COMMAND ${CMAKE_C_COMPILER} -print-file-name=libasan.so
     OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
-  set(preload ${CMAKE_COMMAND} -E env LD_PRELOAD=${runtime} ASAN_OPTIONS=detect_leaks=0)
+  set(preload ${CMAKE_COMMAND} -E env LD_PRELOAD=${runtime}:libstdc++.so.6
+    ASAN_OPTIONS=detect_leaks=0)
 endif()
 set(python ${preload} ${TESSERA_PYTHON} -B)
 foreach(ranks 3 4)
