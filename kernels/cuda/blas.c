@@ -137,17 +137,20 @@ static cublasStatus_t lay_out(cublasLtMatrixLayout_t layout, tess_dtype dtype, o
   cublasLtMatmulPreferenceSetAttribute(&(lt)->preference, CUBLASLT_MATMUL_PREF_##name, &(value), \
                                        sizeof(value))
 
-/* The bias runs down the columns of p's column-major c. Parts of a sum are added in f32 alone. */
+/* The bias runs down the columns of p's column-major c. Parts of a sum are added in f32 alone,
+ * in a step of their own. */
 static bool describe(const tess_queue *queue, const tess_product *p, lt_product *lt) {
   const operand a = operand_of(p->a, p->m, p->k), b = operand_of(p->b, p->k, p->n);
   const cublasLtEpilogue_t epilogue = CUBLASLT_EPILOGUE_BIAS;
   const uint32_t alignment = TESS_GEMM_ALIGNMENT, schemes = CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE;
+  const uint64_t most_bytes = TESS_GEMM_WORKSPACE_BYTES;
   return !(cublasLtMatmulDescInit(&lt->operation, compute_type_of(queue, p->dtype), CUDA_R_32F) ||
            SET_OPERATION(lt, TRANSA, a.operation) || SET_OPERATION(lt, TRANSB, b.operation) ||
            SET_OPERATION(lt, EPILOGUE, epilogue) || SET_OPERATION(lt, BIAS_POINTER, p->bias) ||
            lay_out(&lt->a, p->dtype, a, p->m, p->k) || lay_out(&lt->b, p->dtype, b, p->k, p->n) ||
            lay_out(&lt->c, p->dtype, operand_of(p->c, p->m, p->n), p->m, p->n) ||
            cublasLtMatmulPreferenceInit(&lt->preference) ||
+           SET_PREFERENCE(lt, MAX_WORKSPACE_BYTES, most_bytes) ||
            SET_PREFERENCE(lt, REDUCTION_SCHEME_MASK, schemes) ||
            SET_PREFERENCE(lt, MIN_ALIGNMENT_A_BYTES, alignment) ||
            SET_PREFERENCE(lt, MIN_ALIGNMENT_B_BYTES, alignment) ||
@@ -178,9 +181,11 @@ bool tess_cuda_gemm_with_bias(tess_queue *queue, const tess_product *product) {
     return false;
   }
   const float alpha = 1, beta = p.accumulates;
+  const size_t bytes = best.workspaceSize;
+  void *workspace = bytes > 0 ? queue->workspace(queue, (int64_t)bytes) : NULL;
   require_done(
       cublasLtMatmul(handle, &lt.operation, &alpha, p.a.data, &lt.a, p.b.data, &lt.b, &beta,
-                     p.c.data, &lt.c, p.c.data, &lt.c, &best.algo, NULL, 0, queue->stream),
+                     p.c.data, &lt.c, p.c.data, &lt.c, &best.algo, workspace, bytes, queue->stream),
       "product", product);
   return true;
 }

@@ -92,11 +92,13 @@ class PaddedProduct {
   }
 
   /* Calls multiply(queue, part, scratch) for parts of c that cover it. k is never cut, so each
-   * element is still rounded once. A product with both a bias and c to add gets wide scratch. */
+   * element is still rounded once. A product with both a bias and c to add gets wide scratch.
+   * For a product with a bias, `multiply` may ask its queue for cuBLASLt's workspace. That may take
+   * the place of the scratch, but never of the copies. */
   template <typename Multiply>
   void run(tess_queue *queue, Multiply multiply) {
     const Extents step = choose_step();
-    acquire(queue, padded(step));
+    tess_queue for_parts = acquire(queue, padded(step));
     Extents first = {};
     for (first.of[BATCH] = 0; first.of[BATCH] < call_.batch; first.of[BATCH] += step.of[BATCH]) {
       for (first.of[M] = 0; first.of[M] < call_.m; first.of[M] += step.of[M]) {
@@ -106,7 +108,7 @@ class PaddedProduct {
             size.of[axis] = tess_least(step.of[axis], whole_.of[axis] - first.of[axis]);
           }
           const tess_product part = bring(queue, first, size);
-          multiply(queue, &part, scratch_.copy);
+          multiply(&for_parts, &part, scratch_.copy);
           if (c_.is_copied) c_.transfer(queue, size, c_.own_part(first), part.c);
         }
       }
@@ -142,8 +144,8 @@ class PaddedProduct {
     return step;
   }
 
-  /* The padding along k is zeros, and stays so. What other padding gives is thrown away. */
-  void acquire(tess_queue *queue, const Extents &size) {
+  /* Gives the queue for the parts' products. */
+  tess_queue acquire(tess_queue *queue, const Extents &size) {
     Workspace workspace;
     for (Padded *x : {&a_, &b_, &c_, &scratch_}) {
       const int64_t bytes = x->lay_out(size);
@@ -151,8 +153,18 @@ class PaddedProduct {
     }
     const bool copies_bias = call_.bias && units_.of[N] > 1;
     workspace.reserve(&bias_, copies_bias ? size.of[N] * tess_dtype_size(call_.dtype) : 0);
+    tess_queue for_parts = *queue;
+    if (call_.bias && (a_.is_copied || b_.is_copied || c_.is_copied)) {
+      workspace.reserve(&for_parts.owner, TESS_GEMM_WORKSPACE_BYTES);
+      for_parts.workspace = [](tess_queue *self, int64_t) { return self->owner; };
+    }
     workspace.acquire(queue);
-    if (units_.of[K] == 1) return;
+    if (units_.of[K] > 1) clear_factors(queue);
+    return for_parts;
+  }
+
+  /* The padding along k is zeros, and stays so. What other padding gives is thrown away. */
+  void clear_factors(tess_queue *queue) const {
     const size_t bytes = static_cast<char *>(c_.copy.data) - static_cast<char *>(a_.copy.data);
     require_success(
         cudaMemsetAsync(a_.copy.data, 0, bytes, static_cast<cudaStream_t>(queue->stream)),

@@ -168,10 +168,15 @@ static void count(const gemm *call) {
                                           .operations = operations});
 }
 
+static void fill_workspace_with_nans(const gemm *call) {
+  if (call->workspace_bytes > 0) memset(call->workspace, 0xff, call->workspace_bytes);
+}
+
 static void multiply(void *closure) {
   const gemm *call = closure;
   count(call);
   if (tess_emulator_is_dry()) return;
+  fill_workspace_with_nans(call);
   void *a = dense_for(call, &call->a), *b = dense_for(call, &call->b);
   void *c = dense_for(call, &call->c);
   const enum CBLAS_TRANSPOSE op_a = call->a.transposed ? CblasTrans : CblasNoTrans;
@@ -197,6 +202,7 @@ static void multiply(void *closure) {
     if (call->bias.data) add_bias(call, c);
     exchange(call, &call->c, item, c, false);
   }
+  fill_workspace_with_nans(call);
   free(a);
   free(b);
   free(c);

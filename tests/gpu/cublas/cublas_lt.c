@@ -21,7 +21,11 @@ typedef struct __attribute__((may_alias)) layout {
 /* cuBLASLt takes each pointer to be aligned to 256 bytes unless it is told otherwise. */
 typedef struct __attribute__((may_alias)) preference {
   uint32_t schemes, alignments[4];
+  uint64_t workspace_bytes;
 } preference;
+
+/* NVIDIA's advice for Hopper, and its requirement. */
+enum { ADVISED_WORKSPACE_BYTES = 32 << 20, WORKSPACE_ALIGNMENT = 256 };
 
 cublasStatus_t cublasLtMatmulDescInit_internal(cublasLtMatmulDesc_t matmulDesc, size_t size,
                                                cublasComputeType_t computeType,
@@ -71,6 +75,7 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
                                                     const void *buf, size_t sizeInBytes) {
   preference *self = (preference *)pref;
   switch (attr) {
+    case CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES: return SET(self->workspace_bytes);
     case CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK: return SET(self->schemes);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES: return SET(self->alignments[0]);
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES: return SET(self->alignments[1]);
@@ -78,6 +83,13 @@ cublasStatus_t cublasLtMatmulPreferenceSetAttribute(cublasLtMatmulPreference_t p
     case CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES: return SET(self->alignments[3]);
     default: tess_emulator_refuse("the cuBLASLt stand-in does not know the preference %d", attr);
   }
+}
+
+/* A product that is large enough to be padded needs all that is allowed. Others need a little, or
+ * nothing if they have few columns. */
+static uint64_t workspace_for(const layout *a, const layout *d, uint64_t allowed) {
+  const int64_t terms = a->rows * a->columns * d->columns;
+  return terms >= 1 << 27 ? allowed : (uint64_t)d->columns / 16 * 64;
 }
 
 /* The algorithm keeps the preference, which the product is then held to. */
@@ -94,8 +106,15 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(
   if (wanted->schemes & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) {
     tess_emulator_refuse("cuBLASLt was allowed to add the parts of a product in 16 bits");
   }
-  *heuristicResultsArray = (cublasLtMatmulHeuristicResult_t){0};
-  *(preference *)&heuristicResultsArray->algo = *wanted;
+  if (wanted->workspace_bytes < ADVISED_WORKSPACE_BYTES) {
+    tess_emulator_refuse("cuBLASLt was allowed less workspace than its fastest kernels may need");
+  }
+  preference needed = *wanted;
+  needed.workspace_bytes =
+      workspace_for((const layout *)Adesc, (const layout *)Ddesc, wanted->workspace_bytes);
+  *heuristicResultsArray =
+      (cublasLtMatmulHeuristicResult_t){.workspaceSize = needed.workspace_bytes};
+  *(preference *)&heuristicResultsArray->algo = needed;
   *returnAlgoCount = 1;
   return CUBLAS_STATUS_SUCCESS;
 }
@@ -104,6 +123,16 @@ static matrices matrix_of(const void *data, cublasLtMatrixLayout_t described, bo
   const layout *x = (const layout *)described;
   return (matrices){(char *)data, tess_emulated_dtype_of(x->type), transposed, x->rows, x->columns,
                     x->leading};
+}
+
+static void require_usable(const void *workspace, size_t bytes) {
+  if (bytes == 0) return;
+  if ((uintptr_t)workspace % WORKSPACE_ALIGNMENT != 0) {
+    tess_emulator_refuse("cuBLASLt's workspace is not aligned to %d bytes", WORKSPACE_ALIGNMENT);
+  }
+  if (tess_emulator_memory_of(workspace, bytes) != TESS_EMULATOR_DEVICE) {
+    tess_emulator_refuse("cuBLASLt's workspace is not within device memory");
+  }
 }
 
 cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t computeDesc,
@@ -115,9 +144,13 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
   if (!lightHandle) return CUBLAS_STATUS_NOT_INITIALIZED;
   const operation *self = (const operation *)computeDesc;
   if (self->epilogue != CUBLASLT_EPILOGUE_BIAS || !self->bias || C != D || Cdesc != Ddesc ||
-      !algo || workspace || workspaceSizeInBytes) {
+      !algo) {
     return CUBLAS_STATUS_NOT_SUPPORTED;
   }
+  if (workspaceSizeInBytes < ((const preference *)algo)->workspace_bytes) {
+    return CUBLAS_STATUS_INVALID_VALUE;
+  }
+  require_usable(workspace, workspaceSizeInBytes);
   const void *const pointers[] = {A, B, C, D};
   for (int i = 0; i < 4; i++) {
     if ((uintptr_t)pointers[i] % ((const preference *)algo)->alignments[i] == 0) continue;
@@ -132,5 +165,6 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t lightHandle, cublasLtMatmulDesc_t
     return CUBLAS_STATUS_INVALID_VALUE;
   }
   const matrices bias = {self->bias, c.dtype, false, c.rows, 1, c.rows};
-  return tess_emulated_gemm(stream, (gemm){a, b, c, k, 1, self->compute, bias}, alpha, beta);
+  const gemm call = {a, b, c, k, 1, self->compute, bias, workspace, workspaceSizeInBytes};
+  return tess_emulated_gemm(stream, call, alpha, beta);
 }

@@ -17,7 +17,9 @@ typedef struct gemm {
   matrices a, b, c;
   int64_t k, batch;
   cublasComputeType_t compute;
-  matrices bias; /* one column, which is added to each of c's; or no data */
+  matrices bias;   /* one column, which is added to each of c's; or no data */
+  char *workspace; /* what it holds is lost, before the factors are read and again at the end */
+  size_t workspace_bytes;
   double alpha, beta;
 } gemm;
 

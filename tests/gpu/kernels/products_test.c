@@ -69,7 +69,7 @@ TEST(products_that_are_large_and_of_odd_sizes_are_padded) {
 TEST(huge_products_are_padded_a_part_at_a_time) {
   if (backend->is_emulated) skip();
   check_product((tess_product){TESS_BF16, 1, 2801, 50257, 128}, B_BY_COLUMNS | BIASED);
-  assert_in_range(last_workspace_bytes(), 1, 257 << 20);
+  assert_in_range(last_workspace_bytes(), 1, (257 + 32) << 20); /* the copies, and cuBLASLt's */
 }
 
 TEST(products_of_aligned_matrices_add_their_bias_in_one_launch) {
