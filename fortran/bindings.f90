@@ -249,6 +249,11 @@ module tessera_bindings
       import
       type(c_ptr), value :: manager
     end function
+    integer(c_int) function c_manager_set_state(manager, state) &
+        bind(c, name='tess_manager_set_state')
+      import
+      type(c_ptr), value :: manager, state
+    end function
     logical(c_bool) function c_manager_local_is_due(manager, step) &
         bind(c, name='tess_manager_local_is_due')
       import

@@ -73,6 +73,13 @@ contains
     status = c_manager_wait(manager%address)
   end function
 
+  integer function tess_manager_set_state(manager, state) result(status)
+    type(tess_manager), intent(in) :: manager
+    type(tess_state), intent(in) :: state
+
+    status = c_manager_set_state(manager%address, state%address)
+  end function
+
   logical function tess_manager_local_is_due(manager, step) result(due)
     type(tess_manager), intent(in) :: manager
     integer(c_int64_t), intent(in) :: step

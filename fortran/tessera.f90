@@ -13,8 +13,8 @@ module tessera
   use tessera_moves, only: tess_transfer, tess_transfer_create, tess_transfer_create_halo, &
     tess_transfer_run, tess_transfer_begin, tess_transfer_end, tess_send_rows
   use tessera_manager, only: tess_manager, tess_manager_open, tess_manager_poll, &
-    tess_manager_save, tess_manager_wait, tess_manager_local_is_due, tess_manager_save_local, &
-    tess_manager_finish, TESS_EXIT_PREEMPTED, tess_catch_stop_signals, tess_preemption, &
-    tess_preemption_create, tess_preemption_poll
+    tess_manager_save, tess_manager_wait, tess_manager_set_state, tess_manager_local_is_due, &
+    tess_manager_save_local, tess_manager_finish, TESS_EXIT_PREEMPTED, tess_catch_stop_signals, &
+    tess_preemption, tess_preemption_create, tess_preemption_poll
   implicit none
 end module

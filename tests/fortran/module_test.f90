@@ -246,6 +246,27 @@ contains
     call expect(len(reason) > 0, 'a reason to stop')
   end subroutine
 
+  subroutine swap_buffers()
+    real(real64), target :: buffers(2)
+    type(tess_state) :: states(2)
+    type(tess_manager) :: manager
+    integer(int64) :: step
+    integer :: i
+
+    buffers = [10, 20]
+    do i = 1, 2
+      states(i) = tess_state_create(ctx)
+      call ok(tess_state_add_block(states(i), 'u', tess_memory_of(buffers(i:i)), [3], [rank + 1]))
+    end do
+    manager = tess_manager_open(states(1), 'swapped', step)
+    call ok(tess_manager_set_state(manager, states(2)))
+    call ok(tess_manager_save(manager, 1_int64))
+    call tess_release(manager)
+    do i = 1, 2
+      call tess_release(states(i))
+    end do
+  end subroutine
+
   subroutine refuse_mistakes()
     type :: mixed
       complex(real32) :: wave
@@ -299,6 +320,7 @@ program module_test
   call exchange_halos()
   call gather_block_cyclic()
   call resume_particles()
+  call swap_buffers()
   call refuse_mistakes()
   call ok(tess_finalize(ctx))
   call MPI_Comm_free(reversed)

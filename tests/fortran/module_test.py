@@ -44,3 +44,5 @@ with tempfile.TemporaryDirectory() as folder:
     assert [path.name for path in steps] == ["step-00000004.h5", "step-00000006.h5"]
     with h5py.File(steps[-1]) as file:
         assert_array_equal(file["places"], np.outer([2, 4, 6, 5, 1, 3], [1, -1]))
+    with h5py.File(Path(folder, "swapped/step-00000001.h5")) as file:
+        assert_array_equal(file["u"], [20, 20, 20])
