@@ -46,8 +46,10 @@ static tess_status check_field(const tess_block_entry *field, const tess_block_e
                                const tess_ghost_widths *widths) {
   const int ndim = field->shape.ndim;
   if (ndim != first->shape.ndim) {
-    return tess_fail(TESS_ERROR_ARGUMENT, "it has %d axes, and \"%s\" has %d", ndim, first->name,
-                     first->shape.ndim);
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "its number of axes is %d, and that of \"%s\" is %d: plan the exchange with a "
+                     "state that has only the fields with ghost cells",
+                     ndim, first->name, first->shape.ndim);
   }
   for (int axis = ndim; axis < TESS_MAX_DIMS; axis++) {
     if (widths->before[axis] == 0 && widths->after[axis] == 0) continue;

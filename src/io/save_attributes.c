@@ -57,6 +57,12 @@ static tess_status name_difference(tess_comm *comm, const tess_attributes *list)
     const int order = strcmp(next->owner, least->owner) ?: strcmp(next->name, least->name);
     if (*next->name && (!*least->name || order < 0)) least = next;
   }
+  if (strcmp(least->name, TESS_AXES_ATTRIBUTE) == 0) {
+    return tess_fail(TESS_ERROR_ARGUMENT,
+                     "the ranks differ in the names of the axes of \"/%s\": every rank must set "
+                     "them, and to the same names",
+                     least->owner);
+  }
   return tess_fail(TESS_ERROR_ARGUMENT,
                    "the ranks differ in " TESS_ATTRIBUTE_WORDS
                    ": every rank must set it, and to the same value",

@@ -128,6 +128,8 @@ TEST(attributes_that_differ_between_ranks_are_named_on_all) {
     assert_ok(SET(state, .owner = owner, .name = "z", .text = ""));
   }
   assert_int_equal(tess_file_attribute_count(saved(state, "agreed.h5")), 5);
+  if (rank == 0) assert_ok(tess_state_set_axes(state, "fields/u", "level,x"));
+  assert_save_fails(state, "the ranks differ in the names of the axes of \"/fields/u\"");
 }
 
 TEST(a_wrong_or_oversized_attribute_is_refused_and_the_old_one_stays) {

@@ -258,7 +258,7 @@ TEST(arrays_that_cannot_have_the_halo_are_refused) {
       TESS_OPTIONS(tess_block, TESS_F64, TESS_SHAPE(3), TESS_SHAPE(3), .data = grid[1]);
   if (rank == 0) assert_ok(tess_state_add_block(state, "weights", list));
   assert_refused(!tess_transfer_create_halo(state, &TORUS),
-                 "\"weights\": it has 1 axes, and \"u\" has 2");
+                 "\"weights\": its number of axes is 1, and that of \"u\" is 2: plan the exchange");
   state = rows_with_stride(COLUMNS + 2);
   tess_array *array = tess_zeros(ctx, TESS_F64, TESS_SHAPE(2, 2), tess_sharding_replicated(ctx));
   assert_ok(tess_state_add(state, "array", array));
