@@ -39,6 +39,8 @@ a_node_is_dead() {
       srun --overlap --mpi=none "${placement[@]}" true
 }
 
+# From here to the end of run_program is all that differs between srun.sh and mpirun.sh.
+
 # Without --cpus-per-task, the ranks share all the CPUs.
 [[ -z ${SLURM_CPUS_PER_TASK-} ]] || export TESSERA_THREADS=${TESSERA_THREADS:-$SLURM_CPUS_PER_TASK}
 # mpirun starts one task on each other node, which this would confine to one rank's CPUs.

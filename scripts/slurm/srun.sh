@@ -40,6 +40,8 @@ a_node_is_dead() {
       srun --overlap --mpi=none "${placement[@]}" true
 }
 
+# From here to the end of run_program is all that differs between srun.sh and mpirun.sh.
+
 # Some releases of srun do not inherit --cpus-per-task. Without one, the ranks share all the CPUs.
 options=()
 cpus=${SRUN_CPUS_PER_TASK:-${SLURM_CPUS_PER_TASK-}}
