@@ -32,6 +32,11 @@ class Xarray(Case):
             self.assertEqual(dust.position.dims, ("particle", "component"))
             self.assert_same(dust.mass, expected["dust/mass"])
 
+    def test_axes_without_names_open_with_phony_dims(self):
+        np.savez("a.npz", ids=np.arange(3))
+        self.tessera("convert", "a.npz", "a.h5")
+        self.assert_same(dataset("a.h5", phony_dims="sort").ids, np.arange(3))
+
     def test_a_netcdf_file_is_the_same_dataset_once_converted(self):
         rain = (("lat", "station"), np.arange(6.0).reshape(2, 3), {"units": "mm"})
         coordinates = {"lat": ("lat", [10.0, 20.0], {"units": "degrees"}), "unused": [1, 2, 3, 4]}
