@@ -1,6 +1,6 @@
 """The manual's snippets compile, its programs run, and its links, names and flags exist.
 
-python_test.py runs its Python, and tests/install/fortran_test.py its Fortran.
+python_test.py runs its Python, shell_test.py its commands, and tests/install its Fortran and CMake.
 """
 
 import functools
@@ -13,7 +13,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from pages import PAGES, ROOT, snippets
+from pages import PAGES, ROOT, shell_snippets, snippets
 
 LIBRARY, *COMPILER = sys.argv[1:]
 DCP_CONVERTER = ROOT / "python/tessera/torch/_convert.py"
@@ -72,10 +72,8 @@ def flags_of(program, *command):
 
 
 def shell_commands(page):
-    """Those of the shell snippets, and those after a prompt in a transcript."""
-    text = "".join(code for _, code in snippets(page, "sh"))
-    text += "".join(re.findall(r"(?m)^\$ (.*\n)", page.read_text()))
-    return re.split(r"\n|&&|\|", re.sub(r"\\\n| #.*", " ", text))
+    lines = [line for _, commands in shell_snippets(page) for line in commands]
+    return [command for line in lines for command in re.split(r"&&|\|", line)]
 
 
 class Manual(unittest.TestCase):
@@ -136,6 +134,23 @@ class Manual(unittest.TestCase):
                         self.assertEqual(flags_in(match[2]) - known, set())
                         checked += 1
         self.assertGreater(checked, 0)
+
+    def test_there_are_no_cmake_snippets_but_those_that_tests_install_builds(self):
+        pages = [page.name for page in PAGES for _ in snippets(page, "cmake")]
+        self.assertEqual(pages, ["fortran.md", "install.md", "install.md"])
+
+    def test_the_guide_for_mpi_codes_includes_the_headers_that_it_needs(self):
+        source = fragments_as_c(ROOT / "docs/mpi-codes.md")
+        includes = "".join(re.findall(r"(?m)^#include <tessera/.*\n", source.removeprefix(GIVEN)))
+        source = source.replace("#include <tessera/tessera.h>\n", includes, 1)
+        self.run_command([*COMPILER, *FLAGS, "-fsyntax-only", "-xc", "-"], input=source)
+
+    def test_the_fortran_page_lists_just_the_calls_of_the_module(self):
+        exported = set(re.findall(r"\btess_\w+", (ROOT / "fortran/tessera.f90").read_text()))
+        sources = "".join(path.read_text() for path in ROOT.glob("fortran/*.f90"))
+        types = set(re.findall(r"(?m)^ *type\b(?! *\().* (tess_\w+)$", sources))
+        listed = set(re.findall(r"\btess_\w+", (ROOT / "docs/fortran.md").read_text()))
+        self.assertEqual(listed - types, exported - types)
 
     def test_the_trainer_has_just_the_flags_that_its_page_lists(self):
         page = (ROOT / "docs/tessera-gpt.md").read_text()

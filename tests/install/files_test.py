@@ -56,25 +56,34 @@ class Files(unittest.TestCase):
             for path in re.findall(r"\]\((?!http)([^)#]+)", page.read_text()):
                 self.assertTrue((page.parent / path).exists(), f"{page.name} links to {path}")
 
-    def configure_outside(self, wanted):
-        build = self.prefix.path.parent / f"outside-{wanted}"
+    def configure_outside(self, *options):
+        build = Path(tempfile.mkdtemp(dir=self.prefix.path.parent))
         places = "-S", HERE / "outside", "-B", build, f"-DCMAKE_PREFIX_PATH={self.prefix.path}"
-        run(os.environ["TESSERA_CMAKE"], *places, f"-DTESSERA_WANTED={wanted}")
+        run(os.environ["TESSERA_CMAKE"], *places, *options)
         return build
 
     def test_find_package_gives_a_target_that_runs_a_job(self):
-        [version] = self.prefix.pkg_config("--modversion")
-        build = self.configure_outside(version)
+        build = self.configure_outside()
         run(os.environ["TESSERA_CMAKE"], "--build", build)
         run(os.environ["TESSERA_MPIEXEC"], "-n", "3", build / "job", build / "tour.h5")
         run(self.prefix.path / "bin/tessera", "verify", build / "tour.h5")
 
-    def test_find_package_satisfies_a_project_written_for_the_first_release(self):
-        self.configure_outside("0.1")
+    def test_find_package_satisfies_a_project_written_for_this_release_or_the_first(self):
+        for version in {*self.prefix.pkg_config("--modversion"), "0.1"}:
+            self.configure_outside(f"-DTESSERA_WANTED={version}")
+
+    def test_fetch_content_takes_the_installation_if_it_is_asked_to(self):
+        """scripts/fetch_content.sh has it fetch and compile the library, which takes minutes."""
+        version = re.search(r"(\d+)\.(\d+)", run(os.environ["TESSERA_CMAKE"], "--version"))
+        if (int(version[1]), int(version[2])) < (3, 24):
+            self.skipTest("it needs CMake 3.24")
+        source = f"-DTESSERA_URL={self.prefix.path}/no-repository", "-DTESSERA_TAG=main"
+        build = self.configure_outside(*source, "-DFETCHCONTENT_TRY_FIND_PACKAGE_MODE=ALWAYS")
+        run(os.environ["TESSERA_CMAKE"], "--build", build)
 
     def test_find_package_refuses_a_later_version(self):
         with self.assertRaisesRegex(AssertionError, r'requested\s+version\s+"99"'):
-            self.configure_outside("99")
+            self.configure_outside("-DTESSERA_WANTED=99")
 
     def test_the_library_exports_what_the_headers_declare_and_nothing_else(self):
         symbols = run("nm", "--dynamic", "--defined-only", self.prefix.library)

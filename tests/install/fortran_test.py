@@ -18,6 +18,7 @@ if len(sys.argv) < 2:
 page = Path(os.environ["TESSERA_SOURCE"], "docs/fortran.md").read_text()
 program, reserve = re.findall(r"```fortran\n(.*?)```", page, re.S)
 [lines] = re.findall(r"```cmake\n(.*?)```", page, re.S)
+[compile_line] = re.findall(r"```sh\n(.*?)\n```", page, re.S)
 MODULE = """module particles
 use iso_fortran_env
 use tessera
@@ -38,7 +39,9 @@ with tempfile.TemporaryDirectory() as scratch:
     Path(scratch, "CMakeLists.txt").write_text(PROJECT + lines)
     environment = {**os.environ, "PKG_CONFIG_PATH": str(prefix.library.parent / "pkgconfig")}
     flags = shlex.split(run("pkg-config", "--cflags", "--libs", "tessera-fortran", env=environment))
-    run(sys.argv[1], "counter.f90", *flags, "-o", "counter", cwd=scratch)
+    # The prefix has a space in its name, so the line needs `eval`.
+    script = f'mpifort() {{ command "$0" "$@"; }}; eval "{compile_line}"'
+    run("bash", "-c", script, sys.argv[1], cwd=scratch, env=environment)
     Path(scratch, "untargeted.f90").write_text(program.replace(", target", ""))
     command = [sys.argv[1], "-fsyntax-only", "untargeted.f90", *flags]
     refused = subprocess.run(command, cwd=scratch, capture_output=True, text=True, timeout=60)
