@@ -9,9 +9,11 @@
 
 enum { LEAST_SEGMENT = 8 << 20, MOST_SPARE_SEGMENT = 256 << 20 };
 
-/* The block that came free last is likeliest to be in the cache. */
+/* Of blocks of one size, that with the fewest untouched bytes comes first, so that a steady loop
+ * touches no more. Among those, the block that came free last is likeliest to be in the cache. */
 static bool comes_before(const tess_pool_block *a, const tess_pool_block *b) {
-  return a->bytes != b->bytes ? a->bytes < b->bytes : a->turn > b->turn;
+  if (a->bytes != b->bytes) return a->bytes < b->bytes;
+  return a->fresh_bytes != b->fresh_bytes ? a->fresh_bytes < b->fresh_bytes : a->turn > b->turn;
 }
 
 static tess_pool_block **towards(tess_pool *pool, tess_pool_block *from,

@@ -104,6 +104,29 @@ TEST(each_byte_is_prepared_once_and_only_when_it_is_needed) {
   tess_pool_free(pool);
 }
 
+static int64_t prepared_bytes;
+
+static bool count_prepared(char *data, int64_t bytes) {
+  (void)data;
+  prepared_bytes += bytes;
+  return true;
+}
+
+/* Two segments of 8 MiB, one full and one barely used, come free in the order of their taking. */
+TEST(a_steady_loop_prepares_nothing_after_its_first_round) {
+  address_space space;
+  tess_pool *pool = pool_over(&space, INT64_MAX);
+  pool->source.prepare = count_prepared;
+  for (int round = 0; round < 3; round++) {
+    tess_pool_block *large = tess_pool_take(pool, 8 * MIB, true);
+    tess_pool_block *small = tess_pool_take(pool, MIB, true);
+    tess_pool_give(pool, large);
+    tess_pool_give(pool, small);
+    assert_int_equal(prepared_bytes, 9 * MIB);
+  }
+  tess_pool_free(pool);
+}
+
 TEST(when_memory_is_short_unused_segments_go_back_first) {
   address_space space;
   tess_pool *pool = pool_over(&space, 100 * MIB);
