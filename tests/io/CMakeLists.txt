@@ -11,6 +11,7 @@ tessera_test(io_blocks.sliced RANKS 3 COMMAND $<TARGET_FILE:test_io_blocks> "any
   ENVIRONMENT TESSERA_SCRATCH_BYTES=65536 TESSERA_CHECK=1)
 tessera_suite(io_many_entries SOURCES many_entries_test.c ${files} RANKS 2 LINK_RANKS 3)
 tessera_unit(io_index SOURCES index_test.c)
+tessera_unit(io_thread_pool SOURCES thread_pool_test.c)
 tessera_suite(io_round_trip SOURCES round_trip_test.c ${files}
   RANKS 1 4 MPI_RANKS 3 GPU_RANKS 1 3 LINK_RANKS 4)
 tessera_suite(io_restore SOURCES restore_test.c ${files} RANKS 1 3 GPU_RANKS 2 LINK_RANKS 3)

@@ -11,8 +11,8 @@
 enum { REQUESTS_AHEAD = 8 };
 
 /* With more, all the staged reads would end together, and the disk would idle during their moves.
- */
-enum { MOST_READERS = 4 };
+ * The pool's other threads meanwhile verify what they have read. */
+enum { READS_AT_ONCE = 4 };
 
 static tess_access access_to(const tess_file *file, const tess_entry *entry, tess_run run) {
   return (tess_access){file->descriptor, file->uncached, tess_run_bytes(entry, run),
@@ -59,17 +59,18 @@ static tess_status check_read(tess_file *file, const tess_entry *entry, tess_run
   return tess_fail(TESS_ERROR_DAMAGED, "a checksum fails: %s", tess_damage_text(&damage).text);
 }
 
-/* The run is read at once. If that fails where damage is being listed, each chunk is tried alone. A
- * format that does its own reading has no chunks to tell apart. */
-tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_run run, char *values,
-                               int64_t *damaged) {
+/* The run was read at once, which gave `whole`. If that failed where damage is being listed, each
+ * chunk is tried alone. A format that does its own reading has no chunks to tell apart. */
+static tess_status check_run(tess_file *file, const tess_request *request, tess_status whole,
+                             int64_t *damaged) {
+  const tess_entry *entry = request->entry;
+  const tess_run run = request->run;
   if (file->scattered && !file->scattered->is_verified) damaged = NULL; /* a copy may be sound */
   const int64_t step = file->format->read ? run.chunk_count : 1;
-  const tess_status whole = read_unchecked(file, entry, run, values);
   const bool retries = whole != TESS_OK && damaged && step < run.chunk_count;
   for (int64_t i = 0; i < run.chunk_count; i += step) {
     const tess_run part = {run.chunk + i, step};
-    char *place = values + i * TESS_CHUNK_BYTES;
+    char *place = request->data + i * TESS_CHUNK_BYTES;
     const tess_status read = retries ? read_unchecked(file, entry, part, place) : whole;
     const tess_status status = check_read(file, entry, part, place, read);
     if (status == TESS_OK) continue;
@@ -80,6 +81,12 @@ tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_ru
       damaged[entry->first_chunk + lost.chunk + k] = true;
   }
   return TESS_OK;
+}
+
+tess_status tess_file_read_run(tess_file *file, const tess_entry *entry, tess_run run, char *values,
+                               int64_t *damaged) {
+  const tess_status whole = read_unchecked(file, entry, run, values);
+  return check_run(file, &(tess_request){entry, run, values}, whole, damaged);
 }
 
 static void expect(const tess_file *file, const tess_request *request) {
@@ -96,7 +103,11 @@ static tess_status read_request(void *owner, tess_lane lane, int64_t index, char
   const tess_entry *entry = request->entry;
   if (index + REQUESTS_AHEAD < requests->count) expect(file, request + REQUESTS_AHEAD);
   if (request->data) {
-    return tess_file_read_run(file, entry, request->run, request->data, reading->damaged);
+    const tess_status whole = read_unchecked(file, entry, request->run, request->data);
+    /* Nothing reads ahead past the cache, so the disk would idle while the run is hashed. */
+    const tess_access access = access_to(file, entry, request->run);
+    if (tess_access_bypasses(&access)) tess_thread_pool_pass_turn();
+    return check_run(file, request, whole, reading->damaged);
   }
   for (int64_t chunk = request->run.chunk; chunk < request->run.chunk + request->run.chunk_count;
        chunk++) {
@@ -112,5 +123,7 @@ tess_status tess_reading_start(tess_reading *reading, tess_thread_pool **pool) {
   *pool = tess_thread_pool_create(read_request, reading);
   tess_thread_pool_offer(*pool, TESS_LANE_OWN, own);
   if (reading->file->format->read) return TESS_OK;
-  return tess_thread_pool_start(*pool, (int)tess_clamp(others, 0, MOST_READERS));
+  tess_thread_pool_limit_turns(*pool, READS_AT_ONCE);
+  const int most = reading->file->uncached >= 0 ? TESS_MOST_THREADS : READS_AT_ONCE;
+  return tess_thread_pool_start(*pool, (int)tess_clamp(others, 0, most));
 }

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -16,7 +17,7 @@ typedef struct worker {
   tess_thread_pool *pool;
   pthread_t thread;
   char *bounce;
-  bool busy;
+  bool busy, has_turn;
   tess_lane lane;
   int64_t index;
 } worker;
@@ -31,6 +32,9 @@ struct tess_thread_pool {
   pthread_cond_t work_offered, work_done;
   worker workers[TESS_MOST_THREADS]; /* without threads, the caller is the first */
   int64_t offered[TESS_LANES], taken[TESS_LANES];
+  int free_turns;         /* at the disk */
+  tess_lane awaited_lane; /* by the one caller that may wait, until so many are done: */
+  int64_t awaited;
   bool stops;
   tess_status status;
   char message[TESS_MESSAGE_BYTES];
@@ -45,6 +49,7 @@ tess_thread_pool *tess_thread_pool_create(tess_thread_pool_work *work, void *own
   tess_thread_pool *pool = TESS_NEW(tess_thread_pool, 1);
   pool->work = work;
   pool->owner = owner;
+  pool->free_turns = TESS_MOST_THREADS;
   pool->catches = tess_catcher() != NULL;
   for (int i = 0; i < TESS_MOST_THREADS; i++) pool->workers[i].pool = pool;
   pthread_mutex_init(&pool->lock, NULL);
@@ -98,6 +103,26 @@ static tess_status make_bounce(worker *self) {
   return TESS_OK;
 }
 
+static _Thread_local worker *this_worker; /* only in a pool's own threads */
+
+void tess_thread_pool_limit_turns(tess_thread_pool *pool, int turns) { pool->free_turns = turns; }
+
+static void give_turn_back(worker *self) {
+  self->pool->free_turns += self->has_turn;
+  self->has_turn = false;
+}
+
+/* The next thread may share this core, and its request must not wait for this one's hashing. */
+void tess_thread_pool_pass_turn(void) {
+  if (!this_worker) return;
+  tess_thread_pool *pool = this_worker->pool;
+  pthread_mutex_lock(&pool->lock);
+  give_turn_back(this_worker);
+  pthread_mutex_unlock(&pool->lock);
+  pthread_cond_signal(&pool->work_offered);
+  sched_yield();
+}
+
 static tess_status do_work(void *argument) {
   worker *self = argument;
   TESS_TRY(make_bounce(self));
@@ -110,28 +135,34 @@ static void work_once(worker *self, tess_lane lane) {
   self->lane = lane;
   self->index = pool->taken[lane]++;
   if (pool->status == TESS_OK) {
-    self->busy = true;
+    self->busy = self->has_turn = true;
+    pool->free_turns--;
     pthread_mutex_unlock(&pool->lock);
     const tess_status status =
         pool->catches ? tess_run_catching(do_work, self, NULL, NULL) : do_work(self);
     pthread_mutex_lock(&pool->lock);
     self->busy = false;
+    give_turn_back(self);
     if (status != TESS_OK && pool->status == TESS_OK) {
       pool->status = status;
       snprintf(pool->message, sizeof pool->message, "%s", tess_last_error());
     }
   }
-  pthread_cond_signal(&pool->work_done);
+  /* A caller that woke for nothing would take the core just before this thread's next request. */
+  if (lane == pool->awaited_lane && done_of(pool, lane) >= pool->awaited) {
+    pthread_cond_signal(&pool->work_done);
+  }
 }
 
 static void *run_thread(void *argument) {
   worker *self = argument;
   tess_thread_pool *pool = self->pool;
+  this_worker = self;
   LOCKED(pool);
   while (!pool->stops) {
     tess_lane lane = 0;
     while (lane < TESS_LANES && pool->taken[lane] == pool->offered[lane]) lane++;
-    if (lane < TESS_LANES) {
+    if (lane < TESS_LANES && pool->free_turns > 0) {
       work_once(self, lane);
     } else {
       pthread_cond_wait(&pool->work_offered, &pool->lock);
@@ -167,7 +198,9 @@ void tess_thread_pool_offer(tess_thread_pool *pool, tess_lane lane, int64_t coun
 
 void tess_thread_pool_await(tess_thread_pool *pool, tess_lane lane, int64_t count) {
   LOCKED(pool);
-  while (done_of(pool, lane) < tess_least(count, pool->offered[lane])) {
+  pool->awaited_lane = lane;
+  pool->awaited = tess_least(count, pool->offered[lane]);
+  while (done_of(pool, lane) < pool->awaited) {
     if (pool->threads > 0) {
       pthread_cond_wait(&pool->work_done, &pool->lock);
     } else {

@@ -25,6 +25,13 @@ typedef struct tess_thread_pool tess_thread_pool;
 tess_thread_pool *tess_thread_pool_create(tess_thread_pool_work *work, void *owner);
 tess_status tess_thread_pool_start(tess_thread_pool *pool, int threads);
 
+/* Work needs a turn at the disk to begin, and keeps it until it ends or passes it on. There is a
+ * turn for every thread, unless they are limited before the start. */
+void tess_thread_pool_limit_turns(tess_thread_pool *pool, int turns);
+
+/* For work that needs the disk no more. Outside a pool's threads it does nothing. */
+void tess_thread_pool_pass_turn(void);
+
 /* It waits for the work in hand, and no more. */
 void tess_thread_pool_free(tess_thread_pool *pool);
 TESS_DEFINE_AUTO(tess_thread_pool, tess_thread_pool_free)
@@ -32,7 +39,8 @@ TESS_DEFINE_AUTO(tess_thread_pool, tess_thread_pool_free)
 /* The first `count` of a lane may be worked on. */
 void tess_thread_pool_offer(tess_thread_pool *pool, tess_lane lane, int64_t count);
 
-/* Until the first `count` of a lane are done, or all of it that has been offered. */
+/* Until the first `count` of a lane are done, or all of it that has been offered. Only one thread
+ * may wait at a time. */
 void tess_thread_pool_await(tess_thread_pool *pool, tess_lane lane, int64_t count);
 
 /* The same, if there are no threads to get on with it meanwhile. */
