@@ -289,12 +289,21 @@ static void check_companion(const struct argp_state *state, const gpt_flag *flag
   if (strcmp(flag->name, "chat") == 0 && !flags->prompt) REFUSE(state, "--chat needs --prompt");
 }
 
+/* A run that takes no step needs no --data, if it has something else to do. */
+static void check_without_data(const struct argp_state *state) {
+  const gpt_flags *flags = state->input;
+  const bool has_other_work = gpt_has_prompt(flags) || flags->export_dir || flags->eval_data;
+  if (!has_other_work || flags->mask) REFUSE(state, "--data FILE is missing");
+  if (flags->steps > 0) {
+    REFUSE(state, "--data FILE is missing; to only sample, evaluate or export, give --steps 0");
+  }
+}
+
 static void finish(const struct argp_state *state) {
   gpt_flags *flags = state->input;
   gpt_architecture *model = &flags->model;
-  const bool only_samples = flags->steps == 0 && gpt_has_prompt(flags) && !flags->mask;
   if (flags->dry_run && flags->ranks == 0) REFUSE(state, "--dry-run needs --ranks N");
-  if (!flags->data && !only_samples && !flags->dry_run) REFUSE(state, "--data FILE is missing");
+  if (!flags->data && !flags->dry_run) check_without_data(state);
   if (flags->prompt && flags->prompt_tokens) {
     REFUSE(state, "--prompt and --prompt-tokens exclude each other");
   }

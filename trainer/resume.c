@@ -82,6 +82,12 @@ static tess_status check_flags(const gpt_flags *stored, const gpt_flags *given, 
   return TESS_OK;
 }
 
+tess_status gpt_check_resume(const gpt_job *job, const gpt_flags *stored) {
+  const tess_status status = check_flags(stored, &job->flags, job->step < job->flags.steps);
+  if (status == TESS_OK) return TESS_OK;
+  return tess_fail(status, "cannot resume from step %" PRId64 ": %s", job->step, tess_last_error());
+}
+
 static tess_status add_model(tess_state *state, const gpt_model *model) {
   for (int i = 0; i < model->parameter_count; i++) {
     char name[80];

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "export.h"
 #include "mesh.h"
@@ -88,13 +89,23 @@ static tess_status create_model(gpt_job *job, tess_mesh *mesh) {
   return TESS_OK;
 }
 
+/* Users also give --init a model's name on the Hub, or a checkpoint. */
+static tess_status explain_init(const gpt_flags *flags, tess_status status) {
+  const gpt_path config = gpt_path_of(flags->init, GPT_FILE_NAMES[GPT_CONFIG_FILE], "");
+  if (status == TESS_OK || access(config.text, F_OK) == 0) return status;
+  return tess_fail(status,
+                   "%s. --init takes a model's folder, as `hf download --local-dir` or --export "
+                   "writes it; a folder of checkpoints is given with --checkpoint-dir",
+                   tess_last_error());
+}
+
 /* A resume needs no --init, but one that is still there must not be of another model. The files in
  * a checkpoint are those that the run began with, so the folder only adds to them, and only while
  * its config is the same. */
 static tess_status read_init(gpt_job *job) {
   gpt_flags *flags = &job->flags;
   tess_array *bytes = gpt_read_file(job->ctx, flags->init, GPT_FILE_NAMES[GPT_CONFIG_FILE]);
-  if (!bytes && job->step == 0) return tess_last_status();
+  if (!bytes && job->step == 0) return explain_init(flags, tess_last_status());
   if (!bytes && !job->config) {
     gpt_warn(job->ctx,
              "%s. The checkpoint has no copy, so an export will lack the model's settings and its "
@@ -133,6 +144,9 @@ static tess_status choose_model(gpt_job *job) {
   gpt_flags *flags = &job->flags;
   gpt_flags stored = {0};
   if (flags->checkpoint_dir) TESS_TRY(gpt_peek(job, &stored));
+  if (flags->checkpoint_dir && job->step == 0 && !flags->data) {
+    return tess_fail(TESS_ERROR_MISMATCH, "\"%s\" has no checkpoint", flags->checkpoint_dir);
+  }
   if (job->step > 0) {
     const bool only_reads = job->step >= flags->steps && !flags->override;
     if (!gpt_inherit_flags(flags, &stored, GPT_MODEL) ||
@@ -142,9 +156,11 @@ static tess_status choose_model(gpt_job *job) {
     }
   }
   tess_array *stored_config = job->files.bytes[GPT_CONFIG_FILE];
-  if (stored_config) TESS_TRY(gpt_read_config(&stored, stored_config, &job->config));
+  gpt_flags of_config = stored;
+  if (stored_config) TESS_TRY(gpt_read_config(&of_config, stored_config, &job->config));
   if (flags->init) TESS_TRY(read_init(job));
-  return settle_model(flags, job->config);
+  TESS_TRY(settle_model(flags, job->config));
+  return job->step > 0 ? gpt_check_resume(job, &stored) : TESS_OK;
 }
 
 /* Only the manager knows whether any rank has a local folder. */
@@ -230,7 +246,7 @@ tess_status gpt_set_up(gpt_job *job) {
 }
 
 tess_status gpt_choose_dry_model(gpt_flags *flags, json_t **config) {
-  if (flags->init) TESS_TRY(gpt_read_config_in(flags, flags->init, config));
+  if (flags->init) TESS_TRY(explain_init(flags, gpt_read_config_in(flags, flags->init, config)));
   TESS_TRY(settle_model(flags, *config));
   return check_samples(flags);
 }

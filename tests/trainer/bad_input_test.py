@@ -3,7 +3,7 @@
 import os
 import unittest
 
-from job import JobTest
+from job import TINY, JobTest
 
 
 class BadInput(JobTest):
@@ -39,6 +39,7 @@ class BadInput(JobTest):
         self.assert_refused(64, '--parallel is "fdsp"', ranks=3, parallel="fdsp")
         self.assert_refused(64, "unrecognized option", ranks=3, bacth=4)
         self.assert_refused(64, "--data FILE is missing", ranks=None, data=None)
+        self.assert_refused(64, "give --steps 0", ranks=None, data=None, export="model")
         self.assert_refused(64, "--heads 3 does not divide --width 16", ranks=None, heads=3)
         self.assert_refused(64, "--keep needs --checkpoint-dir", ranks=None, keep=1)
         self.assert_refused(64, "is past --decay-steps 2", ranks=None, decay_steps=2)
@@ -70,11 +71,23 @@ class BadInput(JobTest):
         self.assert_refused(1, "another model, with --width 16 (not 32)", width=32, **flags)
         self.assert_refused(1, "--layers 2 (not 1)", layers=1, override=True, **flags)
         self.assert_refused(1, "--batch 5 (not 6), --seed 0 (not 1)", batch=6, seed=1, **flags)
+        # The default, which the user never typed, is too long for the model as well.
+        self.assert_refused(1, "trained with --seq 12 (not 128)", None, seq=None, **flags)
         self.assertEqual(self.contents(), before)
         os.truncate(self.folder / "steps/step-00000002.h5", 1000)
         before = self.contents()
         self.assert_refused(1, 'none of the checkpoints in "steps" loads', **flags)
         self.assertEqual(self.contents(), before)
+
+    def test_a_checkpoint_is_exported_without_data_and_a_mistyped_folder_spoils_no_export(self):
+        self.train(steps=2, checkpoint_dir="steps", export="first")
+        weights = (self.folder / "first/model.safetensors").read_bytes()
+        flags = {**dict.fromkeys(TINY), "data": None, "steps": 0, "export": "second"}
+        loss = self.evaluate(checkpoint_dir="steps", **flags)
+        self.assertEqual(loss, self.evaluate(init="first"))
+        self.assert_refused(1, '"stpes" has no checkpoint', None, checkpoint_dir="stpes", **flags)
+        self.assertEqual((self.folder / "second/model.safetensors").read_bytes(), weights)
+        self.assert_refused(1, "is given with --checkpoint-dir", None, init="steps")
 
     def test_a_run_that_blows_up_saves_nothing_more(self):
         result = self.run_job(
