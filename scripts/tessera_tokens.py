@@ -53,6 +53,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
     except UnicodeError as error:
         raise ValueError(
             f"{str(path)!r} is not UTF-8 text: {error}. "
+            "If it is compressed, unpack it. "
             "If it is UTF-16, UTF-32 or a code page, save it as UTF-8."
         ) from None
 
@@ -93,6 +94,10 @@ class Model:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.now = datetime.now()  # for a template that writes the date, as Llama 3.2's does
+        if not folder.is_dir():
+            raise ValueError(
+                f"{str(folder)!r} is not a folder; `hf download --local-dir` fetches a model"
+            )
         with blaming(repr(str(folder / "tokenizer.json"))):
             self.tokenizer = Tokenizer.from_buffer((folder / "tokenizer.json").read_bytes())
         self.tokenizer.no_truncation()
@@ -285,6 +290,8 @@ def mask_of(encoding: Encoding, spans: list[Span]) -> NDArray[np.bool_]:
 def npy_writer(path: Path, dtype: DTypeLike) -> Iterator[Callable[[ArrayLike], Any]]:
     """Gives a function that appends to a vector. The file is replaced only once it is whole, and a
     job that is running keeps the one that it has mapped."""
+    if not path.parent.is_dir():
+        raise ValueError(f"cannot write {str(path)!r}: there is no folder {str(path.parent)!r}")
     draft = path.with_suffix(".partial.npy")
     header = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": (0,)}
     write_header: Any = np.lib.format.write_array_header_1_0
@@ -313,6 +320,7 @@ class Packer:
     documents: int = 0
     tokens: int = 0
     counted: int = 0
+    chats: int = 0
     idle_chats: int = 0
 
     def end(self, *, is_chat: bool) -> int:
@@ -349,6 +357,7 @@ class Packer:
         mask[0] = False
         self.write([*encoding.ids, end], mask)
         self.documents += 1
+        self.chats += 1
         self.idle_chats += not mask.any()
 
     def add_file(self, path: Path) -> None:
@@ -384,6 +393,8 @@ def make(model: Model, flags: argparse.Namespace) -> None:
             packer.add_file(path)
         if packer.documents == 0:
             raise ValueError("the input has no text")
+    if packer.chats and not flags.mask:
+        warn("there is no --mask, so the model will learn the users' turns as well as its own")
     if flags.mask and packer.idle_chats:
         warn(
             f"no token counts in {packer.idle_chats} of the chats, for want of an assistant's turn"

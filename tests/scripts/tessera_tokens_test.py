@@ -2,6 +2,7 @@
 assistant's turns. The templates here have the habits of the families that they are named for."""
 
 import contextlib
+import gzip
 import io
 import json
 import os
@@ -220,6 +221,24 @@ class Tokens(unittest.TestCase):
         with self.assertRaisesRegex(SystemExit, "another file than the tokens"):
             self.make(good, "--mask", "./out.npy")
         self.assertEqual({path: path.read_bytes() for path in Path().glob("*.npy")}, before)
+
+    def test_a_first_users_mistakes_are_named(self):
+        def make(model, output):
+            with mock.patch("sys.argv", ["", "make", model, "in.jsonl", output]):
+                tessera_tokens.main()
+
+        Path("in.jsonl").write_bytes(lines({"text": "Hello"}))
+        with self.assertRaisesRegex(SystemExit, "'owner/model' is not a folder; `hf download"):
+            make("owner/model", "out.npy")
+        with self.assertRaisesRegex(SystemExit, "'run/out.npy': there is no folder 'run'"):
+            make(".", "run/out.npy")
+        make(".", "out.npy")
+        self.assertNotIn("no --mask", sys.stderr.getvalue())
+        Path("in.jsonl").write_bytes(lines({"messages": CHAT}))
+        make(".", "out.npy")
+        self.assertIn("no --mask", sys.stderr.getvalue())
+        with self.assertRaisesRegex(SystemExit, "If it is compressed, unpack it"):
+            self.make(gzip.compress(b"Hello"), name="in.jsonl.gz")
 
     def test_memory_does_not_grow_with_the_input(self):
         self.enterContext(mock.patch.object(tessera_tokens, "PIECE_CHARACTERS", 4096))
