@@ -5,7 +5,8 @@
 
 #include "comm/comm.h"
 
-enum { TESS_PROFILE_NAME_BYTES = 192 };
+/* A move's name has two shardings, and each spells out its mesh. */
+enum { TESS_PROFILE_NAME_BYTES = 512 };
 
 /* Row 0 is the whole run. A row comes after its parent, and its figures include its children's. */
 typedef struct tess_profile_row {

@@ -75,6 +75,13 @@ class Output(JobTest):
         self.assertEqual(self.train(3, help=True).stdout.count("Usage:"), 1)
         self.assertRegex(self.train(2, version=True).stdout, r"^tessera-gpt [\d.]+\n$")
 
+    def test_a_profile_names_each_move_in_full(self):
+        table = self.train(2, steps=1, environment={"TESSERA_PROFILE": "1"}).stderr
+        moves = [line for line in table.splitlines() if " from named(replica=" in line]
+        self.assertTrue(moves, table)
+        for line in moves:
+            self.assertRegex(line, r" to \w+\(.*\)$")
+
 
 if __name__ == "__main__":
     unittest.main()
