@@ -59,7 +59,10 @@ def save(
     leaves = list(_leaves(values))
     context = context or next((v.context for _, v in leaves if isinstance(v, Array)), None)
     if context is None:
-        raise ArgumentError("there is no Array to take a context from: pass `context`")
+        raise ArgumentError(
+            "there is no Array to take a context from: pass `context`, or make Arrays with "
+            "Context.array. For PyTorch's state dicts, call tessera.torch.save."
+        )
     with State(context) as state:
         with context.together():
             for name, value in leaves:

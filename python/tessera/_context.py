@@ -107,9 +107,9 @@ class Context:
             raise
         self._session.collective(_core.agree, self._pointer, None)
 
-    def all_gather(self, mine: bytes) -> list[bytes]:
+    def all_gather(self, data: bytes) -> list[bytes]:
         """Collective. Every rank's bytes, of any lengths, in rank order."""
-        return self._session.collective(self._links.all_gather, mine)
+        return self._session.collective(self._links.all_gather, data)
 
     def follow(self, stream: int) -> None:
         """Local. Tessera's later work waits for what a CUDA stream has been given so far."""

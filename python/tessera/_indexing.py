@@ -57,7 +57,7 @@ def _index(item: object, axis: int, extent: int) -> int:
     if is_mask_or_list or not isinstance(item, SupportsIndex):
         raise UnsupportedError(
             f"an index is made of integers, slices, ... and None, and not a {type(item).__name__}: "
-            "for a list of indices, use tessera.take"
+            "for a list of indices, use tessera.take on an Array, or numpy.take on a file's entry"
         )
     index = operator.index(item)
     if not -extent <= index < extent:

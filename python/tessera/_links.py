@@ -3,6 +3,7 @@
 import os
 import struct
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
 from datetime import timedelta
@@ -44,6 +45,7 @@ class TorchLink:
 
     # Gloo hands a collective to a thread of its own, which takes longer than a few messages do.
     _MOST_DIRECT_RANKS = 3
+    _PATIENCE_SECONDS = 60.0  # before a rank says that it is waiting for the others to connect
 
     def __init__(self, group: Any, timeout: float | None) -> None:
         self._torch, distributed = sys.modules["torch"], sys.modules["torch.distributed"]
@@ -53,11 +55,25 @@ class TorchLink:
         ranks = ",".join(str(distributed.get_global_rank(group, r)) for r in range(self.rank_count))
         store = distributed.distributed_c10d._get_default_store()
         serial = store.add(f"tessera/{ranks}/count/{self.rank}", 1)
-        self._gloo: Any = distributed.ProcessGroupGloo(
-            distributed.PrefixStore(f"tessera/{ranks}/{serial}", store),
-            self.rank,
-            self.rank_count,
-            timedelta(seconds=timeout) if timeout else timedelta(days=7),
+        reminder = threading.Timer(self._PATIENCE_SECONDS, self._warn_of_absent_ranks)
+        reminder.start()
+        try:
+            self._gloo: Any = distributed.ProcessGroupGloo(
+                distributed.PrefixStore(f"tessera/{ranks}/{serial}", store),
+                self.rank,
+                self.rank_count,
+                timedelta(seconds=timeout) if timeout else timedelta(days=7),
+            )
+        finally:
+            reminder.cancel()
+            reminder.join()
+
+    def _warn_of_absent_ranks(self) -> None:
+        warnings.warn(
+            f"rank {self.rank} is still waiting for all {self.rank_count} ranks of its group to "
+            'call Tessera. For a call that one rank makes alone, pass the group "self".',
+            RuntimeWarning,
+            stacklevel=1,
         )
 
     def hang_up(self) -> None:

@@ -1,6 +1,7 @@
 """What a save keeps for the next one, and how much the ranks tell each other."""
 
 import contextlib
+import time
 import weakref
 from unittest import mock
 
@@ -83,6 +84,25 @@ class RepeatedSaves(Case):
         self.assertIsNone(watched())
         with tessera.open(self.path()) as file:
             self.assertEqual(file["w"][...].tolist(), [1, 2, 3, 4])
+
+
+class Connecting(Case):
+    def test_a_rank_that_calls_alone_says_what_it_waits_for(self):
+        group, warned = self.stages[self.rank // 2].get_group(), self.path(f"{self.rank // 2}")
+
+        def warn(text, *_, **__):
+            if self.rank % 2 == 0:
+                warned.write_text(text)
+
+        deadline = time.monotonic() + 60
+        while self.rank % 2 and not warned.exists() and time.monotonic() < deadline:
+            time.sleep(0.01)
+        with (
+            mock.patch.object(TorchLink, "_PATIENCE_SECONDS", 0),
+            mock.patch("warnings.warn", warn),
+        ):
+            tessera.init(group, background_link=False).close()
+        self.assertIn("rank 0 is still waiting for all 2 ranks", warned.read_text())
 
 
 class Exchanges(Case):

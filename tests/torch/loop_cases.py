@@ -32,7 +32,7 @@ class Managers(Case):
     def test_a_state_that_lacks_a_key_is_refused_and_the_folder_kept(self):
         with tt.Manager(self.state(1), self.path("steps"), background=False) as run:
             run.save(1)
-        with self.assertRaisesRegex(tessera.MismatchError, "has 'seen'"):
+        with self.assertRaisesRegex(tessera.MismatchError, "has 'seen'.*whole checkpoint"):
             tt.Manager({"w": torch.zeros(9, 7)}, self.path("steps"))
         self.assertEqual(self.steps(), [1])
 
@@ -56,6 +56,12 @@ class Managers(Case):
         self.assertEqual((resumed[0], straight[0]), (2, 0))
         self.assert_same(resumed[1], straight[1])
         self.assert_same(resumed[2], straight[2])
+
+    def test_an_optimizers_dict_is_refused_since_it_would_be_saved_stale(self):
+        optimizer = torch.optim.Adam([torch.ones(2, requires_grad=True)])
+        part = optimizer.state_dict() if self.rank == 1 else optimizer
+        with self.assertRaisesRegex(tessera.ArgumentError, "'adam/param_groups' is from an opt"):
+            tt.Manager({"adam": part}, self.path("steps"))
 
     def test_frequent_failures_make_saves_frequent(self):
         for seconds, saved in (1e12, []), (1e-9, [1, 2]):

@@ -6,13 +6,15 @@ import math
 import os
 import pathlib
 import random
+import warnings
 
 import h5py
 import numpy
 import tessera
 import tessera.torch as tt
 import torch
-from ranks import Case, numbers
+from ranks import Case, numbers, placed
+from torch.distributed.tensor import Shard
 
 Pair = collections.namedtuple("Pair", "tensor count")
 
@@ -136,10 +138,58 @@ class Values(Case):
         optimizer = torch.optim.Adam([weight])
         optimizer.step()
         tt.save({"optimizer": optimizer}, self.path())
-        with self.assertRaisesRegex(tessera.MismatchError, "optimizer/state/0/exp_avg"):
+        with self.assertRaisesRegex(tessera.MismatchError, "state/0/exp_avg.*optimizer itself"):
             tt.load({"optimizer": torch.optim.Adam([weight]).state_dict()}, self.path())
         tt.load({"optimizer": (new := torch.optim.Adam([weight]))}, self.path())
         torch.testing.assert_close(new.state[weight], optimizer.state[weight], rtol=0, atol=0)
+
+    def test_a_load_that_matches_no_key_is_refused_even_if_it_is_not_strict(self):
+        tt.save({"model": {"module.w": numbers(2), "module.v": numbers(2)}}, self.path())
+        for strict in True, False:
+            state = {"model": {"w": torch.zeros(2)}} if self.rank == 1 else {}
+            with self.assertRaisesRegex(tessera.MismatchError, "is 'model/module.w'. DDP adds"):
+                tt.load(state, self.path(), strict=strict)
+        key = "module.w" if self.rank == 1 else "w"
+        tt.load({"model": (state := {key: torch.zeros(2)})}, self.path(), strict=False)
+        self.assert_same(state[key], numbers(2) * (self.rank == 1))
+
+    def test_a_mismatch_gives_only_the_advice_that_fits_it(self):
+        tt.save({"w": numbers(2), "v": numbers(2)}, self.path())
+        for state, ending in [
+            ({"w": numbers(2)}, "strict=False to leave them unread.$"),
+            ({"w": numbers(2).half(), "v": numbers(2)}, "cast=True to convert dtypes.$"),
+            ({"w": numbers(3), "v": numbers(2)}, r"not f32 \[3\]$"),
+        ]:
+            with self.assertRaisesRegex(tessera.MismatchError, ending):
+                tt.load(state, self.path())
+
+    def test_ranks_must_agree_on_the_path_and_the_step_unless_each_saves_alone(self):
+        own = self.path(f"rank-{self.rank}.h5")
+        with self.assertRaisesRegex(tessera.ArgumentError, "rank 1 rank-1.h5 at step 0"):
+            tt.save({"n": 1}, own)
+        with self.assertRaisesRegex(tessera.ArgumentError, "rank 3 file.h5 at step 1"):
+            tt.async_save({"n": 1}, self.path(), step=self.rank // 3)
+        if self.rank == 2:
+            tt.save({"n": 2}, own, group="self")
+            tt.load(state := {"n": 0}, own, group="self")
+            self.assertEqual(state, {"n": 2})
+            with self.assertRaisesRegex(tessera.ArgumentError, '"w"'):
+                tt.save({"w": placed(numbers(8), self.line, Shard(0))}, own, group="self")
+
+    def test_a_saves_dtype_is_a_float_and_may_be_a_name(self):
+        tt.save({"w": numbers(2)}, self.path(), dtype="bfloat16")
+        tt.load(state := {"w": torch.zeros(2, dtype=torch.bfloat16)}, self.path())
+        self.assert_same(state["w"], numbers(2).bfloat16())
+        with self.assertRaisesRegex(tessera.ArgumentError, "cannot be torch.int8"):
+            tt.save({"w": numbers(2)}, self.path(), dtype=torch.int8)
+
+    def test_an_export_under_a_wrappers_names_gives_a_warning(self):
+        for key, warns in ("module.w", 1), ("layers.0._orig_mod.w", 1), ("submodule.w", 0):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                tt.save({key: numbers(2)}, self.path("model.safetensors"))
+            found = [each.filename for each in caught if repr(key) in str(each.message)]
+            self.assertEqual(found, [__file__] * warns * (self.rank == 0))
 
     def test_a_flipped_bit_raises_on_all_and_leaves_the_values(self):
         tt.save({"w": numbers(50), "n": 1}, self.path())

@@ -2,19 +2,21 @@
 
 import os
 import warnings
+from collections.abc import Iterable
 from concurrent.futures import Future
+from operator import index
 from typing import Any, TypeAlias
 
 import torch
-from torch.distributed import ProcessGroup
 from torch.distributed.tensor import DTensor
 
+from .. import _dtypes
 from .._errors import ArgumentError, Error
 from .._file import open as open_file
 from . import _shards, _values
-from ._job import Job, any_on_gpu, job_of
+from ._job import Group, Job, any_on_gpu, job_of
 from ._loading import Loading
-from ._names import VALUE_ENDING, dotted, listed, name_of
+from ._names import VALUE_ENDING, dotted, listed, name_of, wrapper_advice
 from ._replicas import Holding, digest_of, find_differing
 from ._shards import Block, Shards
 from ._tree import Leaf, Tree
@@ -62,6 +64,22 @@ def _name_leaves(tree: Tree, tensors_only: bool) -> dict[str, Leaf]:
     return leaves
 
 
+def _warn_of_wrappers(names: Iterable[str]) -> None:
+    if name := next(filter(wrapper_advice, names), None):
+        warnings.warn(
+            f"other programs will not know the weight {name!r}.{wrapper_advice(name)}",
+            RuntimeWarning,
+            stacklevel=5,
+        )
+
+
+def _float_dtype(given: torch.dtype | str) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, _dtypes.dtype(given))
+    if not dtype.is_floating_point:
+        raise ArgumentError(f"`dtype` is for floating-point tensors, and cannot be {dtype}")
+    return dtype
+
+
 def _cast(shards: Shards, dtype: torch.dtype) -> Shards:
     if not shards.dtype.is_floating_point:
         return shards
@@ -74,12 +92,15 @@ def entries_to_save(
     state: Any,
     *,
     tensors_only: bool = False,
-    dtype: torch.dtype | None = None,
+    dtype: torch.dtype | str | None = None,
     allow_pickle: bool = False,
 ) -> tuple[dict[str, Shards], bool]:
     """Collective. What this rank has to write, by its name in the file, and if any uses a GPU."""
     with job.host.together():
         leaves = _name_leaves(Tree(state, job.rank, job.rank_count), tensors_only)
+        floats = None if dtype is None else _float_dtype(dtype)
+        if tensors_only and job.rank == 0:
+            _warn_of_wrappers(leaves)
     # Reductions wait until no rank can have failed, and every rank takes them in one order.
     for name in sorted(name for name, leaf in leaves.items() if _shards.is_partial(leaf.item)):
         leaves[name] = leaves[name]._replace(item=_shards.reduced(leaves[name].item))
@@ -95,7 +116,7 @@ def entries_to_save(
                 entries[name] = _value_in_old_place(job, label, item, allow_pickle)
             else:
                 shards = _shards.shards_of(name, item)
-                entries[name] = _cast(shards, dtype) if dtype else shards
+                entries[name] = _cast(shards, floats) if floats else shards
             if not per_rank and not _shards.lists_its_shards(item):
                 shared[name] = Holding(entries[name], item if isinstance(item, DTensor) else None)
         return bytes([any_on_gpu(entries.values())]) + digest_of(shared)
@@ -117,9 +138,30 @@ def entries_to_save(
                     f"the ranks differ on {listed(differing)}, and only the first rank's is "
                     "saved. To save each rank's own, wrap it in tessera.torch.PerRank.",
                     RuntimeWarning,
-                    stacklevel=3,
+                    stacklevel=4,
                 )
     return entries, any(each[0] for each in described)
+
+
+def _entries_for_file(
+    job: Job,
+    state: Any,
+    path: PathLike,
+    step: int,
+    dtype: torch.dtype | str | None,
+    allow_pickle: bool,
+) -> tuple[dict[str, Shards], bool]:
+    """Collective. `entries_to_save`, once the ranks are known to mean the same file."""
+    given = job.gather(lambda: os.fsencode(f"{os.path.basename(path)} at step {index(step)}"))
+    if other := next((rank for rank, each in enumerate(given) if each != given[0]), None):
+        raise ArgumentError(
+            f"rank 0 saves {os.fsdecode(given[0])}, and rank {other} {os.fsdecode(given[other])}. "
+            "The ranks write one file together, so give them all the same path and step."
+        )
+    tensors_only = holds_only_tensors(path)
+    return entries_to_save(
+        job, state, tensors_only=tensors_only, dtype=dtype, allow_pickle=allow_pickle
+    )
 
 
 def save(
@@ -127,10 +169,10 @@ def save(
     path: PathLike,
     *,
     step: int = 0,
-    dtype: torch.dtype | None = None,
+    dtype: torch.dtype | str | None = None,
     shard_bytes: int = 0,
     allow_pickle: bool = False,
-    group: ProcessGroup | None = None,
+    group: Group = None,
 ) -> None:
     """Collective. Saves a nested state dict as one file, which is durable when this returns.
 
@@ -140,15 +182,10 @@ def save(
     A path that ends in ".safetensors" or ".json" is written as Hugging Face's weights, the second
     as an index over files of at most `shard_bytes`. Floating-point tensors are cast to `dtype`,
     if it is given. With `allow_pickle`, a value of any other type than the plain ones is pickled.
+    `group` is a process group, or "self" for a call that this rank makes alone.
     """
     with job_of(group).turn() as job:
-        entries, gpus = entries_to_save(
-            job,
-            state,
-            tensors_only=holds_only_tensors(path),
-            dtype=dtype,
-            allow_pickle=allow_pickle,
-        )
+        entries, gpus = _entries_for_file(job, state, path, step, dtype, allow_pickle)
         with job.state_to_save(entries, job.context_on(gpus)) as blocks:
             blocks.save(path, step=step, shard_bytes=shard_bytes)
 
@@ -158,9 +195,9 @@ def async_save(
     path: PathLike,
     *,
     step: int = 0,
-    dtype: torch.dtype | None = None,
+    dtype: torch.dtype | str | None = None,
     allow_pickle: bool = False,
-    group: ProcessGroup | None = None,
+    group: Group = None,
 ) -> Future[None]:
     """Collective. Copies the state and returns, while a thread saves the copy.
 
@@ -173,13 +210,7 @@ def async_save(
     thread, and must not call Tessera. An index cannot be saved in this way.
     """
     with job_of(group).turn() as job:
-        entries, gpus = entries_to_save(
-            job,
-            state,
-            tensors_only=holds_only_tensors(path),
-            dtype=dtype,
-            allow_pickle=allow_pickle,
-        )
+        entries, gpus = _entries_for_file(job, state, path, step, dtype, allow_pickle)
         future: Future[None] = Future()
         future.set_running_or_notify_cancel()
 
@@ -202,7 +233,7 @@ def load(
     strict: bool = True,
     cast: bool = False,
     allow_pickle: bool = False,
-    group: ProcessGroup | None = None,
+    group: Group = None,
 ) -> int:
     """Collective. Fills a nested state dict from a file, and gives the step that was saved.
 
@@ -212,8 +243,9 @@ def load(
     Tensors are filled in place, whatever ranks and placements saved them. Other values are
     replaced in their containers, and stateful objects are given their dicts. The state may leave
     out top-level keys of the file. Any other difference in the keys is a MismatchError, unless
-    `strict` is False, and so is one in a shape, or without `cast` in a dtype. A mismatch leaves
-    the state as it was. No code from the file is run, unless `allow_pickle` is set.
+    `strict` is False, and so is one in a shape, or without `cast` in a dtype. Even without
+    `strict`, some key must match. A mismatch leaves the state as it was. No code from the file is
+    run, unless `allow_pickle` is set.
     """
     with job_of(group).turn() as job:
         loading = Loading(job, state, "named" if strict else "none", cast, allow_pickle)

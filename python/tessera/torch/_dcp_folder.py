@@ -10,13 +10,12 @@ import tempfile
 from typing import Any
 
 import torch
-from torch.distributed import ProcessGroup
 from torch.distributed.checkpoint import filesystem
 from torch.distributed.checkpoint import metadata as described
 
 from .._errors import ArgumentError, DamagedError, NotFoundError, UnsupportedError
 from ._checkpoint import PathLike, holds_only_tensors, value_entry
-from ._job import job_of
+from ._job import Group, job_of
 from ._names import VALUE_ENDING, name_of
 from ._shards import Block, Shards
 
@@ -165,7 +164,7 @@ def import_dcp(
     *,
     step: int = 0,
     allow_pickle: bool = False,
-    group: ProcessGroup | None = None,
+    group: Group = None,
 ) -> None:
     """Collective. Converts a DCP folder into one file, with no model and on any number of ranks.
 

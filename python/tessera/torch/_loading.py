@@ -1,17 +1,18 @@
 """Matching a nested state dict with a file's entries, and filling it from them."""
 
-from collections.abc import Hashable, Mapping
+import os
+from collections.abc import Container, Hashable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor
 
-from .._errors import MismatchError
+from .._errors import ArgumentError, MismatchError
 from .._file import Entry, File
 from . import _shards, _values
 from ._job import Job, any_on_gpu
 from ._moments import Moments, new_tensor
-from ._names import VALUE_ENDING, Path, dotted, listed, name_of
+from ._names import VALUE_ENDING, Path, dotted, listed, name_of, wrapper_advice
 from ._shards import Shards, Target
 from ._tree import Leaf, Tree
 
@@ -24,10 +25,25 @@ def _identity(tensor: torch.Tensor) -> Hashable:
     return local.untyped_storage()._cdata, local.storage_offset(), local.stride(), tensor.shape
 
 
+def _has_other_dtypes(file: File, entries: Mapping[str, Shards]) -> bool:
+    return any(
+        not file[name].obstacle and getattr(torch, file[name].dtype) != shards.dtype
+        for name, shards in entries.items()
+    )
+
+
 class _Listing(NamedTuple):
     label: str  # what messages call the file
     entries: dict[str, Entry]
     is_flat: bool  # its names are keys joined by dots
+
+
+def _likeness(file: _Listing, lacking: str, found: Container[str]) -> str:
+    """Sentences for a message, on the unread name that ends most like the lacking one."""
+    wanted = lacking.removesuffix(VALUE_ENDING)
+    unread = (name.removesuffix(VALUE_ENDING) for name in file.entries if name not in found)
+    like = max(unread, key=lambda n: len(os.path.commonprefix([n[::-1], wanted[::-1]])), default="")
+    return f" Among its names is {like!r}.{wrapper_advice(like, wanted)}" if like else ""
 
 
 class Loading:
@@ -48,6 +64,8 @@ class Loading:
         self._kept: list[Path] = []
         with job.host.together():
             self._tree = Tree(state, job.rank, job.rank_count)
+            if matched == "all":
+                self._refuse_optimizer_dicts()
             self._targets = self._find_targets()
             self._moments = [
                 Moments(path, item, its_dict)
@@ -60,6 +78,18 @@ class Loading:
         )
         self.context = job.context_for(on_gpu)
         job.follow_torch(self.context)
+
+    def _refuse_optimizer_dicts(self) -> None:
+        """A manager would save such a dict as it was taken: with old rates, or with no moments."""
+        for path in (leaf.path for leaf in self._tree.leaves):
+            if path[-3:] == ("param_groups", 0, "params") and not any(
+                path[:length] in self._tree.stateful for length in range(len(path))
+            ):
+                raise ArgumentError(
+                    f"{name_of(path[:-2])!r} is from an optimizer's dict, which goes out of date "
+                    "as the job trains. Give a manager the optimizer itself, or an object whose "
+                    "state_dict and load_state_dict call get_state_dict and set_state_dict."
+                )
 
     def _find_targets(self) -> dict[Path, Target]:
         return {
@@ -101,11 +131,11 @@ class Loading:
                 if leaf.path not in self._targets or _identity(leaf.item) not in filled
             ]
             if lacking:
-                per_rank = any(missing[name].per_rank for name in lacking)
-                hint = ". A PerRank loads on as many ranks as saved it, or may be `optional`."
-                raise MismatchError(
-                    f"{file.label} lacks {listed(lacking)}{hint if per_rank else ''}"
-                )
+                if any(missing[name].per_rank for name in lacking):
+                    advice = " A PerRank loads on as many ranks as saved it, or may be `optional`."
+                else:
+                    advice = _likeness(file, lacking[0], found)
+                raise MismatchError(f"{file.label} lacks {listed(lacking)}.{advice}")
         return found
 
     def _check_nothing_is_left(
@@ -129,15 +159,42 @@ class Loading:
         totals = zip(file.entries, self._job.sum(marks), strict=True)
         if left := [name for name, total in totals if 0 < total < 1 << 32]:
             raise MismatchError(
-                f"{file.label} has {listed(left)}, which the state lacks. `load` with strict=False "
-                "leaves them unread. A new optimizer's dict has no moments to fill: put the "
-                "optimizer itself in the state, or get its dict from "
-                "torch.distributed.checkpoint.state_dict.get_state_dict, which makes them."
+                f"{file.label} has {listed(left)}, which the state lacks. {self._advice(left)}"
             )
+
+    def _advice(self, left: list[str]) -> str:
+        """What to do about entries that the state lacks."""
+        if all("state" in name.split("/")[-3:-2] for name in left):
+            return (
+                "If they are an optimizer's moments, load them in the way that they were saved: "
+                "with the optimizer itself in the state if its parameters have numbers, or with "
+                "torch.distributed.checkpoint.state_dict.get_state_dict if they have names."
+            )
+        if self._matched == "all":
+            return "A manager resumes a whole checkpoint. To read part of one, call `load`."
+        return "Pass strict=False to leave them unread."
+
+    def _check_something_is_read(
+        self, file: _Listing, leaves: list[Leaf], found: dict[str, Leaf]
+    ) -> None:
+        """Collective. A load that is not strict may skip some keys, but not all."""
+        if self._job.sum([len(found)])[0] == 0:
+            with self._job.host.together():
+                if leaves:
+                    name = (dotted if file.is_flat else name_of)(leaves[0].path)
+                    raise MismatchError(
+                        f"{file.label} has none of the state's keys, such as {name!r}, so nothing "
+                        f"would be loaded.{_likeness(file, name, found)}"
+                    )
 
     def _restore(self, file: File, entries: dict[str, Shards]) -> None:
         with self._job.state_of(entries, self.context) as blocks:
-            blocks.restore(file, cast=self._cast)
+            try:
+                blocks.restore(file, cast=self._cast)
+            except MismatchError as error:
+                if self._matched != "all" and not self._cast and _has_other_dtypes(file, entries):
+                    raise MismatchError(f"{error}. Pass cast=True to convert dtypes.") from None
+                raise
 
     def _value(self, name: str, old: Any, read: torch.Tensor) -> Any:
         if name.endswith(VALUE_ENDING):
@@ -154,7 +211,8 @@ class Loading:
             listing = _Listing(label, entries, file.format.startswith("safetensors"))
             self._make_moments(entries)
             kept = self._kept_parts(entries)
-            found = self._match(listing, self._tree.leaves_outside(kept))
+            leaves = self._tree.leaves_outside(kept)
+            found = self._match(listing, leaves)
             targets = {
                 n: self._targets[at.path] for n, at in found.items() if at.path in self._targets
             }
@@ -163,7 +221,9 @@ class Loading:
                 for name, leaf in found.items()
                 if not isinstance(leaf.item, torch.Tensor)
             }
-        if self._matched != "none":
+        if self._matched == "none":
+            self._check_something_is_read(listing, leaves, found)
+        else:
             self._check_nothing_is_left(listing, found, kept)
         values = []
         if any(self._job.host.all_gather(b"values" if read else b"")):

@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, Self
 
-from torch.distributed import ProcessGroup
-
 from .. import _manager
 from .._state import State
 from ._checkpoint import PathLike, entries_to_save
-from ._job import job_of
+from ._job import Group, job_of
 from ._loading import Loading
 
 
@@ -59,7 +57,7 @@ class Manager:
         catch_signals: bool = True,
         time_limit: float = 0,
         allow_pickle: bool = False,
-        group: ProcessGroup | None = None,
+        group: Group = None,
     ) -> None:
         if catch_signals:
             _manager.catch_stop_signals()

@@ -16,6 +16,7 @@ VALUE_ENDING = ".json"
 _NAMES_SHOWN = 8
 _EMPTY_KEY = "%"
 _MISREAD = re.compile(r"[%/\0\ud800-\udfff]|\A\[|\A\.(?=\.?\Z)|\.(?=json\Z)|\A_(?=tessera\Z)")
+_WRAPPED = re.compile(r"(\A|/)module\.|(\A|[./])_orig_mod\.")
 _POSITION = re.compile(r"\[([0-9]+)\]")
 
 
@@ -44,6 +45,16 @@ def path_of(name: str) -> Path:
 def dotted(path: Path) -> str:
     """The name that a module gives a parameter, which safetensors files and DCP use."""
     return ".".join(map(str, path))
+
+
+def wrapper_advice(*names: str) -> str:
+    """Sentences for a message, if one of the names has the prefix of a model's wrapper."""
+    if not any(map(_WRAPPED.search, names)):
+        return ""
+    return (
+        " DDP adds 'module.' to a model's keys, and torch.compile adds '_orig_mod.'. "
+        "torch.distributed.checkpoint.state_dict.get_model_state_dict gives them without either."
+    )
 
 
 def listed(names: Iterable[str]) -> str:

@@ -3,12 +3,11 @@
 from typing import Any, Self
 
 import torch
-from torch.distributed import ProcessGroup
 
 from .. import _state
 from .._errors import ArgumentError
 from . import _shards
-from ._job import Job, any_on_gpu, job_of
+from ._job import Group, Job, any_on_gpu, job_of
 from ._names import name_of
 from ._tree import Tree
 
@@ -51,7 +50,7 @@ class Transfer:
         *,
         cast: bool = False,
         strict: bool = True,
-        group: ProcessGroup | None = None,
+        group: Group = None,
     ) -> None:
         self._job = job_of(group, "transfer")
         with self._job.turn() as job:
