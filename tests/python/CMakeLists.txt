@@ -18,6 +18,8 @@ endforeach()
 tessera_test(python.files COMMAND ${python} ${here}/files_test.py ENVIRONMENT ${path} LABELS python)
 tessera_test(python.names COMMAND ${python} ${here}/names_test.py ENVIRONMENT ${path} LABELS python)
 tessera_test(python.guest COMMAND ${python} ${here}/guest_test.py ENVIRONMENT ${path} LABELS python)
+tessera_test(python.snippets COMMAND ${python} ${here}/snippets_test.py
+  ENVIRONMENT ${path}:${PROJECT_SOURCE_DIR}/tests/docs LABELS python)
 tessera_test(python.dlpack COMMAND ${python} ${here}/dlpack_test.py Host
   ENVIRONMENT ${path} LABELS python)
 tessera_test(python.gloo COMMAND ${python} ${here}/framework_test.py torch

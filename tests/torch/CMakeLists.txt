@@ -1,6 +1,7 @@
 if(TARGET tessera_python)
   foreach(name state example adapter)
-    tessera_test(torch.${name} LABELS torch ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python
+    tessera_test(torch.${name} LABELS torch
+      ENVIRONMENT PYTHONPATH=${PROJECT_BINARY_DIR}/python:${PROJECT_SOURCE_DIR}/tests/docs
       COMMAND ${TESSERA_TORCH_PYTHON} -B ${CMAKE_CURRENT_SOURCE_DIR}/${name}_test.py)
   endforeach()
   foreach(device cpu cuda)

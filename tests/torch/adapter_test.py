@@ -1,5 +1,6 @@
 """The adapters under Lightning and accelerate themselves: a resumed run ends as an unbroken one."""
 
+import functools
 import os
 import sys
 
@@ -13,6 +14,7 @@ import pytorch_lightning
 import tessera.torch as tt
 import torch
 from ranks import Case, numbers
+from snippet import run_snippet
 from tessera.torch.accelerate import Prepared
 from tessera.torch.lightning import CheckpointIO
 from torch import nn
@@ -61,6 +63,8 @@ class Adapters(Case):
         unbroken = train(*first)
         tt.load(Prepared((second := start(10))[0]), self.path())
         self.assert_same(train(*second), unbroken)
+        run_snippet("pytorch.md", "accelerate", self.path(""), tt=tt, accelerator=second[0])
+        self.assertTrue(self.path("step-100.h5").exists())
 
     def test_lightning(self):
         def fit(seed, epochs, **options):
@@ -89,6 +93,20 @@ class Adapters(Case):
             resumed = fit(1, 4, ckpt_path=path)[0]
             for name, tensor in fit(0, 4)[0].items():
                 self.assert_same(resumed[name], tensor)
+            os.rename(path, self.path("last.ckpt"))
+            given = {
+                "model": Regression(1),
+                "loader": torch.utils.data.DataLoader(numbers(4, 3).sin(), 4),
+            }
+            given["Trainer"] = functools.partial(
+                pytorch_lightning.Trainer,
+                accelerator="cpu",
+                logger=False,
+                enable_progress_bar=False,
+            )
+            run_snippet("pytorch.md", "lightning", self.path(""), **given)
+            for name, tensor in resumed.items():
+                self.assert_same(given["model"].state_dict()[name], tensor)
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ import h5py
 import tokenizers
 import torch
 import transformers
+from snippet import run_snippet
 
 SCRIPT = Path(__file__).parents[2] / "examples/torch/fine_tune.py"
 RECORDER = Path(__file__).with_name("record_example.py")
@@ -37,7 +38,9 @@ def make_tiny_model(folder):
     transformers.LlamaForCausalLM(config).save_pretrained(folder)
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(11)}, "0"))
     words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    transformers.PreTrainedTokenizerFast(
+        tokenizer_object=words, chat_template="{{ messages[0].content }}"
+    ).save_pretrained(folder)
     return folder
 
 
@@ -87,6 +90,8 @@ class Example(unittest.TestCase):
             self.assertFalse(
                 torch.equal(torch.from_numpy(file["model/lm_head.weight"][()]), before)
             )
+        (self.root / "run/model").symlink_to("export")
+        run_snippet("fine-tuning.md", "pipeline", self.root)
 
 
 if __name__ == "__main__":
