@@ -33,10 +33,6 @@ bool tess_array_stays_local(const tess_array *array, const tess_sharding *shardi
   return array->sharding == sharding || plan_for(array, sharding)->pattern <= TESS_PATTERN_LOCAL;
 }
 
-bool tess_array_move_relays(const tess_array *array, const tess_sharding *sharding) {
-  return plan_for(array, sharding)->in_two_levels != NULL;
-}
-
 tess_status tess_array_forbid_move(const tess_array *array, const tess_sharding *sharding) {
   TESS_AUTO_FREE char *from = tess_sharding_describe(array->sharding);
   TESS_AUTO_FREE char *to = tess_sharding_describe(sharding);

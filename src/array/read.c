@@ -58,6 +58,23 @@ tess_status tess_array_tile_mutable(tess_array *array, tess_tile *tile) {
 
 tess_array *tess_array_share(tess_array *array) { return array ? tess_array_alias(array) : NULL; }
 
+/* Collective. Gathers straight into the caller's memory. A rank that gives none, or none that
+ * kernels can write, puts a buffer of the pool in its place. */
+static tess_array *gather_into(void *values, tess_array *array, const tess_sharding *replicated) {
+  tess_context *ctx = tess_context_of(array);
+  tess_array *whole;
+  if (values && (uintptr_t)values % tess_dtype_size(array->dtype) == 0) {
+    whole = tess_array_without_buffer(ctx, array->dtype, array->shape, replicated);
+    whole->buffer = tess_buffer_wrap(ctx->device, TESS_SPACE_DEVICE, values);
+    whole->data = values;
+  } else {
+    whole = tess_array_create(ctx, array->dtype, array->shape, replicated);
+  }
+  whole->wrapped = true;
+  tess_array_move_into(whole, array);
+  return whole;
+}
+
 /* Collective. A rank that has nowhere to put the values still sends the others its own. */
 static void download(tess_array *array, void *values) {
   tess_context *ctx = tess_context_of(array);
@@ -66,19 +83,9 @@ static void download(tess_array *array, void *values) {
   const tess_sharding *replicated =
       tess_sharding_in_scope(ctx, &(tess_spec){.mesh = ctx->all_ranks});
   const int64_t size = tess_dtype_size(array->dtype);
-  /* Other ranks may give no memory, so all take the target to be in the pool, and none may read it.
-   */
-  const bool receives_in_place = values && !ctx->device->backend && (uintptr_t)values % size == 0 &&
-                                 !tess_array_move_relays(array, replicated);
-  if (receives_in_place) {
-    tess_array *whole = tess_array_without_buffer(ctx, array->dtype, array->shape, replicated);
-    whole->buffer = tess_buffer_wrap(ctx->device, TESS_SPACE_DEVICE, values);
-    whole->data = values;
-    tess_array_move_into(whole, array);
-    return;
-  }
-  const tess_array *whole = tess_array_move(array, replicated);
-  if (!values) return;
+  const tess_array *whole = ctx->device->backend ? tess_array_move(array, replicated)
+                                                 : gather_into(values, array, replicated);
+  if (!values || (!ctx->device->backend && whole->data == values)) return;
   const tess_copy box = {array->shape, tess_strided_row_major(values, array->shape),
                          tess_array_strided(whole)};
   tess_copy_between(ctx->device, size, &box, TESS_SPACE_PAGEABLE, whole->buffer->space);

@@ -271,6 +271,27 @@ TEST(a_gather_reaches_the_host_of_each_rank_that_asks_for_it) {
   assert_ok(tess_finalize(nodes));
 }
 
+/* Rank 1 gives memory that is not aligned, and so it alone needs a copy of the whole. */
+TEST(a_gather_lands_straight_in_the_callers_memory_and_crosses_once_for_each_node) {
+  enum { LENGTH = 600 * 131, BYTES = LENGTH * sizeof(float) };
+  tess_context *nodes = open_nodes("001122", (tess_init_options){0});
+  tess_array *rows = tess_iota(nodes, TESS_F32, TESS_SHAPE(LENGTH), tess_sharding_split(nodes, 0));
+  TESS_AUTO_FREE char *memory = TESS_NEW(char, BYTES + 1);
+  char *values = memory + (rank == 1);
+  tess_counters after = {.size = sizeof after};
+  assert_ok(tess_reset_peak(nodes));
+  assert_ok(tess_to_host(rows, values, BYTES));
+  assert_ok(tess_read_counters(nodes, &after));
+  for (int i = 0; i < LENGTH; i++) {
+    float value;
+    memcpy(&value, values + i * sizeof value, sizeof value);
+    CHECK(value == (float)i, "element %d", i);
+  }
+  assert_int_equal(after.peak_bytes - after.live_bytes >= BYTES, rank == 1);
+  assert_int_equal(total_over_ranks(after.mpi_bytes), 2 * BYTES);
+  assert_ok(tess_finalize(nodes));
+}
+
 TEST(some_ranks_sum_a_transposed_view_into_the_callers_memory) {
   enum { ROWS = 131, COLUMNS = 130, TERMS = 5 };
   tess_context *nodes = open_nodes("001122", (tess_init_options){.scratch_bytes = SMALL_CAP});
