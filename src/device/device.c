@@ -139,10 +139,10 @@ static void destroy_buffer(void *self) {
 
 tess_buffer *tess_buffer_wrap(tess_device *device, tess_space space, void *data) {
   tess_buffer *buffer = TESS_NEW(tess_buffer, 1);
-  *buffer = (tess_buffer){.handle = tess_handle_make(destroy_buffer),
-                          .device = device,
-                          .space = device->backend ? space : TESS_SPACE_DEVICE,
-                          .data = data};
+  buffer->handle = tess_handle_make(destroy_buffer);
+  buffer->device = device;
+  buffer->space = device->backend ? space : TESS_SPACE_DEVICE;
+  buffer->data = data;
   return buffer;
 }
 

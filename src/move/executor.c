@@ -50,6 +50,7 @@ struct tess_executor {
   tess_stage_runner *second_runner;
   int lane;                       /* the network's, for the first move */
   bool has_changed;               /* the queue, since it was last searched for such a move */
+  bool *peer_marks;               /* for tess_peers_overlap */
   TESS_VECTOR(tess_move *) batch; /* held */
   bool batches;
   TESS_VECTOR(tess_collective) calls;
@@ -112,12 +113,14 @@ static bool would_round_parts(const tess_move *move) {
   return plan->stages[0].terms > 2 && tess_dtype_widened(move->dtype) != move->dtype;
 }
 
-/* Within a node, reading the peers in place beats any collective. The members decide alike. */
+/* Within a node, reading the peers in place beats any collective, and a pair of hosts has no better
+ * way than one exchange. The members decide alike. */
 static bool suits_native(const tess_move_environment *environment, const tess_move *move) {
   const tess_collective_group *group = &move->plan->group;
   tess_shared_memory *shared = environment->comm->shared_memory;
   bool all_near = shared && move->source_pooled;
-  if (group->size < 2 || !move->flat) return false;
+  const int least_size = environment->comm->network->on_device ? 2 : 3;
+  if (group->size < least_size || !move->flat) return false;
   if (all_near && environment->comm->local_count == environment->comm->rank_count) return false;
   /* A native sum takes its terms in an order of its own, which may vary along the tile. */
   const bool rounds = move->plan->stages[0].terms > 1 && tess_dtype_is_float(move->dtype);
@@ -258,8 +261,11 @@ static void retire(tess_executor *executor, tess_move *move) {
 
 /* Two ranks take the moves between them in order, and so do the members of a native collective,
  * which may pass messages between any two of them. */
-static bool must_follow(const tess_move *later, const tess_move *earlier, const tess_comm *comm) {
-  return (later->native && earlier->native) || tess_peers_overlap(earlier->plan, later->plan, comm);
+static bool must_follow(const tess_move *later, const tess_move *earlier) {
+  const tess_executor *executor = later->executor;
+  return (later->native && earlier->native) ||
+         tess_peers_overlap(earlier->plan, later->plan, executor->environment.comm->rank,
+                            executor->peer_marks);
 }
 
 /* A GPU has one queue for all moves, so there they keep their order. */
@@ -270,7 +276,7 @@ static tess_move *find_overtaker(const tess_executor *executor) {
   for (int passed = 0; passed < MOST_OVERTAKEN && later->yields && later->next; passed++) {
     later = later->next;
     const tess_move *earlier = executor->first;
-    while (earlier != later && !must_follow(later, earlier, comm)) earlier = earlier->next;
+    while (earlier != later && !must_follow(later, earlier)) earlier = earlier->next;
     if (earlier == later) return later;
   }
   return NULL;
@@ -485,6 +491,7 @@ tess_executor *tess_executor_create(const tess_move_environment *environment,
   executor->environment = *environment;
   if (observer) executor->observer = *observer;
   executor->runner = tess_stage_runner_create(&executor->environment);
+  executor->peer_marks = TESS_NEW(bool, environment->comm->rank_count);
   environment->comm->progress = advance_from_wait;
   environment->comm->progress_owner = executor;
   return executor;
@@ -497,6 +504,7 @@ void tess_executor_free(tess_executor *executor) {
   if (executor->second_runner) tess_stage_runner_free(executor->second_runner);
   free(executor->batch.items);
   free(executor->calls.items);
+  free(executor->peer_marks);
   free(executor->groups);
   free(executor->spare);
   free(executor);

@@ -1,21 +1,29 @@
 /* A plan's peers, as a flag for each rank. */
 #include "move/peers.h"
 
-static bool *peers_of(const tess_plan *plan, const tess_comm *comm) {
-  bool *is_peer = TESS_NEW(bool, comm->rank_count);
+static void mark_peers(const tess_plan *plan, bool *marks, bool mark) {
   for (const tess_stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
-    for (int64_t i = 0; i < stage->send_count; i++) is_peer[stage->sends[i].peer] = true;
-    for (int64_t i = 0; i < stage->receive_count; i++) is_peer[stage->receives[i].peer] = true;
+    for (int64_t i = 0; i < stage->send_count; i++) marks[stage->sends[i].peer] = mark;
+    for (int64_t i = 0; i < stage->receive_count; i++) marks[stage->receives[i].peer] = mark;
   }
-  is_peer[comm->rank] = false;
-  return is_peer;
 }
 
-bool tess_peers_overlap(const tess_plan *a, const tess_plan *b, const tess_comm *comm) {
-  TESS_AUTO_FREE bool *of_a = peers_of(a, comm);
-  TESS_AUTO_FREE bool *of_b = peers_of(b, comm);
-  for (int rank = 0; rank < comm->rank_count; rank++) {
-    if (of_a[rank] && of_b[rank]) return true;
+static bool has_marked_peer(const tess_plan *plan, const bool *marks) {
+  for (const tess_stage *stage = plan->stages; stage < plan->stages + plan->stage_count; stage++) {
+    for (int64_t i = 0; i < stage->send_count; i++) {
+      if (marks[stage->sends[i].peer]) return true;
+    }
+    for (int64_t i = 0; i < stage->receive_count; i++) {
+      if (marks[stage->receives[i].peer]) return true;
+    }
   }
   return false;
+}
+
+bool tess_peers_overlap(const tess_plan *a, const tess_plan *b, int rank, bool *marks) {
+  mark_peers(a, marks, true);
+  marks[rank] = false;
+  const bool overlap = has_marked_peer(b, marks);
+  mark_peers(a, marks, false);
+  return overlap;
 }

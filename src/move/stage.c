@@ -24,6 +24,7 @@ typedef struct peer_list {
 
 struct tess_stage_runner {
   const tess_move_environment *environment;
+  tess_dry_counters *dry; /* NULL unless this is a dry run */
   tess_round round;
   tess_round local; /* for moves within the rank, which do not queue behind the others */
   phase phase;
@@ -285,20 +286,19 @@ static bool end_phase(tess_stage_runner *runner) {
 }
 
 /* All that a dry run does with a stage, once it has its scratch and has been counted. */
-static void count_crossing(const tess_stage_runner *runner, tess_dry_counters *counters) {
+static void count_crossing(const tess_stage_runner *runner) {
   const tess_stage_work *work = &runner->round.work;
   const int *nodes = runner->environment->comm->topology->nodes;
   for (int64_t i = 0; i < work->stage->receive_count; i++) {
     const tess_piece *piece = &work->stage->receives[i];
     if (nodes[piece->peer] == nodes[runner->round.rank]) continue;
-    counters->crossing_bytes += tess_piece_bytes(piece, work->size);
+    runner->dry->crossing_bytes += tess_piece_bytes(piece, work->size);
   }
 }
 
 bool tess_stage_advance(tess_stage_runner *runner) {
-  tess_dry_counters *dry = tess_dry_counters_of(runner->environment->comm);
-  if (dry && runner->round.index == 0) count_crossing(runner, dry);
-  if (dry) return true;
+  if (runner->dry && runner->round.index == 0) count_crossing(runner);
+  if (runner->dry) return true;
   while (runner->phase != AWAITING_RELEASES) {
     if (!end_phase(runner)) return false;
   }
@@ -342,6 +342,7 @@ tess_stage_runner *tess_stage_runner_create(const tess_move_environment *environ
   const tess_comm *comm = environment->comm;
   tess_stage_runner *runner = TESS_NEW(tess_stage_runner, 1);
   runner->environment = environment;
+  runner->dry = tess_dry_counters_of(comm);
   runner->round = (tess_round){.rank = comm->rank,
                                .nodes = comm->shared_memory ? comm->topology->nodes : NULL,
                                .staged = device->backend && !comm->network->on_device,

@@ -22,8 +22,9 @@ static tess_status check_move(tess_array *array, const tess_sharding *sharding) 
                    "to: make such an array with tess_from_tile");
 }
 
+/* The tape and the provenance are written while the messages are on their way. */
 static tess_array *reshard(const char *operation, tess_array *array, const tess_sharding *sharding,
-                           tess_array *(*move)(tess_array *, const tess_sharding *)) {
+                           bool waits) {
   if (!array) return tess_passed_null(), NULL;
   TESS_ENTER_ARRAY(tess_context_of(array), operation);
   TESS_TRY_HANDLE(check_move(array, sharding));
@@ -32,18 +33,23 @@ static tess_array *reshard(const char *operation, tess_array *array, const tess_
   sharding = tess_sharding_effective(sharding);
   const tess_memory_kind memory_kind = sharding->spec.memory_kind;
   if (sharding->form == TESS_FORM_OPAQUE) return TESS_YIELD(tess_array_copy(array, memory_kind));
-  tess_array *result = move(tess_operand_source(array, sharding), sharding);
+  tess_array *source = tess_operand_source(array, sharding);
+  /* A move that is only begun would first copy the caller's memory. */
+  tess_array *result = waits && source->wrapped ? tess_array_move(source, sharding)
+                                                : tess_array_move_begin(source, sharding);
   if (result->wrapped) result = tess_array_copy(result, memory_kind);
   tess_node_set_linear(tess_tape_record(result, tess_pass_gradient, &array, 1, NULL, 0));
-  return TESS_YIELD(tess_provenance_link_by_buffer(result, array));
+  tess_provenance_link_by_buffer(result, array);
+  if (waits) tess_array_arrive(result);
+  return TESS_YIELD(result);
 }
 
 tess_array *tess_reshard(tess_array *array, const tess_sharding *sharding) {
-  return reshard(__func__, array, sharding, tess_array_move);
+  return reshard(__func__, array, sharding, true);
 }
 
 tess_array *tess_reshard_begin(tess_array *array, const tess_sharding *sharding) {
-  return reshard(__func__, array, sharding, tess_array_move_begin);
+  return reshard(__func__, array, sharding, false);
 }
 
 static tess_address_range addresses_of_tile(const tess_array *array) {

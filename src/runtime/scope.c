@@ -65,20 +65,19 @@ static tess_scope_level *skip_within(tess_scope_level *outer) {
   return joins ? next->skip : outer;
 }
 
+/* A level has the modes and the group of the one around it. */
 static void begin_level(tess_scope_level *level, tess_scope_level *outer, uint64_t id) {
-  *level = (tess_scope_level){.id = id,
-                              .outer = outer,
-                              .skip = outer ? skip_within(outer) : level,
-                              .depth = outer ? outer->depth + 1 : 0,
-                              .no_tape = outer && outer->no_tape,
-                              .forbids_reshards = outer && outer->forbids_reshards,
-                              .plain_sums = outer && outer->plain_sums,
-                              .group = outer ? outer->group : NULL};
+  *level = *outer;
+  level->id = id;
+  level->outer = outer;
+  level->skip = skip_within(outer);
+  level->depth = outer->depth + 1;
   level->handles.previous = level->handles.next = &level->handles;
 }
 
 void tess_scopes_begin(tess_context *ctx) {
-  begin_level(&ctx->root, NULL, 0);
+  tess_scope_level *root = &ctx->root;
+  *root = (tess_scope_level){.handles = {&root->handles, &root->handles}, .skip = root};
   ctx->scope = &ctx->root;
 }
 
@@ -210,11 +209,10 @@ tess_array *tess_scope_yield(tess_scope scope, tess_array *result) {
 }
 
 tess_frame tess_frame_open(tess_context *ctx, const char *operation) {
-  tess_frame frame = {.scope = open_level(ctx), .operation = operation};
-  if (ctx->frame_depth++ > 0) return frame;
-  frame.outer_route = tess_context_route_faults(ctx, operation);
-  frame.outer_call = tess_failures_enter_call();
-  return frame;
+  const tess_scope scope = open_level(ctx);
+  if (ctx->frame_depth++ > 0) return (tess_frame){scope, operation};
+  return (tess_frame){scope, operation, tess_context_route_faults(ctx, operation),
+                      tess_failures_enter_call()};
 }
 
 void tess_frame_begin(const tess_frame *frame) {

@@ -165,7 +165,12 @@ bool tess_sharding_box(const tess_sharding *sharding, tess_shape shape, int rank
     *box = (tess_box){.shape.ndim = shape.ndim};
     return false;
   }
-  *box = sharding->boxes ? sharding->boxes[position] : (tess_box){.shape = shape};
+  if (sharding->boxes) {
+    *box = sharding->boxes[position];
+  } else {
+    memset(box->origin, 0, sizeof box->origin);
+    box->shape = shape;
+  }
   for (int axis = 0; axis < shape.ndim; axis++) {
     const tess_split *split = &sharding->spec.splits[axis];
     if (split->count == 0) continue;

@@ -45,6 +45,20 @@ TEST(a_collective_goes_to_mpi_as_one_unless_of_a_pair_or_a_large_sum) {
   assert_ok(tess_finalize(context));
 }
 
+/* Within a machine, a message of up to five times 3968 bytes goes in that many chunks. */
+TEST(a_message_arrives_whole_on_both_sides_of_each_size_where_it_is_cut) {
+  tess_context *context =
+      tess_init(NULL, NULL, TESS_OPTIONS(tess_init_options, .device = "cpu", .transport = "mpi"));
+  for (int64_t chunks = 1; chunks <= 5; chunks++) {
+    for (int64_t more = -1; more <= 1; more++) {
+      const tess_shape shape = TESS_SHAPE(chunks * 3968 / (int64_t)sizeof(float) + more);
+      tess_array *first = tess_iota(context, TESS_F32, shape, tess_sharding_single(context, 0));
+      assert_iota(tess_reshard(first, tess_sharding_single(context, ranks - 1)));
+    }
+  }
+  assert_ok(tess_finalize(context));
+}
+
 /* Takes all that the pool has just been given back, and writes over it. */
 static void reuse_buffers(tess_shape shape) {
   for (int i = 0; i < 3; i++) {

@@ -62,11 +62,7 @@ static void find_open_mpi_switch(void) {
   *(void **)&set_open_mpi_yields = dlsym(RTLD_DEFAULT, "opal_progress_set_yield_when_idle");
 }
 
-static bool stop_yields(void) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, find_open_mpi_switch);
-  return set_open_mpi_yields && set_open_mpi_yields(false);
-}
+static bool stop_yields(void) { return set_open_mpi_yields && set_open_mpi_yields(false); }
 
 static void restore_yields(const bool *yielded) {
   if (*yielded) set_open_mpi_yields(true);
@@ -85,26 +81,33 @@ MPI_Request *tess_mpi_add_request(tess_mpi_requests *requests, int64_t bytes) {
   return request;
 }
 
+/* Open MPI's MPI_Testall does not look again after it has made progress, so what that completes
+ * would wait for the next poll. A poll of one request also costs the same for any number of peers.
+ */
 bool tess_mpi_requests_complete(void *argument) {
   tess_mpi_requests *requests = argument;
   POLL_WITHOUT_YIELDING;
-  int complete = 0;
-  TESS_MPI(
-      MPI_Testall((int)requests->list.count, requests->list.items, &complete, MPI_STATUSES_IGNORE));
-  if (!complete) return false;
-  requests->pace->completions += (uint64_t)requests->list.count;
+  for (; requests->list.count > 0; requests->list.count--) {
+    int complete = 0;
+    MPI_Request *last = &requests->list.items[requests->list.count - 1];
+    TESS_MPI(MPI_Test(last, &complete, MPI_STATUS_IGNORE));
+    if (!complete) return false;
+    requests->pace->completions++;
+  }
   requests->pace->polled_bytes -= requests->bytes;
-  requests->list.count = requests->bytes = 0;
+  requests->bytes = 0;
   return true;
 }
 
 /* Within a machine Open MPI sends up to 4 KiB at once, header included. For a longer message the
- * two ranks first shake hands, which takes longer than a second short message does. */
+ * two ranks first shake hands and then call the kernel, which takes longer than a few short
+ * messages do. Those begin on whole cache lines of the message. */
 static int64_t chunk_bytes(const tess_mpi_requests *requests, const tess_message *message) {
-  enum { EAGER_BYTES = 4000 };
+  enum { LINE_BYTES = 64, EAGER_BYTES = 62 * LINE_BYTES, MOST_EAGER_CHUNKS = 5 };
+  const int64_t chunks = tess_divide_up(message->bytes, EAGER_BYTES);
+  if (chunks < 2 || chunks > MOST_EAGER_CHUNKS) return CHUNK_BYTES;
   const bool is_near = requests->nodes && requests->nodes[message->peer] == requests->own_node;
-  const bool fits_two = tess_divide_up(message->bytes, EAGER_BYTES) == 2;
-  return is_near && fits_two ? tess_divide_up(message->bytes, 2) : CHUNK_BYTES;
+  return is_near ? tess_round_up(tess_divide_up(message->bytes, chunks), LINE_BYTES) : CHUNK_BYTES;
 }
 
 static void start_message(tess_mpi_requests *requests, const tess_message *message, bool sends,
@@ -321,6 +324,8 @@ static int place_in_job(int rank_count) {
 }
 
 tess_comm_link *tess_mpi_link_open(MPI_Comm parent) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, find_open_mpi_switch);
   mpi_link *link = TESS_NEW(mpi_link, 1);
   link->table = (tess_comm_link){.mpi_version = link->version,
                                  .machine = link->machine,

@@ -171,7 +171,6 @@ static bool collective(tess_transport *self, const tess_collective *call) {
   int64_t total = 0;
   for (int i = 0; i < (has_parts ? group->size : 1); i++) total += group->counts[i];
   if (mpi->comm->fault) return false;         /* after a fault, only messages can be cancelled */
-  if (group->size == 2) return false;         /* a pair has no better way than one exchange */
   mpi->call_comm = connect_group(mpi, group); /* the first call is the one that may block */
   if (type_of(call) == MPI_DATATYPE_NULL || is_better_in_shares(call, total)) return false;
   if (has_parts && total > chunk_elements(mpi, call)) return false;
