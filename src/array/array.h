@@ -128,9 +128,6 @@ const tess_sharding *tess_sharding_placed(tess_context *ctx, const tess_sharding
 bool tess_array_stays_local(const tess_array *array, const tess_sharding *sharding);
 tess_status tess_array_forbid_move(const tess_array *array, const tess_sharding *sharding);
 
-/* Whether that move goes in two levels, in which neighbours read this rank's target in place. */
-bool tess_array_move_relays(const tess_array *array, const tess_sharding *sharding);
-
 /* Refuses an array whose sharding has no mesh of the user's. */
 tess_status tess_array_check_named(const char *operation, const tess_array *array);
 
