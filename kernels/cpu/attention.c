@@ -135,7 +135,7 @@ static void hide(const head_work *work, number *block, positions keys, number va
       const int last = (int)tess_clamp(diagonal - call->first_diagonal, -1, PANEL);
 #pragma omp simd
       for (int lane = 0; lane < PANEL; lane++)
-        block[lane] = (lane < first) | (lane > last) ? value : block[lane];
+        block[lane] = ((lane < first) | (lane > last)) ? value : block[lane];
     }
     if (!ids || (ids[key] == panel->least && ids[key] == panel->greatest)) continue;
     const int32_t id = ids[key];
