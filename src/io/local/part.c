@@ -105,7 +105,8 @@ tess_status tess_part_read_label(tess_part *part, int64_t bytes) {
   TESS_TRY(tess_disk_read(part->descriptor, &fields, sizeof fields, room));
   if (memcmp(fields.magic, magic, sizeof magic) != 0 || fields.checksum != checksum_of(&fields) ||
       fields.count < 0 || fields.count > room / (int64_t)sizeof(tess_extent) ||
-      fields.label.head_bytes <= 0 || fields.label.head_bytes > MOST_HEAD_BYTES) {
+      fields.label.head_bytes <= 0 || fields.label.head_bytes > MOST_HEAD_BYTES ||
+      fields.label.file_bytes < fields.label.head_bytes) {
     return damaged();
   }
   const int64_t list_bytes = fields.count * (int64_t)sizeof(tess_extent);
