@@ -52,6 +52,11 @@ static int64_t number_at(const char *folder, const char *name, const char *key, 
   return absent;
 }
 
+/* In bytes, from a line that gives KiB. */
+static int64_t meminfo_at(const char *folder, const char *key, int64_t absent) {
+  return 1024 * tess_least(number_at(folder, "meminfo", key, absent), NO_LIMIT / 1024);
+}
+
 /* What lies between a limit and the use of it. */
 static int64_t left_in(const cgroup *group, const char *limit_file, const char *use_file) {
   const int64_t limit = number_at(group->folder, limit_file, "", NO_LIMIT);
@@ -74,9 +79,9 @@ static int64_t cache_of(const cgroup *group) {
 static int64_t read_room(void) {
   const char *folder = proc ? proc : "/proc";
   /* MemAvailable leaves out the cache of ZFS, which shrinks on demand as the others do. */
-  int64_t memory = 1024 * number_at(folder, "meminfo", "MemAvailable:", NO_LIMIT / 1024) +
+  int64_t memory = meminfo_at(folder, "MemAvailable:", NO_LIMIT) +
                    number_at(folder, "spl/kstat/zfs/arcstats", "size ", 0);
-  int64_t swap = 1024 * number_at(folder, "meminfo", "SwapFree:", 0);
+  int64_t swap = meminfo_at(folder, "SwapFree:", 0);
   int64_t both = NO_LIMIT;
   for (int64_t i = 0; i < cgroups.count; i++) {
     const cgroup *group = &cgroups.items[i];
