@@ -1,10 +1,30 @@
 /* A slice is written as NumPy would index it. */
 #include "slice.h"
 
+#include <ctype.h>
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "words.h"
+
+tess_status cli_parse_shape(const char *text, tess_shape *shape) {
+  *shape = TESS_SCALAR;
+  if (strcmp(text, "scalar") == 0) return TESS_OK;
+  char *end;
+  for (const char *at = text; isdigit((unsigned char)*at); at = end + 1) {
+    if (shape->ndim == TESS_MAX_DIMS) {
+      return tess_fail(TESS_ERROR_ARGUMENT, "--shape %s has more than %d axes", text,
+                       TESS_MAX_DIMS);
+    }
+    errno = 0;
+    shape->dims[shape->ndim++] = strtoll(at, &end, 10);
+    if (errno == 0 && *end == '\0') return TESS_OK;
+    if (errno != 0 || (*end != 'x' && *end != ',')) break;
+  }
+  return tess_fail(TESS_ERROR_ARGUMENT,
+                   "--shape is \"%s\", not extents such as 8192x8192, or scalar", text);
+}
 
 tess_status cli_parse_slice(const char *slice, tess_shape shape, int axes[2], int64_t *origin) {
   int axis = 0;

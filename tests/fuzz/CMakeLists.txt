@@ -1,22 +1,27 @@
-# Fuzz targets. Each always builds as an ordinary test that replays the inputs kept for it. To look
-# for new ones:
-#   CC=clang cmake -S . -B build-fuzz -DTESSERA_FUZZ=ON -DTESSERA_SANITIZE=ON
-#   cmake --build build-fuzz --target fuzz_wire
-#   mkdir -p build-fuzz/found
-#   build-fuzz/tests/bin/fuzz_wire -max_total_time=180 build-fuzz/found tests/fuzz/inputs/wire
-# Those of file formats start MPI and write files: give them ASAN_OPTIONS=detect_leaks=0, since MPI
-# leaks, and TMPDIR=/dev/shm.
-# A crash is written to a file: fix it, and keep the file in inputs/ under a name that says why.
+# Fuzz targets. Each always builds as an ordinary test that replays the inputs kept for it.
+# scripts/fuzz.sh looks for new ones. When it finds one, fix the fault, and keep the file in inputs/
+# under a name that says why.
 option(TESSERA_FUZZ "Build the libFuzzer programs; needs Clang and TESSERA_SANITIZE" OFF)
 if(TESSERA_FUZZ)
   if(NOT CMAKE_C_COMPILER_ID MATCHES Clang OR NOT TESSERA_SANITIZE)
     message(FATAL_ERROR "TESSERA_FUZZ needs CC=clang and -DTESSERA_SANITIZE=ON")
   endif()
-  target_compile_options(tessera_objects PRIVATE -fsanitize=fuzzer-no-link)
+  foreach(target tessera_objects tessera-gpt_program)
+    target_compile_options(${target} PRIVATE -fsanitize=fuzzer-no-link)
+  endforeach()
+  # The kernels that do arithmetic parse nothing, and would take most of the build's time.
+  foreach(level IN LISTS cpu_levels)
+    foreach(dtype bool i32 i64 f32 f64)
+      target_compile_options(tessera_cpu_${level}_${dtype} PRIVATE -O0 -fno-sanitize=all)
+    endforeach()
+  endforeach()
 endif()
 
-# The parts of the `tessera` program that a target needs.
+# The parts of the programs that a target needs.
 set(slice_sources ../../src/cli/slice.c ../../src/cli/words.c)
+set(metrics_sources ../../src/cli/metrics.c)
+set(model_config_sources "$<FILTER:$<TARGET_OBJECTS:tessera-gpt_program>,EXCLUDE,/main\\.c>")
+set(trainer_lists_sources ${model_config_sources})
 
 # tessera_fuzz(NAME): NAME.c defines what target.h declares, and inputs/NAME/ has its inputs.
 function(tessera_fuzz name)
@@ -27,6 +32,7 @@ function(tessera_fuzz name)
     add_executable(fuzz_${name} ${name}.c ${${name}_sources})
     target_include_directories(fuzz_${name} PRIVATE ..)
     target_link_libraries(fuzz_${name} PRIVATE tessera_internal -fsanitize=fuzzer)
+    target_compile_options(fuzz_${name} PRIVATE -fsanitize=fuzzer-no-link)
   endif()
 endfunction()
 
@@ -34,4 +40,12 @@ endfunction()
 file(GLOB names RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/inputs CONFIGURE_DEPENDS inputs/*)
 foreach(name IN LISTS names)
   tessera_fuzz(${name})
+endforeach()
+
+# These link the objects of tessera-gpt.
+foreach(name model_config trainer_lists)
+  add_dependencies(test_fuzz_${name} tessera-gpt_program)
+  if(TESSERA_FUZZ)
+    add_dependencies(fuzz_${name} tessera-gpt_program)
+  endif()
 endforeach()

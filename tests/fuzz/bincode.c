@@ -18,7 +18,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     TESS_AUTO_FREE char *encoded = TESS_NEW(char, (int64_t)bytes);
     TESS_AUTO_FREE char *copied = TESS_NEW(char, (int64_t)bytes + 1);
     FUZZ_REQUIRE(tess_to_bincode(array, encoded, bytes, &bytes) == TESS_OK);
-    FILE *copy = fopen(paths[COPY], "rb");
+    FILE *copy = fopen(path_of("copy").text, "rb");
     FUZZ_REQUIRE(copy && fread(copied, 1, bytes + 1, copy) == bytes && fclose(copy) == 0);
     FUZZ_REQUIRE(memcmp(encoded, copied, bytes) == 0);
   }

@@ -8,8 +8,10 @@ static const char shard[] =
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   if (!ctx) {
-    write_scratch(SHARD, shard, sizeof shard - 1);
-    FUZZ_REQUIRE(tess_file_open(ctx, paths[SHARD], NULL) != NULL);
+    const tess_scope scope = open_scope();
+    write_scratch("shard", shard, sizeof shard - 1);
+    FUZZ_REQUIRE(tess_file_open(ctx, path_of("shard").text, NULL) != NULL);
+    tess_scope_close(scope);
   }
   require_sound_file(data, size, (tess_file_options){.format = "safetensors-index"}, "safetensors");
   return 0;

@@ -3,45 +3,11 @@
 #ifndef TESS_TESTS_FUZZ_SOUND_FILE_H
 #define TESS_TESTS_FUZZ_SOUND_FILE_H
 
-#include <ctype.h>
-#include <limits.h>
 #include <string.h>
-#include <tessera/tessera.h>
-#include <unistd.h>
 
 #include "core/memory.h"
-#include "fuzz/target.h"
-
-typedef enum scratch_file { INPUT, COPY, SHARD, SCRATCH_FILES } scratch_file;
-
-static tess_context *ctx;
-static char folder[PATH_MAX / 2];
-static char paths[SCRATCH_FILES][PATH_MAX];
-
-static void end_fuzzing(void) {
-  for (int i = 0; i < SCRATCH_FILES; i++) unlink(paths[i]);
-  rmdir(folder);
-  tess_finalize(ctx);
-}
-
-static void begin_fuzzing(void) {
-  static const char *const names[] = {"input", "copy", "shard"};
-  snprintf(folder, sizeof folder, "%s/tessera-fuzz-XXXXXX", getenv("TMPDIR") ?: "/tmp");
-  ctx = tess_init(NULL, NULL, TESS_OPTIONS(tess_init_options, .device = "cpu"));
-  FUZZ_REQUIRE(ctx && mkdtemp(folder) && atexit(end_fuzzing) == 0);
-  for (int i = 0; i < SCRATCH_FILES; i++) snprintf(paths[i], PATH_MAX, "%s/%s", folder, names[i]);
-}
-
-static void write_scratch(scratch_file which, const void *data, size_t size) {
-  if (!ctx) begin_fuzzing();
-  FILE *file = fopen(paths[which], "wb");
-  FUZZ_REQUIRE(file && fwrite(data, 1, size, file) == size && fclose(file) == 0);
-}
-
-static void require_plain_refusal(void) {
-  FUZZ_REQUIRE(strstr(tess_last_error(), paths[INPUT]) != NULL);
-  for (const char *at = tess_last_error(); *at; at++) FUZZ_REQUIRE(!iscntrl((unsigned char)*at));
-}
+#include "fuzz/one_rank.h"
+#include "fuzz/scratch.h"
 
 /* False if the entry is refused. */
 static bool survives_a_copy(tess_file *file, int64_t index, const tess_file_options *copy_options) {
@@ -61,8 +27,8 @@ static bool survives_a_copy(tess_file *file, int64_t index, const tess_file_opti
   const tess_save_options *saving = TESS_OPTIONS(tess_save_options, .format = copy_options->format,
                                                  .names = (const char *[]){entry.name, NULL});
   /* The name may also be that of a group, which has an entry that cannot be read. */
-  if (tess_file_save(file, paths[COPY], saving) == TESS_ERROR_UNSUPPORTED) return false;
-  tess_file *copy = tess_file_open(ctx, paths[COPY], copy_options);
+  if (tess_file_save(file, path_of("copy").text, saving) == TESS_ERROR_UNSUPPORTED) return false;
+  tess_file *copy = tess_file_open(ctx, path_of("copy").text, copy_options);
   FUZZ_REQUIRE(tess_file_read(copy, tess_file_find(copy, entry.name), 0, count, again) == TESS_OK);
   FUZZ_REQUIRE(memcmp(whole, again, entry.bytes) == 0);
   return true;
@@ -70,15 +36,15 @@ static bool survives_a_copy(tess_file *file, int64_t index, const tess_file_opti
 
 static void require_sound_file(const uint8_t *data, size_t size, tess_file_options options,
                                const char *copy_format) {
-  write_scratch(INPUT, data, size);
-  const tess_scope scope = tess_scope_open(ctx);
+  write_scratch("input", data, size);
+  const tess_scope scope = open_scope();
   options.size = sizeof options;
-  tess_file *file = tess_file_open(ctx, paths[INPUT], &options);
+  tess_file *file = tess_file_open(ctx, path_of("input").text, &options);
   tess_file_report report = {.size = sizeof report};
-  if (tess_file_read_report(file, &report) != TESS_OK) require_plain_refusal();
+  if (tess_file_read_report(file, &report) != TESS_OK) require_plain_refusal(path_of("input").text);
   options.format = copy_format;
   for (int64_t i = 0; i < report.tensors; i++) {
-    if (!survives_a_copy(file, i, &options)) require_plain_refusal();
+    if (!survives_a_copy(file, i, &options)) require_plain_refusal(path_of("input").text);
   }
   tess_scope_close(scope);
 }

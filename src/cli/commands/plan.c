@@ -1,6 +1,4 @@
 /* `tessera plan`: draws and prices a reshard for any number of ranks, in one process. */
-#include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -8,6 +6,7 @@
 
 #include "command.h"
 #include "commands/plan_picture.h"
+#include "slice.h"
 
 typedef struct plan_flags {
   const char *mesh, *from, *to;
@@ -18,25 +17,6 @@ typedef struct plan_flags {
 } plan_flags;
 
 enum { SHAPE = 256, MESH, FROM, TO, DTYPE, RANKS, RANKS_PER_NODE, ONE_LEVEL, RANK, SCRATCH };
-
-/* "8192x8192", or "scalar". */
-static tess_status read_shape(const char *text, tess_shape *shape) {
-  *shape = TESS_SCALAR;
-  if (strcmp(text, "scalar") == 0) return TESS_OK;
-  char *end;
-  for (const char *at = text; isdigit((unsigned char)*at); at = end + 1) {
-    if (shape->ndim == TESS_MAX_DIMS) {
-      return tess_fail(TESS_ERROR_ARGUMENT, "--shape %s has more than %d axes", text,
-                       TESS_MAX_DIMS);
-    }
-    errno = 0;
-    shape->dims[shape->ndim++] = strtoll(at, &end, 10);
-    if (errno == 0 && *end == '\0') return TESS_OK;
-    if (errno != 0 || (*end != 'x' && *end != ',')) break;
-  }
-  return tess_fail(TESS_ERROR_ARGUMENT,
-                   "--shape is \"%s\", not extents such as 8192x8192, or scalar", text);
-}
 
 /* The product of a mesh's sizes, or 0 if one is left open. The library checks the rest of it. */
 static int count_ranks(const char *mesh) {
@@ -61,7 +41,7 @@ static error_t read_flag(int key, char *text, struct argp_state *state) {
   plan_flags *flags = state->input;
   switch (key) {
     case SHAPE:
-      flags->has_shape = read_shape(text, &flags->query.shape) == TESS_OK;
+      flags->has_shape = cli_parse_shape(text, &flags->query.shape) == TESS_OK;
       if (!flags->has_shape) argp_error(state, "%s", tess_last_error());
       break;
     case DTYPE:
