@@ -23,7 +23,9 @@ static gpt_config config_of(int64_t family, bool recomputes) {
   return (gpt_config){sizes, TESS_F32, TESS_F32, .recomputes = recomputes};
 }
 
-/* The gradients' sums over the ranks stay pending, so that no weight's bytes count in the peak. */
+/* The gradients' sums over the ranks stay pending. One block's new terms of them still count in the
+ * peak, as does the kernels' workspace. Neither shrinks with more ranks, so at these sizes the
+ * bound holds on up to 4. */
 static void run_pass(tess_batch batch) {
   const tess_scope scope = tess_scope_open(ctx);
   tess_parts all = {.stop = GPT_FIRST_BLOCK + model.config.architecture.layers + 1};
