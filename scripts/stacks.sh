@@ -24,8 +24,8 @@ create() {
   has_program micromamba >/dev/null || die "the stack $1 needs micromamba"
   say "Making $prefix"
   micromamba create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
-    "$mpi" "hdf5=*=mpi_${mpi}_*" cmake cmocka jansson libglib libpng libzip openblas \
-    pkg-config protobuf-c xxhash zlib
+    "$mpi" "hdf5=*=mpi_${mpi}_*" cmake cmocka jansson glib libpng libzip openblas \
+    pkg-config protobuf-c xxhash zlib h5py numpy python-xxhash
 }
 
 # on STACK COMMAND...: runs it as a cluster's user would after `module load`.

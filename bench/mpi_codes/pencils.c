@@ -24,7 +24,7 @@ static double complex value_at(const pencils *cube, bool second, int64_t i) {
   const int64_t slab = cube->share * cube->side;
   const int64_t index =
       second ? i / slab * cube->side * cube->side + rank * slab + i % slab : rank * cube->count + i;
-  return CMPLX((double)index, (double)-index);
+  return (double)index - (double)index * I;
 }
 
 static void there_and_back(pencils *cube, void (*transpose)(pencils *cube, bool back)) {
