@@ -28,7 +28,7 @@ static void collect_warnings(void) {
 
 void barrier(void) { total_over_ranks(0); }
 
-void stop(void) {
+void end_job(void) {
   if (j.ctx) assert_ok(tess_finalize(j.ctx));
   j = (job){0};
   barrier();
@@ -36,12 +36,12 @@ void stop(void) {
 
 void begin_test(void) {
   if (ranks < 3) skip();
-  stop();
+  end_job();
   new_folder();
 }
 
 void join(const char *nodes) {
-  stop();
+  end_job();
   const char node[] = {rank < (int)strlen(nodes) ? nodes[rank] : '-', '\0'};
   setenv("TESSERA_NODE", node, 1);
   j.ctx = open_first_ranks((int)strlen(nodes));

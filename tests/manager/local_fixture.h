@@ -32,7 +32,7 @@ extern off_t flipped_byte;  /* the place that `flip` damages; from the end if it
 #define assert_silent() CHECK(*warnings == '\0', "it said \"%s\"", warnings)
 
 void barrier(void);
-void stop(void);
+void end_job(void);
 void begin_test(void);
 
 /* `nodes` has a letter for each rank. */

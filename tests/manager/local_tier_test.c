@@ -562,7 +562,7 @@ TEST(a_local_step_reads_verifies_and_gathers_as_the_checkpoint_of_that_state) {
   int32_t first;
   const tess_status status = tess_file_read(file, tess_file_find(file, "array"), 0, 1, &first);
   assert_int_equal(total_over_ranks(status == TESS_ERROR_UNSUPPORTED), 1);
-  stop();
+  end_job();
 }
 
 SUITE_MAIN
