@@ -154,6 +154,25 @@ class Dcp(Case):
         with self.assertRaisesRegex(tessera.DamagedError, "ends before"):
             tt.import_dcp(self.path("folder"), self.path())
 
+    def test_damaged_metadata_is_refused_before_it_takes_memory_or_disk(self):
+        dcp.save({"w": torch.ones(2)}, checkpoint_id=self.path("folder"))
+        file = self.path("folder/.metadata")
+        huge, shapeless, lost = (pickle.loads(file.read_bytes()) for _ in range(3))
+        huge.state_dict_metadata["w"].chunks[0].sizes = torch.Size([2**60])
+        del shapeless.state_dict_metadata["w"].chunks
+        next(iter(lost.storage_data.values())).relative_path = "absent"
+        torch.distributed.barrier()
+        for data, kind, words in [
+            (b"Nr\0\0\0\1.", tessera.DamagedError, "LONG_BINPUT"),
+            (b"\x8e" + (2**60).to_bytes(8, "little"), tessera.DamagedError, "cannot be read"),
+            (pickle.dumps(huge), tessera.DamagedError, "a chunk of 'w'"),
+            (pickle.dumps(shapeless), tessera.DamagedError, "chunks"),
+            (pickle.dumps(lost), tessera.NotFoundError, "lacks 'absent'"),
+        ]:
+            self.on_first_rank(lambda data=data: file.write_bytes(data))
+            with self.assertRaisesRegex(kind, words):
+                tt.import_dcp(self.path("folder"), self.path())
+
     def test_an_import_runs_no_code_from_the_folder(self):
         code = MakesFolder(self.path("ran"))
         dcp.save({"code": code, "w": torch.ones(1)}, checkpoint_id=self.path("folder"))

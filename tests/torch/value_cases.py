@@ -1,6 +1,8 @@
 """Keys, plain values, stateful objects, and files that do not fit a state."""
 
+import base64
 import collections
+import io
 import json
 import math
 import os
@@ -14,6 +16,7 @@ import tessera
 import tessera.torch as tt
 import torch
 from ranks import Case, numbers, placed
+from tessera.torch import _names, _values
 from torch.distributed.tensor import Shard
 
 Pair = collections.namedtuple("Pair", "tensor count")
@@ -65,6 +68,19 @@ class Values(Case):
         self.assertEqual(repr(list(state.values())), repr(values))
         with h5py.File(self.path(), locking=False) as file:
             self.assertEqual(json.loads(file["v/3.json"][()].tobytes()), 0.1)
+
+    def test_a_name_that_is_not_percent_encoded_is_its_own_key(self):
+        self.assertEqual(_names.path_of("top5%ace/%C3%A9"), ("top5%ace", "é"))
+
+    def test_a_malformed_value_is_damage(self):
+        def array(descr, count):
+            header = {"descr": descr, "fortran_order": False, "shape": (count,)}
+            numpy.lib.format.write_array_header_1_0(npy := io.BytesIO(), header)
+            return {"ndarray": base64.b64encode(npy.getvalue()).decode()}
+
+        for tree in {"float": 10**400}, array("u1", 2**60), {"tuple": array("V0", 9)}:
+            with self.assertRaises(tessera.DamagedError):
+                _values.decode("v", json.dumps(tree).encode(), allow_pickle=False)
 
     def test_stateful_objects_lists_and_tuples_at_any_depth(self):
         def state(n):

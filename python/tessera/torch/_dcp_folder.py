@@ -1,19 +1,22 @@
 """Converting a folder that DCP's FileSystemWriter wrote, without running code from it."""
 
+import contextlib
 import io
 import math
 import mmap
 import os
 import pathlib
 import pickle
+import pickletools
 import tempfile
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.distributed.checkpoint import filesystem
 from torch.distributed.checkpoint import metadata as described
 
-from .._errors import ArgumentError, DamagedError, NotFoundError, UnsupportedError
+from .._errors import ArgumentError, DamagedError, Error, NotFoundError, UnsupportedError
 from ._checkpoint import PathLike, holds_only_tensors, value_entry
 from ._job import Group, job_of
 from ._names import VALUE_ENDING, name_of
@@ -64,36 +67,56 @@ class _MetadataUnpickler(pickle.Unpickler):
         return _ALLOWED[module, name]
 
 
+@contextlib.contextmanager
+def _as_damage(what: str) -> Iterator[None]:
+    """A damaged pickle can hold any object in any place, and so cause any exception."""
+    try:
+        yield
+    except (Error, OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise DamagedError(f"{what} cannot be read: {error}") from error
+
+
+def _check_sizes(data: bytes) -> None:
+    """The unpickler allocates whatever a length or an index asks for. genops checks the lengths."""
+    for opcode, argument, _ in pickletools.genops(data):
+        if opcode.name in ("PUT", "LONG_BINPUT", "FRAME") and (argument or 0) > len(data):
+            raise ValueError(f"{opcode.name} {argument} is beyond its size")
+
+
 def _read_metadata(folder: pathlib.Path) -> described.Metadata:
     try:
-        with open(folder / ".metadata", "rb") as stream:
-            metadata = _MetadataUnpickler(stream).load()
+        data = (folder / ".metadata").read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         raise NotFoundError(f"{folder} has no .metadata, so it is no finished DCP folder") from None
-    except (
-        pickle.UnpicklingError,
-        EOFError,
-        KeyError,
-        ValueError,
-        TypeError,
-        AttributeError,
-    ) as error:
-        raise DamagedError(f"{folder}/.metadata cannot be read: {error}") from error
+    _check_sizes(data)
+    metadata = _MetadataUnpickler(io.BytesIO(data)).load()
     if not isinstance(metadata, described.Metadata) or not isinstance(metadata.storage_data, dict):
         raise DamagedError(f"{folder}/.metadata is not what DCP's FileSystemWriter writes")
     return metadata
 
 
-def _read_item(folder: pathlib.Path, key: str, place: Any, allow_pickle: bool) -> Any:
+def _place_of(folder: pathlib.Path, metadata: described.Metadata, key: str, chunk: Any) -> Any:
+    """Where an item lies, checked against the folder before any room is taken for it."""
+    place = metadata.storage_data.get(described.MetadataIndex(key, chunk and chunk.offsets))
+    if place is None:
+        raise DamagedError(f"{folder}/.metadata does not say where {key!r} lies")
     if place.transform_descriptors:
         raise UnsupportedError(f"{key!r} was written through {place.transform_descriptors}")
     if os.path.basename(place.relative_path) != place.relative_path:
         raise DamagedError(f"{key!r} is said to lie outside the folder, in {place.relative_path!r}")
+    if not os.path.isfile(file := folder / place.relative_path):
+        raise NotFoundError(f"{folder} lacks {place.relative_path!r}, which holds {key!r}")
+    if not 0 <= place.offset <= place.offset + place.length <= file.stat().st_size:
+        raise DamagedError(f"{file} ends before {key!r} does")
+    return place
+
+
+def _read_item(folder: pathlib.Path, key: str, place: Any, allow_pickle: bool) -> Any:
     with open(folder / place.relative_path, "rb") as stream:
         stream.seek(place.offset)
         data = stream.read(place.length)
-    if len(data) != place.length:
-        raise DamagedError(f"{folder / place.relative_path} ends before {key!r} does")
     try:
         return torch.load(io.BytesIO(data), map_location="cpu", weights_only=not allow_pickle)
     except pickle.UnpicklingError as error:
@@ -101,7 +124,9 @@ def _read_item(folder: pathlib.Path, key: str, place: Any, allow_pickle: bool) -
             f"{key!r} is a pickle of more than plain values, and reading it can run any code. "
             "Allow pickles if you trust the folder."
         ) from error
-    except RuntimeError as error:
+    except (ImportError, AttributeError) as error:  # A class that has moved is no damage.
+        raise UnsupportedError(f"cannot unpickle {key!r}: {error!r}") from error
+    except (RuntimeError, OSError, EOFError) as error:
         raise DamagedError(f"{key!r} in {place.relative_path} cannot be read: {error}") from error
 
 
@@ -125,6 +150,13 @@ class _Scratch:
 def _entries(
     folder: pathlib.Path, path: PathLike, share: slice, allow_pickle: bool
 ) -> dict[str, Shards]:
+    with _as_damage(f"the DCP folder {folder}"):
+        return _read_entries(folder, path, share, allow_pickle)
+
+
+def _read_entries(
+    folder: pathlib.Path, path: PathLike, share: slice, allow_pickle: bool
+) -> dict[str, Shards]:
     metadata = _read_metadata(folder)
     paths = metadata.planner_data if isinstance(metadata.planner_data, dict) else {}
     tensors_only = holds_only_tensors(path)
@@ -139,13 +171,15 @@ def _entries(
             raise ArgumentError(f"safetensors holds only tensors, and {key!r} is not one")
         else:
             items.append((key, name, None))
-    sizes = [math.prod(c.sizes) * entries[name].dtype.itemsize for _, name, c in items[share] if c]
-    scratch = _Scratch(path, sizes)
+    places, sizes = [], []
     for key, name, chunk in items[share]:
-        index = described.MetadataIndex(key, chunk.offsets if chunk else None)
-        if index not in metadata.storage_data:
-            raise DamagedError(f"{folder}/.metadata does not say where {key!r} lies")
-        item = _read_item(folder, key, metadata.storage_data[index], allow_pickle)
+        places.append(_place_of(folder, metadata, key, chunk))
+        sizes.append(math.prod(chunk.sizes) * entries[name].dtype.itemsize if chunk else 0)
+        if not 0 <= sizes[-1] <= places[-1].length:
+            raise DamagedError(f"a chunk of {key!r} is not what {folder}/.metadata says it is")
+    scratch = _Scratch(path, sizes)
+    for (key, name, chunk), place in zip(items[share], places, strict=True):
+        item = _read_item(folder, key, place, allow_pickle)
         if chunk is None:
             entries[name + VALUE_ENDING] = value_entry(name, item, allow_pickle)
         elif torch.is_tensor(item) and (item.dtype, item.shape) == (

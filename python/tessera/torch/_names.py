@@ -29,9 +29,12 @@ def _part(key: str | int) -> str:
 
 
 def _key(part: str) -> str | int:
-    if position := _POSITION.fullmatch(part):
-        return int(position[1])
-    return "" if part == _EMPTY_KEY else unquote(part, errors="surrogatepass")
+    try:
+        if position := _POSITION.fullmatch(part):
+            return int(position[1])
+        return "" if part == _EMPTY_KEY else unquote(part, errors="surrogatepass")
+    except ValueError:  # Another program chose the name, as in "top5%ace".
+        return part
 
 
 def name_of(path: Path) -> str:

@@ -79,6 +79,9 @@ def _from_json(tree: Any, unpickle: Callable[[bytes], Any]) -> Any:
     if not isinstance(tree, dict):
         return tree
     ((tag, body),) = tree.items()
+    # An array of empty elements could otherwise pose as a list of any length.
+    if (tag in _SEQUENCES or tag in _SETS or tag in _MAPPINGS) and not isinstance(body, list):
+        raise TypeError(f"a {tag} needs a list")
     if collection := _SEQUENCES.get(tag) or _SETS.get(tag):
         return collection(_from_json(body, unpickle))
     if tag in _MAPPINGS:
@@ -130,5 +133,5 @@ def decode(name: str, text: bytes, allow_pickle: bool) -> Any:
         return _from_json(json.loads(text), unpickle)
     except UnsupportedError:
         raise
-    except (ValueError, TypeError, KeyError, RuntimeError) as error:
+    except Exception as error:  # NumPy's reader alone has many, such as MemoryError for a shape.
         raise DamagedError(f"{name!r} is not a value that Tessera wrote: {error!r}") from error
