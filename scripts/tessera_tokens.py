@@ -4,6 +4,8 @@
 It needs `numpy` and `tokenizers`, and for a chat template also `jinja2`."""
 
 import argparse
+import codecs
+import io
 import json
 import os
 import re
@@ -48,8 +50,10 @@ def blaming(place: str) -> Iterator[None]:
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            yield file
+        with path.open("rb") as raw:
+            # The decoder of utf-8-sig takes a file that ends within the mark for an empty one.
+            is_marked = raw.peek().startswith(codecs.BOM_UTF8)
+            yield io.TextIOWrapper(raw, "utf-8-sig" if is_marked else "utf-8")
     except UnicodeError as error:
         raise ValueError(
             f"{str(path)!r} is not UTF-8 text: {error}. "

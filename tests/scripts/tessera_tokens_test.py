@@ -216,6 +216,8 @@ class Tokens(unittest.TestCase):
         for encoding in "utf-16", "utf-16-le", "cp1252":
             with self.assertRaisesRegex(SystemExit, "in.jsonl' is not UTF-8"):
                 self.make('{"text": "naïve"}'.encode(encoding))
+        with self.assertRaisesRegex(SystemExit, "in.jsonl' is not UTF-8"):
+            self.make(b"\xef\xbb")  # most of a byte order mark
         with self.assertRaisesRegex(SystemExit, "has no text"):
             self.make(b"\n")
         with self.assertRaisesRegex(SystemExit, "another file than the tokens"):
