@@ -259,7 +259,10 @@ static tess_status finish_together(tess_context *ctx) {
         tess_profile_report(ctx->profile, ctx->comm, ctx->settings.profile != 0, ctx->trace_path);
     if (reported != TESS_OK) status = reported;
   }
-  if (ctx->comm) tess_comm_barrier(ctx->comm);
+  if (!ctx->comm) return status;
+  tess_comm_barrier(ctx->comm);
+  /* A collective that a failed peer abandoned goes on within MPI, and may have ended that wait. */
+  tess_comm_look_for_faults(ctx->comm);
   return status;
 }
 
