@@ -114,6 +114,13 @@ static bool could_map(size_t bytes) {
   return room != MAP_FAILED;
 }
 
+static tess_status lack_room(int threads) {
+  return tess_fail(TESS_ERROR_MEMORY,
+                   "out of host memory: BLAS needs %d MiB of address space for each thread, and "
+                   "is to run on %d (see `ulimit -v` and TESSERA_THREADS)",
+                   BUFFER_BYTES >> 20, threads);
+}
+
 /* OpenBLAS tries for ever to map a buffer that does not fit. So each is mapped here, after a trial.
  * OpenBLAS keeps those that are given back, and each product takes one. */
 static tess_status reserve_buffers(int threads) {
@@ -124,12 +131,7 @@ static tess_status reserve_buffers(int threads) {
     taken[found++] = blas.take_buffer(0);
   }
   for (int i = 0; i < found; i++) blas.give_buffer(taken[i]);
-  if (found < threads) {
-    return tess_fail(TESS_ERROR_MEMORY,
-                     "out of host memory: BLAS needs %d MiB of address space for each thread, and "
-                     "is to run on %d (see `ulimit -v` and TESSERA_THREADS)",
-                     BUFFER_BYTES >> 20, threads);
-  }
+  if (found < threads) return lack_room(threads);
   reserved_threads = threads;
   return TESS_OK;
 }
@@ -143,9 +145,11 @@ static int usable_threads(int threads) {
   return threads < most ? threads : (int)most;
 }
 
-/* One thread's buffer waits for the first product, which a job may never make. */
+/* One thread's buffer waits for the first product, which a job may never make. Newer releases of
+ * OpenBLAS map one as they load, and end the process if it does not fit. */
 tess_status tess_blas_load(int threads) {
   LOCKED;
+  if (threads > 1 && !blas.sgemm && !could_map(BUFFER_BYTES)) return lack_room(threads);
   TESS_TRY(load());
   return threads > 1 ? reserve_buffers(usable_threads(threads)) : TESS_OK;
 }
