@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from importlib.util import find_spec
 from pathlib import Path
 
 from pages import PAGES, ROOT, shell_snippets, snippets
@@ -126,6 +127,8 @@ class Manual(unittest.TestCase):
                     for path in re.findall(r"(?<!\S)(?:scripts|bench|tests)/[\w./-]+", command):
                         self.assertTrue((ROOT / path).exists())
                     if match := re.search(call, command):
+                        if match[1].startswith("tessera-tokens") and not find_spec("tokenizers"):
+                            self.skipTest("tessera-tokens needs the package tokenizers")
                         known = flags_of(*match[1].split())
                         if page.name == "from-dcp.md":  # The Python package's own command.
                             known = flags_in(
