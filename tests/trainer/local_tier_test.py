@@ -8,9 +8,9 @@ import signal
 import subprocess
 import time
 import unittest
+from importlib.util import find_spec
 
 from job import PROGRAM, JobTest, process_of_rank
-from safetensors.numpy import load_file, save_file
 
 
 class LocalTier(JobTest):
@@ -85,7 +85,10 @@ class LocalTier(JobTest):
         self.assertIn(f"step {step} is only in the local folders", result.stderr)
         self.assertEqual(self.steps_in("run"), [])
 
+    @unittest.skipUnless(find_spec("safetensors"), "it needs safetensors")
     def test_weights_that_are_not_finite_do_not_become_a_local_step(self):
+        from safetensors.numpy import load_file, save_file
+
         self.train(steps=0, positions=13, export="model")
         path = self.folder / "model/model.safetensors"
         weights = load_file(path)
