@@ -34,7 +34,7 @@ on() (
   [[ $1 != clang ]] || export CC=clang CXX=clang++
   if [[ -n ${conda_mpi[$1]:-} ]]; then
     export PATH=$home/$1/env/bin:$PATH CMAKE_PREFIX_PATH=$home/$1/env
-    export OMPI_CC=$CC MPICH_CC=$CC
+    export OMPI_CC=$CC MPICH_CC=$CC OMPI_FC=gfortran MPICH_FC=gfortran
   fi
   "${@:2}"
 )

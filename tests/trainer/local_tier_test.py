@@ -19,7 +19,7 @@ class LocalTier(JobTest):
         hosts = ",".join(f"10.0.0.{node}" for node in nodes)
         launch = [os.environ["TESSERA_MPIEXEC"], "-n", str(len(nodes)), "--host", hosts]
         own_folder = ["sh", "-c", 'exec "$@" --local-dir "$(hostname)"', "rank"]
-        return [*launch, *own_folder, *self.command(**flags)]
+        return [*launch, "--map-by", "node", *own_folder, *self.command(**flags)]
 
     def digest(self, folder, step):
         path = self.folder / folder / f"step-{step:08}.h5"

@@ -127,7 +127,8 @@ class LostWork(JobTest):
 
     def test_a_terminal_that_closes_saves_the_run(self):
         self.addCleanup(signal.signal, signal.SIGHUP, signal.signal(signal.SIGHUP, signal.SIG_DFL))
-        command = self.command(steps=10**9, checkpoint_dir="steps")
+        # An MPI that loads UCX would otherwise take SIGHUP for itself.
+        command = ["env", "UCX_DEBUG_SIGNO=0", *self.command(steps=10**9, checkpoint_dir="steps")]
         status, output = self.interrupt(command, signal.SIGHUP)
         self.assertEqual(status, 75, output)
         self.assertIn(f"stopped after step {self.steps_in('steps')[0]}: SIGHUP", output)
