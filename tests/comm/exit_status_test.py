@@ -26,6 +26,9 @@ class ExitStatus(unittest.TestCase):
         self.assertEqual(status_of("memory", TESSERA_LOST_PEER_STATUS="76"), 1)
 
     def test_a_slow_launcher_gives_the_status_of_a_killed_rank(self):
+        version = subprocess.check_output([os.environ["TESSERA_MPIEXEC"], "--version"], text=True)
+        if "HYDRA" in version:
+            self.skipTest("MPICH's launcher gives 1, 9 or 137, by the order in which ranks end")
         late = '"$0" death || { status=$?; sleep 1; exit $status; }'
         command = [os.environ["TESSERA_MPIEXEC"], "-n", "2", "sh", "-c", late, FAULT]
         self.assertEqual(subprocess.run(command, timeout=120, check=False).returncode, 137)
