@@ -4,6 +4,7 @@ torchrun --standalone --nproc-per-node 2 torch_arrays.py reshard
 torchrun --standalone --nproc-per-node 2 torch_arrays.py checkpoint FOLDER
 """
 
+import os
 import shutil
 import sys
 from functools import partial
@@ -70,6 +71,8 @@ def main() -> None:
         case _:
             sys.exit(__doc__)
     dist.destroy_process_group()
+    # PyTorch at times aborts as the interpreter ends, which would lose the whole comparison.
+    os._exit(0)
 
 
 if __name__ == "__main__":
