@@ -31,8 +31,8 @@ static void list_records(const tess_saving *saving, tess_error_list *losses) {
 static void list_left_out(const tess_saving *saving, tess_error_list *losses) {
   const tess_manifest *source = &saving->source->manifest;
   const bool unnamed = saving->choices.format->is_unnamed;
-  for (const tess_entry *entry = source->entries; entry < source->entries + source->count;
-       entry++) {
+  for (int64_t i = 0; i < source->count; i++) {
+    const tess_entry *entry = &source->entries[i];
     if (tess_manifest_find(&saving->manifest, entry->name) < 0) {
       tess_error_list_add(losses, "the entry \"%s\"", entry->name);
     } else if (unnamed && strcmp(entry->name, TESS_UNNAMED) != 0) {

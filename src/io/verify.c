@@ -38,8 +38,8 @@ static tess_requests list_range(const tess_file *file) {
       tess_split_start(manifest->chunk_count, file->comm->rank_count, file->comm->rank + 1);
   tess_request *requests = NULL;
   int64_t count = 0;
-  for (const tess_entry *entry = manifest->entries; entry < manifest->entries + manifest->count;
-       entry++) {
+  for (int64_t i = 0; i < manifest->count; i++) {
+    const tess_entry *entry = &manifest->entries[i];
     const int64_t last = tess_least(stop - entry->first_chunk, tess_entry_chunks(entry));
     for (int64_t chunk = tess_most(start - entry->first_chunk, 0); chunk < last;
          chunk += TESS_REQUEST_CHUNKS) {
